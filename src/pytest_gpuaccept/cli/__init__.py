@@ -1,0 +1,58 @@
+"""The `gpuaccept` command. Each verb is a module with `configure(parser)` and `run(arguments)`."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pytest_gpuaccept import __version__
+from pytest_gpuaccept.record.errors import USAGE_EXIT_CODE, InputError
+from pytest_gpuaccept.record.result import INTERRUPTED_EXIT_CODE
+
+VERBS = {
+    "doctor": "say what is installed, what these cards need, and the command that mends it",
+    "limits": "print what a card is held to",
+    "simulate": "run a command on simulated cards",
+    "bench": "ResNet-50 images/sec, with tf_cnn_benchmarks' flags",
+    "locate": "load one card, so that its fans give it away",
+    "report": "rebuild a run's certificate from its journal, also after a crash",
+    "compare": "show what changed between two runs of a machine",
+    "baseline": "write a spec with limits learnt from known-good runs",
+    "sign": "sign a run's files with your SSH key",
+    "verify": "check a signed run",
+    "bundle": "make an archive that installs on nodes with no network",
+    "fleet": "certify many nodes through HTCondor, Slurm, ssh or Vertex AI",
+    "hardware-check": "test this product itself against a real GPU, and leave one archive",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.print_usage(sys.stderr)
+        self.exit(USAGE_EXIT_CODE, f"{self.prog}: {message}\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    chosen = _overview().parse_args(words[:1]).verb
+    # Only the chosen verb is imported, so that none pays for another's libraries.
+    verb = importlib.import_module(f"{__name__}.{chosen.replace('-', '_')}")
+    parser = _Parser(prog=f"gpuaccept {chosen}", description=VERBS[chosen], allow_abbrev=False)
+    verb.configure(parser)
+    try:
+        return int(verb.run(parser.parse_args(words[1:])))
+    except InputError as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return USAGE_EXIT_CODE
+    except KeyboardInterrupt:
+        return INTERRUPTED_EXIT_CODE
+
+
+def _overview() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gpuaccept", epilog="To certify this machine: pytest --gpu-hours=2")
+    parser.add_argument("--version", action="version", version=__version__)
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    for name, summary in VERBS.items():
+        verbs.add_parser(name, help=summary)
+    return parser

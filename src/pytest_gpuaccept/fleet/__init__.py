@@ -1,0 +1,1 @@
+"""One acceptance job on each node, through the site's own scheduler."""

@@ -1,0 +1,128 @@
+"""A check is one value, judged against a limit that knows where it came from."""
+
+import math
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from .reading import Absent
+
+Outcome = Literal["pass", "warn", "fail", "not-available", "not-run"]
+Severity = Literal["warn", "fail"]
+Cause = Literal["hardware", "cooling", "cabling", "set-up", "software"]
+Tier = Literal["gate", "standard", "soak"]
+Value: TypeAlias = bool | int | float | str
+
+TIERS: tuple[Tier, ...] = ("gate", "standard", "soak")
+WORST_LAST: tuple[Outcome, ...] = ("not-available", "pass", "warn", "not-run", "fail")
+
+
+class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Bounds are inclusive. Past `warn_below` or `warn_above` a value only warns."""
+
+    at_least: int | float | None = None
+    at_most: int | float | None = None
+    equals: Value | None = None
+    warn_below: int | float | None = None
+    warn_above: int | float | None = None
+    origin: str
+
+    def __str__(self) -> str:
+        bounds = (
+            ("at least ", self.at_least),
+            ("at most ", self.at_most),
+            ("", self.equals),
+            ("warns under ", self.warn_below),
+            ("warns over ", self.warn_above),
+        )
+        return ", ".join(words + show(bound) for words, bound in bounds if bound is not None)
+
+    def outcome(self, value: Value) -> Literal["pass", "warn", "fail"]:
+        """A value that nothing bounds has proved nothing, so it warns."""
+        if isinstance(value, float) and not math.isfinite(value):
+            return "fail"
+        if self.equals is not None and value != self.equals:
+            return "fail"
+        if _outside(value, self.at_least, self.at_most):
+            return "fail"
+        if _outside(value, self.warn_below, self.warn_above) or not str(self):
+            return "warn"
+        return "pass"
+
+
+def _outside(value: Value, low: float | None, high: float | None) -> bool:
+    if isinstance(value, str):
+        return low is not None or high is not None
+    return not ((low is None or value >= low) and (high is None or value <= high))
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """`gpu` is None for a check of the machine. `seen` says in words what was found."""
+
+    name: str
+    gpu: int | None = None
+    outcome: Outcome
+    value: Value | None = None
+    unit: str = ""
+    limit: Limit | None = None
+    seen: str = ""
+    advice: str = ""
+    cause: Cause | None = None
+    waiver: str = ""  # why the spec lets a failure stand as a warning
+    evidence: tuple[str, ...] = ()  # log lines
+    tier: Tier = "gate"  # when it was judged
+
+    @property
+    def is_finding(self) -> bool:
+        return self.outcome in ("warn", "fail")
+
+    @property
+    def summary(self) -> str:
+        """What was seen and what was expected, in one line."""
+        found = "" if self.value is None else f"{show(self.value)} {self.unit}".strip()
+        if self.limit is not None and found:
+            found += f" (limit: {str(self.limit) or 'none'}; {self.limit.origin})"
+        return ": ".join(part for part in (self.seen.rstrip("."), found) if part)
+
+
+def judge(
+    name: str,
+    value: Value | Absent,
+    limit: Limit,
+    *,
+    unit: str = "",
+    severity: Severity = "fail",
+    seen: str = "",
+) -> Check:
+    """Judge one reading. A value past its limit gets `severity`; an absent one never passes."""
+    if isinstance(value, Absent):
+        return unmeasured(name, value)
+    outcome = limit.outcome(value)
+    return Check(
+        name=name,
+        outcome=severity if outcome == "fail" else outcome,
+        # JSON has no NaN or infinity.
+        value=str(value) if isinstance(value, float) and not math.isfinite(value) else value,
+        unit=unit,
+        limit=limit,
+        seen=seen,
+    )
+
+
+def unmeasured(name: str, reason: Absent) -> Check:
+    outcome: Outcome = "not-available" if reason.by_design else "not-run"
+    return Check(name=name, outcome=outcome, seen=str(reason))
+
+
+def worst(*checks: Check) -> Check:
+    """The check with the worst outcome; the first of equals."""
+    return max(checks, key=lambda check: WORST_LAST.index(check.outcome))
+
+
+def show(value: Value) -> str:
+    """A value as a person would write it."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return str(value)

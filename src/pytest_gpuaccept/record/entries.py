@@ -1,0 +1,166 @@
+"""The lines of a journal. Released fields keep their names and meanings; new ones get defaults."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from .card import Card, State
+from .check import Check, Tier
+from .host import Driver, Host
+
+FORMAT = 1
+
+Source = Literal["hardware", "capture", "simulation"]
+Scope = Literal["gate", "standard", "soak", "custom"]
+Ending = Literal["completed", "stopped-early", "interrupted"]
+
+
+class _Entry(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+    t: float = 0.0  # seconds since the start, on a clock that never jumps; the journal sets it
+
+
+class Start(_Entry, frozen=True, kw_only=True, tag="start"):
+    """Always the first line."""
+
+    format: int
+    started: str  # ISO 8601, UTC
+    source: Source
+    scope: Scope
+    hostname: str
+    boot_id: str = ""
+    version: str = ""
+    command: tuple[str, ...] = ()
+    budget_s: float | None = None
+    minimum_soak_s: float = 0.0
+    specs: tuple[str, ...] = ()  # "vast", "delivery" or file names
+    captures: tuple[str, ...] = ()
+    labels: dict[str, str] = {}  # "Order number", "Customer", "Operator"
+
+
+class Inventory(_Entry, frozen=True, kw_only=True, tag="inventory"):
+    """The machine. A later one replaces an earlier."""
+
+    driver: Driver
+    host: Host
+    cards: tuple[Card, ...]
+    selected: tuple[int, ...]
+
+
+class Requirement(Struct, frozen=True, array_like=True):
+    """A check that must be judged in this tier for the run to pass."""
+
+    name: str
+    gpu: int | None
+    tier: Tier
+
+
+class Plan(_Entry, frozen=True, kw_only=True, tag="plan"):
+    required: tuple[Requirement, ...]
+
+
+class Step(_Entry, frozen=True, kw_only=True, tag="step"):
+    """Written before the work that it names, which lasts until the next step."""
+
+    name: str
+    tier: Tier
+    gpus: tuple[int, ...] = ()
+    planned_pause: bool = False  # the cards idle on purpose for part of it
+
+
+class Load(_Entry, frozen=True, kw_only=True, tag="load"):
+    """These cards have begun, or ceased, to work."""
+
+    gpus: tuple[int, ...]
+    on: bool
+
+
+class Judged(_Entry, frozen=True, kw_only=True, tag="check"):
+    check: Check
+
+
+class Sample(_Entry, frozen=True, kw_only=True, tag="sample"):
+    """One card, once a second. A reading that was absent is left out; Snapshot says why."""
+
+    gpu: int
+    temperature_c: int | None = None
+    margin_c: int | None = None
+    memory_temperature_c: int | None = None
+    power_w: float | None = None
+    sm_mhz: int | None = None
+    fans_percent: tuple[int, ...] | None = None
+    clock_events: int | None = None
+    utilization_percent: int | None = None
+    pcie_gen: int | None = None
+    pcie_width: int | None = None
+
+
+class Snapshot(_Entry, frozen=True, kw_only=True, tag="snapshot"):
+    """A card's full state: at the start, at the end, and now and then between."""
+
+    gpu: int
+    state: State
+
+
+class Measurement(_Entry, frozen=True, kw_only=True, tag="measurement"):
+    """A figure for the record. Judging it, if anything does, is a check's job."""
+
+    name: str  # compute.flops, memory.bandwidth, pcie.bandwidth, p2p.bandwidth, resnet.speed...
+    value: float
+    unit: str
+    gpu: int | None = None
+    variant: str = ""  # "fp16", "to card", "tensorflow fp16 batch 128"
+    peer: int | None = None  # the receiving card of a peer copy
+
+
+class Rate(_Entry, frozen=True, kw_only=True, tag="rate"):
+    """A speed during the soak, every few seconds. `gpu` is None for all cards together."""
+
+    name: str  # resnet.speed or compute.flops
+    value: float
+    unit: str
+    gpu: int | None = None
+
+
+class Event(_Entry, frozen=True, kw_only=True, tag="event"):
+    """`set-aside` ends a card's testing; `note` and `not-tested` go on the certificate."""
+
+    what: Literal["set-aside", "note", "not-tested", "first-kernel", "first-training-step"]
+    text: str = ""
+    gpu: int | None = None
+
+
+class Software(_Entry, frozen=True, kw_only=True, tag="software"):
+    versions: dict[str, str]
+
+
+class Ordered(_Entry, frozen=True, kw_only=True, tag="ordered"):
+    """One line of the order beside what was found, and the check that weighs them."""
+
+    item: str
+    ordered: str
+    found: str
+    check: str
+
+
+class End(_Entry, frozen=True, kw_only=True, tag="end"):
+    """Always the last line of a run that was not cut off."""
+
+    how: Ending
+
+
+Entry: TypeAlias = (
+    Start
+    | Inventory
+    | Plan
+    | Step
+    | Load
+    | Judged
+    | Sample
+    | Snapshot
+    | Measurement
+    | Rate
+    | Event
+    | Software
+    | Ordered
+    | End
+)

@@ -1,0 +1,63 @@
+"""The machine around the cards."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from .reading import NOT_CAPTURED, Absent
+
+
+class Driver(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """NVIDIA's driver, or the reason that it does not answer."""
+
+    version: str | Absent = NOT_CAPTURED
+    cuda: tuple[int, int] | Absent = NOT_CAPTURED  # the newest CUDA that it serves
+    card_count: int = 0
+    problem: Literal["no-library", "not-loaded", "mismatch", "denied", "unknown"] | None = None
+    detail: str = ""
+
+
+class PciGpu(Struct, frozen=True):
+    """An NVIDIA display or 3D controller on the PCI bus."""
+
+    pci: str
+    device_id: int
+    driver: str = ""  # the kernel driver bound to it: nvidia, vfio-pci, nouveau or none
+
+
+class InfinibandPort(Struct, frozen=True):
+    name: str  # mlx5_0:1
+    active: bool
+    gbps: float | Absent
+
+
+class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """RAM and cores are what this process may use: a container's limits count."""
+
+    name: str | Absent = NOT_CAPTURED
+    system: str | Absent = NOT_CAPTURED
+    kernel: str | Absent = NOT_CAPTURED
+    product: str | Absent = NOT_CAPTURED
+    serial: str | Absent = NOT_CAPTURED
+    architecture: str | Absent = NOT_CAPTURED
+    cpu: str | Absent = NOT_CAPTURED
+    cpu_features: tuple[str, ...] | Absent = NOT_CAPTURED  # of avx, avx2, x86-64-v2, -v3, -v4
+    cores: float | Absent = NOT_CAPTURED
+    ram_gib: float | Absent = NOT_CAPTURED
+    disk_gb: float | Absent = NOT_CAPTURED
+    shm_gib: float | Absent = NOT_CAPTURED
+    container: bool = False
+    wsl: bool = False
+    pci_gpus: tuple[PciGpu, ...] | Absent = NOT_CAPTURED
+    infiniband: tuple[InfinibandPort, ...] | Absent = NOT_CAPTURED
+
+
+class KernelEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A line about a GPU or its bus in the kernel log, or an Xid event from NVML."""
+
+    kind: Literal["xid", "sxid", "fallen-off", "aer"]
+    pci: str  # with its function: 0000:41:00.0
+    line: str
+    code: int | None = None
+    says_fatal: bool = False  # the line itself says Fatal (not Nonfatal or Non-fatal)
+    before_driver_load: bool = False

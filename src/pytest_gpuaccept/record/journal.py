@@ -1,0 +1,158 @@
+"""The journal: one JSON entry a line, appended and synced, so that a crash loses nothing."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .entries import FORMAT, Entry, Rate, Sample, Start
+from .errors import InputError
+
+if sys.platform != "win32":
+    import fcntl
+
+JOURNAL_NAME = "journal.jsonl"
+MAX_LINE_BYTES = 4 << 20
+_SYNC_EVERY_S = 1.0
+_MAX_BACKLOG_BYTES = 64 << 20
+_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+
+
+class Journal:
+    """Writes a new journal. Any thread may append.
+
+    On a full disk, entries wait in memory and go out in order once there is room, so that
+    the file is always a true beginning of the run. `problem` then says what is wrong.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._file = (folder / JOURNAL_NAME).open("xb", buffering=0)
+        _hold(self._file.fileno())
+        _sync_folder(folder)
+        self._lock = threading.RLock()
+        self._backlog = bytearray()
+        self._began = self._synced = time.monotonic()
+        self.problem: OSError | None = None
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._began
+
+    def append(self, entry: Entry) -> Entry:
+        """Stamp the entry with the time, write it and return it as a reader will find it."""
+        with self._lock:
+            entry, line = _encode(msgspec.structs.replace(entry, t=round(self.elapsed_s, 3)))
+            routine = isinstance(entry, Sample | Rate)
+            if not routine or len(self._backlog) < _MAX_BACKLOG_BYTES:
+                self._backlog += line + b"\n"
+            self._flush(sync=not routine or time.monotonic() - self._synced >= _SYNC_EVERY_S)
+            return entry
+
+    def close(self) -> None:
+        with self._lock:
+            self._flush(sync=True)
+            self._file.close()
+
+    def _flush(self, *, sync: bool) -> None:
+        try:
+            while self._backlog:
+                del self._backlog[: self._file.write(self._backlog)]
+            if sync:
+                self._synced = time.monotonic()
+                os.fsync(self._file.fileno())
+            self.problem = None
+        except OSError as error:
+            self.problem = error
+
+
+def read_journal(folder: Path) -> Iterator[Entry | None]:
+    """A run's entries in order, with None for each damaged line.
+
+    What a crash leaves after the last whole line (half a line, or zero bytes) is not damage:
+    such a journal simply lacks its end. One cut before its first line was whole yields nothing.
+    """
+    path = folder / JOURNAL_NAME
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{folder} is not a run's folder: {path}: {error.strerror}.") from None
+    with file:
+        lines = iter(lambda: file.readline(MAX_LINE_BYTES), b"")
+        first = next(lines, b"")
+        if not first.endswith(b"\n"):
+            return
+        yield _start(path, first)
+        decode = _DECODER.decode
+        for line in lines:
+            if line.endswith(b"\n"):
+                try:
+                    yield decode(line)
+                except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    if line.strip():
+                        yield None
+
+
+def is_being_written(folder: Path) -> bool:
+    """Whether the run that owns this journal is still alive."""
+    with (folder / JOURNAL_NAME).open("rb") as file:
+        if sys.platform != "win32":
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
+    return False
+
+
+def _start(path: Path, line: bytes) -> Start:
+    line = line.removeprefix(b"\xef\xbb\xbf")
+    try:
+        found = msgspec.json.decode(line, type=dict[str, Any]).get("format")
+        if isinstance(found, int) and found > FORMAT:
+            raise InputError(f"{path} has format {found}: upgrade pytest-gpuaccept to read it.")
+        return msgspec.json.decode(line, type=Start)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InputError(f"{path} does not begin as a journal does: {error}.") from None
+
+
+def _encode(entry: Entry) -> tuple[Entry, bytes]:
+    try:
+        return entry, msgspec.json.encode(entry)
+    except UnicodeEncodeError:  # a file or process name that is not UTF-8
+        line = msgspec.json.encode(_without_surrogates(msgspec.to_builtins(entry)))
+        return _DECODER.decode(line), line
+
+
+def _without_surrogates(data: object) -> object:
+    if isinstance(data, str):
+        return data.encode(errors="replace").decode()
+    if isinstance(data, dict):
+        return {_without_surrogates(key): _without_surrogates(data[key]) for key in data}
+    if isinstance(data, list | tuple):
+        return [_without_surrogates(item) for item in data]
+    return data
+
+
+def _hold(descriptor: int) -> None:
+    """The lock ends with the process, which tells a live run from a dead one."""
+    if sys.platform != "win32":
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        except OSError:  # some network file systems have no locks
+            return
+
+
+def _sync_folder(folder: Path) -> None:
+    """Without this, a power cut can take the new file's name with it."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:  # Windows and some mounted buckets cannot sync a folder
+        return

@@ -1,0 +1,53 @@
+"""A reading is a value, or the reason that there is none."""
+
+from typing import Literal, NoReturn, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+Why = Literal["unsupported", "denied", "not-captured", "lost", "stuck", "error", "not-run"]
+
+_WORDS: dict[Why, str] = {
+    "unsupported": "this hardware or driver does not report it",
+    "denied": "the driver refuses it to this user",
+    "not-captured": "the capture does not hold it",
+    "lost": "the card is unreachable",
+    "stuck": "the call never returned",
+    "error": "the reading failed",
+    "not-run": "it was not measured",
+}
+
+
+class Absent(Struct, frozen=True, omit_defaults=True, tag="absent"):
+    """Stands where a reading could not be had. It has no order and no truth value."""
+
+    why: Why
+    detail: str = ""
+
+    @property
+    def by_design(self) -> bool:
+        """Whether a healthy machine of this kind would answer the same."""
+        return self.why in ("unsupported", "denied")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(f"an absent reading is neither true nor false: {self}")
+
+    def __str__(self) -> str:
+        return self.detail or _WORDS[self.why]
+
+
+Reading: TypeAlias = T | Absent
+
+UNSUPPORTED = Absent("unsupported")
+NOT_CAPTURED = Absent("not-captured")
+
+
+def known(reading: Reading[T]) -> T | None:
+    """The value, or None where it is absent."""
+    return None if isinstance(reading, Absent) else reading
+
+
+def known_or(reading: Reading[T], default: D) -> T | D:
+    return default if isinstance(reading, Absent) else reading

@@ -1,0 +1,77 @@
+"""result.json: a run's verdict with everything that it rests on."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from .check import Check
+from .entries import Ending, Scope, Source
+
+RESULT_NAME = "result.json"
+
+Verdict = Literal["pass", "fail", "incomplete"]
+EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 10}
+INTERRUPTED_EXIT_CODE = 2
+
+# How a run stands whose journal has no last line. The journal alone cannot tell these apart.
+Unfinished = Literal["in-progress", "process-died", "rebooted", "cut-off"]
+
+
+class GpuResult(Struct, frozen=True, kw_only=True):
+    index: int
+    uuid: str | None
+    name: str | None
+    serial: str | None
+    pci: str | None
+    slot: str | None = None
+    vbios: str | None = None
+    vram_mib: int | None = None
+    selected: bool = True
+    set_aside: str = ""  # why its testing ended early
+    load_s: float = 0.0
+
+
+class Figure(Struct, frozen=True, kw_only=True):
+    """The last Measurement of its kind."""
+
+    name: str
+    gpu: int | None
+    value: float
+    unit: str
+    variant: str = ""
+    peer: int | None = None
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """`checks` has one row for each name and card: the worst that the run saw."""
+
+    format: int
+    verdict: Verdict
+    source: Source
+    scope: Scope
+    gpus: tuple[GpuResult, ...]
+    checks: tuple[Check, ...]
+    reason: str = ""  # the names of the checks that decided a verdict other than pass
+    ending: Ending | Unfinished = "completed"
+    hostname: str = ""
+    started: str = ""
+    duration_s: float = 0.0
+    load_s: float = 0.0  # of the least loaded card among those tested
+    soak_s: float = 0.0
+    cards_tested: int = 0
+    cards_present: int = 0
+    first_kernel_s: float | None = None
+    first_training_step_s: float | None = None
+    driver: str | None = None
+    specs: tuple[str, ...] = ()
+    labels: dict[str, str] = {}
+    measurements: tuple[Figure, ...] = ()
+    software: dict[str, str] = {}
+    notes: tuple[str, ...] = ()
+    not_tested: tuple[str, ...] = ()
+
+    @property
+    def exit_code(self) -> int:
+        if self.ending == "interrupted" and self.verdict == "incomplete":
+            return INTERRUPTED_EXIT_CODE
+        return EXIT_CODES[self.verdict]

@@ -1,0 +1,223 @@
+"""From journal entries to the verdict, in one pass and in memory that does not grow with time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from . import entries as e
+from .card import Card
+from .catalogue import CATALOGUE
+from .check import Check, Outcome, worst
+from .host import Driver, Host
+from .reading import known
+from .result import Figure, GpuResult, Result, Unfinished, Verdict
+
+_ENDINGS: dict[e.Ending | Unfinished, tuple[Outcome, str]] = {
+    "completed": ("pass", "The run reached its end"),
+    "stopped-early": ("not-run", "The run stopped before its last check"),
+    "interrupted": ("not-run", "The run was interrupted"),
+    "in-progress": ("not-run", "The run is still going"),
+    "rebooted": ("fail", "The machine went down, and has been started again"),
+    "process-died": ("fail", "The test's process died, while the machine stayed up"),
+    "cut-off": ("fail", "The journal is cut off: the machine or the test's process died"),
+}
+_PROCESS_ADVICE = "Look for what killed it: the out-of-memory killer, or a job's time limit."
+_NO_START = e.Start(format=e.FORMAT, started="", source="hardware", scope="custom", hostname="")
+
+
+class Tally:
+    """Give it each entry; ask for the result at any time."""
+
+    def __init__(self) -> None:
+        self.start = _NO_START
+        self.inventory = e.Inventory(driver=Driver(), host=Host(), cards=(), selected=())
+        self.step: e.Step | None = None
+        self.elapsed_s = 0.0
+        self._end: e.End | None = None
+        self._damaged_lines = 0
+        self._checks: dict[tuple[str, int | None], Check] = {}
+        self._required: list[e.Requirement] = []
+        self._judged: set[e.Requirement] = set()
+        self._figures: dict[object, Figure] = {}
+        self._software: dict[str, str] = {}
+        self._events: dict[object, e.Event] = {}
+        self._loaded_since: dict[int, float] = {}
+        self._load_s: dict[int, float] = defaultdict(float)
+        self._soak_s = 0.0
+
+    def add(self, entry: e.Entry | None) -> None:
+        """None stands for a damaged line."""
+        if entry is None:
+            self._damaged_lines += 1
+            return
+        if entry.t > self.elapsed_s:
+            self.elapsed_s = entry.t
+        match entry:
+            case e.Sample():
+                pass  # nearly every line, so it is tried first
+            case e.Start():
+                self.start = entry
+            case e.Inventory():
+                self.inventory = entry
+            case e.Plan():
+                self._required += entry.required
+            case e.Step():
+                self._soak_s, self.step = self._soaked_s(), entry
+            case e.Load():
+                self._add_load(entry)
+            case e.Judged():
+                self._add_check(entry.check)
+            case e.Measurement(name=name, gpu=gpu, variant=variant, peer=peer):
+                self._figures[name, gpu, variant, peer] = Figure(
+                    name=name,
+                    gpu=gpu,
+                    value=entry.value,
+                    unit=entry.unit,
+                    variant=variant,
+                    peer=peer,
+                )
+            case e.Software():
+                self._software |= entry.versions
+            case e.Event():
+                self._events.setdefault((entry.what, entry.gpu, entry.text), entry)
+            case e.End():
+                self._end = entry
+
+    def result(self, unfinished: Unfinished = "in-progress") -> Result:
+        """`unfinished` says how the run stands if its journal has no end."""
+        ending = self._end.how if self._end else unfinished
+        checks = self._all_checks(ending)
+        gpus = tuple(self._gpu(card) for card in self.inventory.cards)
+        tested = [gpu for gpu in gpus if gpu.selected and not gpu.set_aside]
+        verdict, reason = _verdict(checks)
+        return Result(
+            format=e.FORMAT,
+            verdict=verdict,
+            source=self.start.source,
+            scope=self.start.scope,
+            gpus=gpus,
+            checks=checks,
+            reason=reason,
+            ending=ending,
+            hostname=self.start.hostname,
+            started=self.start.started,
+            duration_s=self.elapsed_s,
+            load_s=min(gpu.load_s for gpu in tested or gpus) if gpus else 0.0,
+            soak_s=round(self._soaked_s(), 1),
+            cards_tested=len(tested),
+            cards_present=len(gpus),
+            first_kernel_s=next((event.t for event in self._said("first-kernel")), None),
+            first_training_step_s=next((x.t for x in self._said("first-training-step")), None),
+            driver=known(self.inventory.driver.version),
+            specs=self.start.specs,
+            labels=self.start.labels,
+            measurements=tuple(self._figures.values()),
+            software=dict(self._software),
+            notes=tuple(map(_sentence, self._said("note"))),
+            not_tested=tuple(map(_sentence, self._said("not-tested"))),
+        )
+
+    def _add_check(self, check: Check) -> None:
+        key = (check.name, check.gpu)
+        self._checks[key] = worst(check, self._checks.get(key, check))
+        self._judged.add(e.Requirement(check.name, check.gpu, check.tier))
+
+    def _add_load(self, load: e.Load) -> None:
+        for gpu in load.gpus:
+            self._load_s[gpu] += load.t - self._loaded_since.pop(gpu, load.t)
+            if load.on:
+                self._loaded_since[gpu] = load.t
+
+    def _soaked_s(self) -> float:
+        soaking = self.step is not None and self.step.tier == "soak" and bool(self.step.gpus)
+        return self._soak_s + (self.elapsed_s - self.step.t if self.step and soaking else 0.0)
+
+    def _said(self, what: str) -> list[e.Event]:
+        return [event for event in self._events.values() if event.what == what]
+
+    def _set_aside(self, gpu: int | None) -> str:
+        """Why a card's testing, or the whole machine's, ended early."""
+        return next((x.text for x in self._said("set-aside") if x.gpu in (gpu, None)), "")
+
+    def _gpu(self, card: Card) -> GpuResult:
+        ongoing_s = self.elapsed_s - self._loaded_since.get(card.index, self.elapsed_s)
+        return GpuResult(
+            index=card.index,
+            uuid=known(card.uuid),
+            name=known(card.name),
+            serial=known(card.serial),
+            pci=known(card.pci),
+            slot=known(card.slot),
+            vbios=known(card.vbios),
+            vram_mib=known(card.vram_mib),
+            selected=card.index in self.inventory.selected,
+            set_aside=self._set_aside(card.index),
+            load_s=round(self._load_s[card.index] + ongoing_s, 1),
+        )
+
+    def _all_checks(self, ending: e.Ending | Unfinished) -> tuple[Check, ...]:
+        rows = dict(self._checks)
+        for check in (*self._missing(ending), self._completion(ending)):
+            earlier = rows.get((check.name, check.gpu), check)
+            rows[check.name, check.gpu] = worst(earlier, check)
+        order = {name: place for place, name in enumerate(CATALOGUE)}
+        return tuple(sorted(rows.values(), key=lambda c: order.get(c.name, len(order))))
+
+    def _missing(self, ending: e.Ending | Unfinished) -> Iterator[Check]:
+        unreached = "It was deselected" if ending == "completed" else _ENDINGS[ending][1]
+        for need in self._required:
+            if need in self._judged:
+                continue
+            earlier = self._checks.get((need.name, need.gpu))
+            excuse = self._set_aside(need.gpu)
+            # The cause is on record already: keep what the card did show while it could.
+            if earlier and earlier.is_finding and (excuse or ending != "completed"):
+                continue
+            yield Check(
+                name=need.name,
+                gpu=need.gpu,
+                outcome="not-run",
+                seen=excuse or unreached,
+                tier=need.tier,
+            )
+
+    def _completion(self, ending: e.Ending | Unfinished) -> Check:
+        outcome, seen = _ENDINGS[ending]
+        check = Check(name="run.completed", outcome=outcome, seen=seen)
+        if outcome == "fail":
+            doing = f" (during: {self.step.name})" if self.step else ""
+            died = ending == "process-died"
+            return replace(
+                check,
+                seen=seen + doing,
+                advice=_PROCESS_ADVICE if died else CATALOGUE["run.completed"].advice,
+                cause="software" if died else "hardware",
+            )
+        if outcome == "pass" and (doubt := self._doubt()):
+            return replace(check, outcome="not-run", seen=doubt)
+        return check
+
+    def _doubt(self) -> str:
+        """What keeps a run that reached its end from counting as whole."""
+        if self._damaged_lines:
+            return f"{self._damaged_lines} lines of the journal are damaged"
+        if self.start.source == "capture":
+            return "A capture shows one moment: no load was run"
+        if self._said("set-aside"):
+            return "Not every card was tested to the end"
+        if not any(check.outcome in ("pass", "warn", "fail") for check in self._checks.values()):
+            return "Nothing was judged"
+        return ""
+
+
+def _verdict(checks: Sequence[Check]) -> tuple[Verdict, str]:
+    deciding: tuple[tuple[Outcome, Verdict], ...] = (("fail", "fail"), ("not-run", "incomplete"))
+    for outcome, verdict in deciding:
+        if names := dict.fromkeys(check.name for check in checks if check.outcome == outcome):
+            return verdict, ",".join(names)
+    return "pass", ""
+
+
+def _sentence(event: e.Event) -> str:
+    return event.text if event.gpu is None else f"GPU {event.gpu}: {event.text}"

@@ -1,0 +1,1 @@
+"""Every output, made from the journal alone."""

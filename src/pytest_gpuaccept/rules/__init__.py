@@ -1,0 +1,1 @@
+"""Pure judgement: readings and series in, checks out."""

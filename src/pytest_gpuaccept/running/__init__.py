@@ -1,0 +1,1 @@
+"""Supervised workers, the sampler and the soak."""

@@ -1,0 +1,1 @@
+"""A stand-in for NVIDIA's binary libraries. Only its own command imports it."""

@@ -1,0 +1,1 @@
+"""Loads that run in a worker on a card. They measure and never judge."""
