@@ -1,0 +1,71 @@
+"""The worker's side: receive a function, call it, send back what it returns, yields or raises."""
+
+import ctypes
+import inspect
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Generator
+from contextlib import closing
+from multiprocessing.connection import Connection
+
+import cloudpickle
+
+STOP = b""
+_PR_SET_PDEATHSIG = 1
+
+
+def main(descriptor: int, parent: int) -> None:
+    _die_with(parent)
+    os.set_inheritable(descriptor, False)
+    connection = Connection(descriptor)
+    try:
+        while True:
+            if (request := connection.recv_bytes()) != STOP:  # a stop can cross a last yield
+                _serve(connection, request)
+    except (EOFError, OSError):
+        os._exit(0)  # an orderly exit would call into a driver that may be hung
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(0)
+
+
+def _serve(connection: Connection, request: bytes) -> None:
+    try:
+        sys.path[:], call = pickle.loads(request)
+        function, args = pickle.loads(call)
+        result = function(*args)
+        if inspect.isgenerator(result):
+            _relay(connection, result)
+            result = None
+        reply = cloudpickle.dumps(("returned", result))
+    except BaseException as error:  # pytest.fail and sys.exit are answers too
+        reply = cloudpickle.dumps(("raised", (_portable(error), traceback.format_exc())))
+    connection.send_bytes(reply)
+
+
+def _relay(connection: Connection, results: Generator[object, None, None]) -> None:
+    with closing(results):
+        for result in results:
+            connection.send_bytes(cloudpickle.dumps(("yielded", result)))
+            if connection.poll():
+                return
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error itself, unless unpickling it would fail or pull a GPU library into pytest."""
+    home = type(error).__module__.partition(".")[0]
+    if home not in ("numba", "numba_cuda", "cuda", "pynvml", "tensorflow", "torch"):
+        try:
+            pickle.loads(cloudpickle.dumps(error))
+        except Exception:
+            pass
+        else:
+            return error
+    return RuntimeError(f"{type(error).__name__}: {error}")

@@ -1,0 +1,45 @@
+"""Two runs never load one card at once. A lock ends with its process, however that ends."""
+
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_gpuaccept.probes.system import system_path
+
+if sys.platform != "win32":
+    import fcntl
+
+
+class CardLock:
+    def __init__(self, cuda_id: str) -> None:
+        # Not $TMPDIR: schedulers give each job its own, and all users must meet here.
+        self._path = (
+            system_path("/tmp") / f"gpuaccept-{re.sub(r'[^A-Za-z0-9-]', '_', cuda_id)}.lock"
+        )
+        self._descriptor: int | None = None
+
+    def acquire(self) -> bool:
+        """False if another run holds the card. Where /tmp cannot hold a lock, nobody does."""
+        try:
+            if self._descriptor is None:
+                self._descriptor = _open_shared(self._path)
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+def _open_shared(path: Path) -> int:
+    """Linux refuses O_CREAT on another user's file in /tmp, so create and open separately."""
+    with suppress(FileExistsError):
+        created = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(created, 0o444)
+        return created
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

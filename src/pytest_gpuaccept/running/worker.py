@@ -1,0 +1,173 @@
+"""A supervised process. A sick GPU hangs its caller inside the kernel, so no wait is endless."""
+
+import os
+import pickle
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from .child import STOP
+
+T = TypeVar("T")
+
+KILL_WAIT_S = 5.0  # the driver frees a large card's memory before the process is gone
+_TRANSFER_TIMEOUT = struct.pack("ll", 30, 0)
+_START = (
+    "import sys; del sys.path[0]; from pytest_gpuaccept.running.child import main; "
+    "main(int(sys.argv[1]), int(sys.argv[2]))"
+)
+
+# The kernel kills a worker when the *thread* that started it ends, so one thread starts all.
+_starter = ThreadPoolExecutor(1, thread_name_prefix="gpuaccept-starter")
+
+
+class WorkerError(Exception):
+    """The worker gave no answer, and has been ended."""
+
+
+class WorkerTimeout(WorkerError):
+    pass
+
+
+class WorkerDied(WorkerError):
+    pass
+
+
+class _WorkerTraceback(Exception):
+    """Shows, as an error's cause, where in the worker it was raised."""
+
+
+class Worker:
+    """One thread calls at a time; any thread may `kill`."""
+
+    def __init__(
+        self, name: str, log_folder: Path | None = None, environment: Mapping[str, str] = {}
+    ) -> None:
+        self.name = name
+        self._log = log_folder / f"{name}.log" if log_folder else None
+        self._socket, theirs = socket.socketpair()
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):  # it may freeze mid-message
+            self._socket.setsockopt(socket.SOL_SOCKET, option, _TRANSFER_TIMEOUT)
+        self._connection = Connection(os.dup(self._socket.fileno()))
+        self._killed = False
+        with theirs:
+            self._process = _starter.submit(self._start, theirs.fileno(), environment).result()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def alive(self) -> bool:
+        return not self._killed and self._process.poll() is None
+
+    def call(self, function: Callable[..., T], /, *args: object, timeout_s: float) -> T:
+        self._request(function, args)
+        kind, value = self._reply(timeout_s)
+        if kind == "yielded":
+            self.kill()
+            raise TypeError("a function run on a card must return its result, not yield it")
+        result: T = value
+        return result
+
+    def stream(
+        self, function: Callable[..., Iterator[T]], /, *args: object, timeout_s: float
+    ) -> Generator[T, None, None]:
+        """What a generator function yields, each within `timeout_s` of the last."""
+        self._request(function, args)
+        try:
+            yield from self._yields(timeout_s)
+        except GeneratorExit:
+            with suppress(WorkerError):
+                self.ask_to_stop()
+                for _ in self._yields(min(timeout_s, KILL_WAIT_S)):
+                    pass
+            raise
+
+    def ask_to_stop(self) -> None:
+        """End the stream after its next yield. Unlike closing it, this drops no result."""
+        self._send(STOP)
+
+    def kill(self) -> None:
+        """End the worker and its children, and wake the thread that waits for it."""
+        if not self._killed:
+            self._killed = True
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self, wait_s: float = KILL_WAIT_S) -> bool:
+        """False if the process outlives SIGKILL, as one stuck in the driver does."""
+        self.kill()
+        self._socket.close()
+        try:
+            self._process.wait(wait_s)
+        except subprocess.TimeoutExpired:
+            return False
+        return True
+
+    def _start(self, descriptor: int, environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+        try:
+            log = (self._log or Path(os.devnull)).open("ab")
+        except OSError:  # a full disk costs the log, not the run
+            log = Path(os.devnull).open("ab")  # noqa: SIM115
+        with log:
+            return subprocess.Popen(
+                [sys.executable, "-u", "-c", _START, str(descriptor), str(os.getpid())],
+                env={**os.environ, **environment},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[descriptor],
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C and hang-up
+            )
+
+    def _request(self, function: Callable[..., object], args: tuple[object, ...]) -> None:
+        self._send(pickle.dumps((sys.path, cloudpickle.dumps((function, args)))))
+
+    def _send(self, message: bytes) -> None:
+        try:
+            self._connection.send_bytes(message)
+        except OSError:
+            raise self._died() from None
+
+    def _yields(self, timeout_s: float) -> Iterator[Any]:
+        while (reply := self._reply(timeout_s))[0] == "yielded":
+            yield reply[1]
+
+    def _reply(self, timeout_s: float) -> tuple[str, Any]:
+        try:
+            if not self._connection.poll(timeout_s):
+                raise WorkerTimeout(f"no answer within {timeout_s:.3g} s")
+            kind, value = pickle.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise self._died() from None
+        except BaseException:  # a late answer must never be taken for the next call's
+            self.kill()
+            raise
+        if kind == "raised":
+            error, trace = value
+            raise error from _WorkerTraceback(f"in worker {self.name}\n{trace}")
+        return kind, value
+
+    def _died(self) -> WorkerDied:
+        if self._killed:
+            return WorkerDied("the worker was stopped")
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        code = self._process.returncode or 0
+        self.kill()
+        how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
+        see = f"; see logs/{self._log.name}" if self._log else ""
+        return WorkerDied(f"the worker process died ({how}){see}")
