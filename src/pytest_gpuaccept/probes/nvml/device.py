@@ -1,0 +1,133 @@
+"""One card's handle, and a memory of which questions it answers."""
+
+from collections.abc import Callable, Hashable
+from ctypes import byref
+from functools import cache
+from typing import Any, TypeVar
+
+from pytest_gpuaccept.probes.pci import pci_address
+from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
+
+from .library import NEEDS_RESET, bindings, call, meaning_of, start
+
+T = TypeVar("T")
+
+# The members of nvmlValue_t, in the order of nvmlValueType_t.
+_VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
+
+
+class Device:
+    """Readings are taken in rounds: `begin`, any number of questions, then `silence`."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+        self.handle: Any = None
+        self.pci: Reading[str] = UNSUPPORTED
+        self.vgpu: Reading[bool] = UNSUPPORTED
+        self.failures: list[Absent] = []  # of this round
+        self._answers = 0  # of this round
+        self._answered: set[Hashable] = set()
+        self._refused: dict[Hashable, Absent] = {}
+
+    def begin(self) -> Absent | None:
+        """Start a round. Returns why the card cannot be asked at all, if so."""
+        if self.handle is None and (unreachable := self._open()) is not None:
+            return unreachable
+        self.failures, self._answers = [], 0
+        return None
+
+    def silence(self) -> Absent | None:
+        """Why the card counts as gone after this round. One reading's error is not enough."""
+        for failure in self.failures:
+            if failure.why == "lost":
+                return failure
+        if self.failures and not self._answers and NEEDS_RESET not in self.failures:
+            return Absent("lost", f"the card answers no query: {self.failures[0]}")
+        return None
+
+    def ask(self, function: str, *arguments: Hashable) -> Reading[Any]:
+        """Call pynvml's function with the card's handle."""
+        return self._once((function, arguments), lambda: call(function, self.handle, *arguments))
+
+    def fill(self, function: str, structure: str) -> Reading[Any]:
+        """Call a function that writes into a structure of the caller's."""
+        return self._once(function, lambda: self._filled(function, structure))
+
+    def field(self, name: str, scope: int = 0) -> Reading[int]:
+        """One of the NVML_FI_DEV_* values. Each has its own return code and type."""
+        return self._once((name, scope), lambda: self._field(name, scope))
+
+    def _open(self) -> Absent | None:
+        if failed := start():
+            return Absent("error", f"the driver does not answer: {failed.detail}")
+        handle = call("nvmlDeviceGetHandleByIndex", self.index)
+        if isinstance(handle, Absent):
+            # The count includes cards that a job's cgroup withholds; those are not lost.
+            if handle.why in ("denied", "lost"):
+                return handle
+            reason = handle.detail or "no such card"
+            return Absent("lost", f"the driver gives no handle for it: {reason}")
+        self.handle = handle
+        self.pci = then(self.ask("nvmlDeviceGetPciInfo"), bus_address)
+        guest = bindings().NVML_GPU_VIRTUALIZATION_MODE_VGPU
+        self.vgpu = then(self.ask("nvmlDeviceGetVirtualizationMode"), lambda mode: mode == guest)
+        return None
+
+    def _once(self, question: Hashable, answer: Callable[[], Reading[T]]) -> Reading[T]:
+        """A question that was refused by design is not put again."""
+        if question in self._refused:
+            return self._refused[question]
+        reading = answer()
+        if not isinstance(reading, Absent):
+            self._answered.add(question)
+            self._answers += 1
+            return reading
+        if reading.by_design and question not in self._answered:
+            self._refused[question] = reading
+            return reading
+        if reading.by_design:
+            reading = Absent("error", "the driver has stopped reporting it")
+        self.failures.append(reading)
+        return reading
+
+    def _filled(self, function: str, structure: str) -> Reading[Any]:
+        filled = getattr(bindings(), structure)()  # its constructor sets the version
+        return then(call(function, self.handle, byref(filled)), lambda _: filled)
+
+    def _field(self, name: str, scope: int) -> Reading[int]:
+        field_id = getattr(bindings(), f"NVML_FI_DEV_{name}")
+        # One field a call: a driver may refuse a whole list for one id that is new to it.
+        values = call("nvmlDeviceGetFieldValues", self.handle, [(field_id, scope)])
+        if isinstance(values, Absent):
+            return values
+        if values[0].nvmlReturn:
+            return meaning_of(values[0].nvmlReturn)
+        if values[0].valueType >= len(_VALUE_MEMBERS):
+            return UNSUPPORTED
+        return int(getattr(values[0].value, _VALUE_MEMBERS[values[0].valueType]))
+
+
+@cache
+def device_at(index: int) -> Device:
+    return Device(index)
+
+
+def then(reading: Reading[Any], convert: Callable[[Any], Reading[T]]) -> Reading[T]:
+    """The reading converted, or the reason that there is none."""
+    return reading if isinstance(reading, Absent) else convert(reading)
+
+
+def first_supported(*ways: Callable[[], Reading[T]]) -> Reading[T]:
+    """Try the ways in which different drivers give one reading."""
+    for way in ways:
+        reading = way()
+        if not isinstance(reading, Absent) or reading.why != "unsupported":
+            return reading
+    return UNSUPPORTED
+
+
+def bus_address(pci_info: Any) -> Reading[str]:
+    try:
+        return pci_address(pci_info.busId) or UNSUPPORTED
+    except UnicodeDecodeError:
+        return UNSUPPORTED

@@ -1,0 +1,78 @@
+"""Who is using a card."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+from pytest_gpuaccept.record.card import Process
+from pytest_gpuaccept.record.reading import Absent, Reading, known_or
+
+from .device import Device, first_supported
+from .library import call
+from .sensors import MIB
+
+_Ask = Callable[[str], Reading[Any]]
+
+
+def read_processes(device: Device) -> Reading[tuple[Process, ...]]:
+    whole_card = _processes(device.ask)
+    if not isinstance(whole_card, Absent) or not whole_card.by_design:
+        return whole_card
+    # Under MIG only a privileged user may ask the card; others ask their own instances.
+    found: list[Process] = []
+    instances = mig_instances(device)
+    for instance in instances:
+        processes = _processes(partial(_ask_instance, instance))
+        if isinstance(processes, Absent):
+            return processes
+        found += processes
+    return tuple(found) if instances else whole_card
+
+
+def mig_instances(device: Device) -> list[Any]:
+    """Handles of the MIG instances that this user may see. Their indexes have gaps."""
+    mode = device.ask("nvmlDeviceGetMigMode")
+    if isinstance(mode, Absent) or not mode[0]:
+        return []
+    slots = range(known_or(device.ask("nvmlDeviceGetMaxMigDeviceCount"), 0))
+    handles = (call("nvmlDeviceGetMigDeviceHandleByIndex", device.handle, slot) for slot in slots)
+    return [handle for handle in handles if not isinstance(handle, Absent)]
+
+
+def _ask_instance(instance: Any, function: str) -> Reading[Any]:
+    return call(function, instance)
+
+
+def _processes(ask: _Ask) -> Reading[tuple[Process, ...]]:
+    computing = _listed(ask, "Compute")
+    if isinstance(computing, Absent):
+        return computing
+    computing |= known_or(_listed(ask, "MPSCompute"), {})
+    drawing: dict[int, int | None] = known_or(_listed(ask, "Graphics"), {})
+    return tuple(
+        Process(
+            pid,
+            _type(computes=pid in computing, draws=pid in drawing),
+            known_or(call("nvmlSystemGetProcessName", pid), ""),
+            None if used_bytes is None else used_bytes // MIB,
+        )
+        for pid, used_bytes in sorted((drawing | computing).items())
+    )
+
+
+def _listed(ask: _Ask, kind: str) -> Reading[dict[int, int | None]]:
+    # The second version comes first. Every driver from 470 has it, and early 535 drivers
+    # give the third a longer structure than pynvml expects.
+    listed = first_supported(
+        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v2"),
+        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v3"),
+    )
+    if isinstance(listed, Absent):
+        return listed
+    return {process.pid: process.usedGpuMemory for process in listed}
+
+
+def _type(*, computes: bool, draws: bool) -> Literal["C", "G", "C+G"]:
+    if computes and draws:
+        return "C+G"
+    return "C" if computes else "G"

@@ -1,0 +1,47 @@
+"""What is read from each card once a second."""
+
+from msgspec import Struct
+
+from pytest_gpuaccept.probes.plausible import positive
+from pytest_gpuaccept.record.card import Process
+from pytest_gpuaccept.record.entries import Sample
+from pytest_gpuaccept.record.host import KernelEvent
+from pytest_gpuaccept.record.reading import Absent, Reading, known
+
+from . import sensors
+from .device import Device
+from .library import NEEDS_RESET, bindings
+from .processes import read_processes
+from .xids import xid_watch
+
+
+class Pulse(Struct, frozen=True):
+    sample: Sample
+    processes: tuple[Process, ...] | Absent
+    xids: tuple[KernelEvent, ...]  # since the last pulse, once `watch_xids` has been called
+
+
+def take_pulse(device: Device) -> Reading[Pulse]:
+    if (unreachable := device.begin()) is not None:
+        return unreachable
+    sample = Sample(
+        gpu=device.index,
+        temperature_c=known(sensors.temperature_c(device)),
+        margin_c=known(device.ask("nvmlDeviceGetMarginTemperature")),
+        memory_temperature_c=known(sensors.memory_temperature_c(device)),
+        power_w=known(sensors.watts(device, "nvmlDeviceGetPowerUsage")),
+        sm_mhz=known(device.ask("nvmlDeviceGetClockInfo", bindings().NVML_CLOCK_SM)),
+        fans_percent=known(sensors.fans_percent(device)),
+        clock_events=known(sensors.clock_events(device)),
+        utilization_percent=known(sensors.utilization_percent(device)),
+        pcie_gen=known(positive(device.ask("nvmlDeviceGetCurrPcieLinkGeneration"))),
+        pcie_width=known(positive(device.ask("nvmlDeviceGetCurrPcieLinkWidth"))),
+    )
+    pulse = Pulse(sample, read_processes(device), xid_watch(device).drain())
+    silence = device.silence()
+    if silence is None and sample.temperature_c is None and NEEDS_RESET in device.failures:
+        silence = NEEDS_RESET  # no load may go on unwatched
+    if silence is None:
+        return pulse
+    last_words = "".join(f", after Xid {event.code}" for event in pulse.xids[:1])
+    return Absent(silence.why, f"{silence}{last_words}")

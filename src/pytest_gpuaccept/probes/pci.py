@@ -1,0 +1,92 @@
+"""The PCI bus as the kernel sees it, which needs neither NVIDIA's driver nor root."""
+
+import os
+import re
+from pathlib import Path
+
+from pytest_gpuaccept.record.host import PciGpu
+from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
+
+from .sysfs import entries, read_integer, read_value
+from .system import system_path
+
+NVIDIA_VENDOR = 0x10DE
+_GPU_CLASSES = (0x0300, 0x0302)  # VGA and 3D controllers; an NVSwitch is a bridge, 0x0680
+_ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0-7]))?", re.I)
+
+
+def pci_address(text: str) -> str | None:
+    """An address as sysfs writes it. NVML pads the domain, and Xid lines omit the function."""
+    if not (match := _ADDRESS.fullmatch(text.strip())):
+        return None
+    domain, bus, device, function = match.groups("0")
+    return f"{int(domain, 16):04x}:{bus}:{device}.{function}".lower()
+
+
+def gpus_on_bus() -> Reading[tuple[PciGpu, ...]]:
+    devices = entries(system_path("/sys/bus/pci/devices"))
+    if not devices:
+        return Absent("unsupported", "this system does not show its PCI bus")
+    return tuple(
+        PciGpu(device.name, read_integer(device / "device", 16) or 0, _bound_driver(device))
+        for device in devices
+        if read_integer(device / "vendor", 16) == NVIDIA_VENDOR
+        and (read_integer(device / "class", 16) or 0) >> 8 in _GPU_CLASSES
+        and not os.path.lexists(device / "physfn")  # a virtual function is no card
+    )
+
+
+def port_width(pci: str) -> Reading[int]:
+    """The lanes that the port above the card offers. A virtual machine shows no port, or 0."""
+    for port in _ports_above(pci)[:1]:
+        if (lanes := read_integer(port / "max_link_width")) in (1, 2, 4, 8, 12, 16, 32):
+            return lanes
+    return UNSUPPORTED
+
+
+def slot_name(pci: str) -> Reading[str]:
+    """The firmware's name for the slot that holds the card, or the switch that it sits behind."""
+    slots = entries(system_path("/sys/bus/pci/slots"))
+    names = {read_value(slot / "address"): slot.name for slot in slots}
+    for address in (pci, *(port.name for port in _ports_above(pci))):
+        if name := names.get(address.partition(".")[0]):
+            return name
+    return UNSUPPORTED
+
+
+def local_cpus(pci: str) -> Reading[tuple[int, ...]]:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", read_value(_device(pci) / "local_cpulist"))
+    cpus = tuple(cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1))
+    return cpus or UNSUPPORTED
+
+
+def aer_errors(pci: str) -> tuple[Reading[int], Reading[int]]:
+    """Correctable and uncorrectable bus errors since boot, at both ends of the card's link."""
+    ends = [_device(pci), *_ports_above(pci)[:1]]
+    return (
+        _aer_total([end / "aer_dev_correctable" for end in ends]),
+        _aer_total([end / f"aer_dev_{kind}" for end in ends for kind in ("fatal", "nonfatal")]),
+    )
+
+
+def _aer_total(files: list[Path]) -> Reading[int]:
+    totals = re.findall(r"^TOTAL_ERR_\w+ (\d+)$", "\n".join(map(read_value, files)), re.M)
+    return sum(map(int, totals)) if totals else UNSUPPORTED
+
+
+def _device(pci: str) -> Path:
+    # The bus is taken whole, so that a simulated card never borrows a real device's files.
+    return system_path("/sys/bus/pci/devices") / pci
+
+
+def _ports_above(pci: str) -> list[Path]:
+    """Nearest first: /sys/devices nests each device inside the port that leads to it."""
+    parents = Path(os.path.realpath(_device(pci))).parents
+    return [parent for parent in parents if pci_address(parent.name) == parent.name]
+
+
+def _bound_driver(device: Path) -> str:
+    try:
+        return (device / "driver").readlink().name
+    except OSError:
+        return ""

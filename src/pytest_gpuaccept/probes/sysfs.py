@@ -1,0 +1,25 @@
+"""The kernel's one-value files. Any of them may be missing or unreadable."""
+
+from pathlib import Path
+
+
+def read_value(path: Path) -> str:
+    """The file's text without its line end, or "" where it cannot be read."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def read_integer(path: Path, base: int = 10) -> int | None:
+    try:
+        return int(read_value(path), base)
+    except ValueError:
+        return None
+
+
+def entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []
