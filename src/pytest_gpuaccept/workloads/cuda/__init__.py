@@ -1,0 +1,1 @@
+"""The CUDA loads themselves. Only `failures` may be imported outside a worker."""
