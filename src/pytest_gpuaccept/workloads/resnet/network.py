@@ -1,0 +1,100 @@
+"""The layer table of ResNet-50 v1 as tf_cnn_benchmarks builds it, its first weights and its data.
+
+The weights lie end to end in two flat arrays, so that a step's update, its all-reduce and a
+comparison of replicas each take a few large kernels instead of hundreds of small ones.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+CLASSES = 1001
+NORM_DECAY = 0.9
+NORM_EPSILON = 1e-5
+FP16_LOSS_SCALE = 128.0
+ROW = 64  # every tensor starts on a multiple of this many weights, which keeps it aligned
+
+_STAGES = ((3, 64, 1), (4, 128, 2), (6, 256, 2), (3, 512, 2))  # blocks, width, first stride
+_SEED = 50
+_CLASSES_IN_USE = 10
+
+
+class Conv(NamedTuple):
+    """A convolution without bias, followed by a batch norm."""
+
+    inputs: int
+    outputs: int
+    size: int
+    stride: int = 1
+
+    @property
+    def fan_in(self) -> int:
+        return self.size * self.size * self.inputs
+
+
+class Block(NamedTuple):
+    """A bottleneck. `shortcut` is None where the input is added as it is."""
+
+    shortcut: Conv | None
+    body: tuple[Conv, Conv, Conv]
+
+
+def _blocks() -> Iterator[Block]:
+    inputs = STEM.outputs
+    for count, width, first_stride in _STAGES:
+        for stride in (first_stride, *[1] * (count - 1)):
+            outputs = 4 * width
+            shortcut = Conv(inputs, outputs, 1, stride) if inputs != outputs else None
+            # v1 strides in the first 1x1; torchvision's v1.5 does so in the 3x3.
+            body = Conv(inputs, width, 1, stride), Conv(width, width, 3), Conv(width, outputs, 1)
+            yield Block(shortcut, body)
+            inputs = outputs
+
+
+STEM = Conv(3, 64, 7, 2)
+BLOCKS = tuple(_blocks())
+CONVS = (STEM, *(conv for block in BLOCKS for conv in (block.shortcut, *block.body) if conv))
+FEATURES = CONVS[-1].outputs
+
+# Kernels, which decay: each convolution's, the classifier's matrix, its bias, then unused padding.
+KERNEL_SIZES = (*(conv.fan_in * conv.outputs for conv in CONVS), FEATURES * CLASSES, CLASSES)
+PADDING = -CLASSES % ROW
+# Norms, which do not: each batch norm's scale, then its offset.
+NORM_SIZES = tuple(conv.outputs for conv in CONVS for _ in ("scale", "offset"))
+
+
+class Weights(NamedTuple):
+    kernels: Floats
+    norms: Floats
+
+
+def first_weights() -> Weights:
+    """Seeded, with the variance of tf_cnn_benchmarks' initialiser: one over the fan-in."""
+    random = np.random.default_rng(_SEED)
+    kernels = np.zeros(sum(KERNEL_SIZES) + PADDING, np.float32)
+    tensors = np.split(kernels, np.cumsum(KERNEL_SIZES))
+    for tensor, fan_in in zip(tensors, [*(conv.fan_in for conv in CONVS), FEATURES], strict=False):
+        random.random(dtype=np.float32, out=tensor)
+        tensor -= 0.5
+        tensor *= math.sqrt(12 / fan_in)
+    norms = np.repeat(np.tile(np.float32([1, 0]), len(CONVS)), NORM_SIZES)
+    return Weights(kernels, norms)
+
+
+def synthetic_batch(size: int, image_px: int, replica: int) -> tuple[Floats, NDArray[np.int64]]:
+    """Seeded NHWC noise and its labels, different for each replica.
+
+    Only a few classes occur, each with a tint of its own. That costs the same to train on as
+    pure noise, but a healthy card learns it in a few steps however large the batch is.
+    """
+    tints = np.random.default_rng(_SEED).standard_normal((_CLASSES_IN_USE, 1, 1, 3), np.float32)
+    random = np.random.default_rng([_SEED, replica])
+    labels = (np.arange(size, dtype=np.int64) + replica) % _CLASSES_IN_USE
+    images = random.standard_normal((size, image_px, image_px, 3), np.float32)
+    images += tints[labels]
+    return images, labels

@@ -1,0 +1,106 @@
+"""What to train, and the choices that suit a card."""
+
+import re
+from importlib.util import find_spec
+from typing import Literal
+
+from msgspec import Struct, structs
+
+from pytest_gpuaccept.probes.system import is_simulation
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.reading import known_or
+
+Framework = Literal["tensorflow", "torch"]
+Precision = Literal["fp16", "fp32"]
+
+FRAMEWORK_NAMES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
+
+# The published results behind the floors used about this many fp16 images a GiB, half in fp32.
+_IMAGES_PER_GIB = 12
+_LARGEST_BATCH = 512  # more is no faster, and takes cuDNN longer to tune
+_UNIFIED_MEMORY_MIB = 12 * 1024  # a card that reports no memory shares the host's
+
+_SIMULATED_BATCH = 4
+_SIMULATED_PX = 48
+
+# The TU116 and TU117 chips have capability 7.5, yet no tensor cores.
+_NO_TENSOR_CORES = re.compile(r"GTX|\bMX ?\d|\bT\d{3,4}\b")
+
+
+class TrainingSetup(Struct, frozen=True, kw_only=True):
+    """One way to train ResNet-50. `batch_size` is for each replica."""
+
+    framework: Framework
+    precision: Precision = "fp32"
+    batch_size: int = 64
+    xla: bool = False  # TensorFlow only
+    data_format: Literal["NCHW", "NHWC"] = "NHWC"
+    device: Literal["gpu", "cpu"] = "gpu"
+    image_px: int = 224
+    replicas: int = 1
+    learning_rate: float = 0.001
+    momentum: float = 0.9  # Nesterov's; 0 is plain gradient descent
+    weight_decay: float = 4e-5
+
+    @property
+    def variant(self) -> str:
+        """The setup in words, such as "TensorFlow, fp16, NHWC, batch 256"."""
+        words = [FRAMEWORK_NAMES[self.framework], self.precision, self.data_format]
+        if self.xla:
+            words.append("XLA")
+        words.append(f"batch {self.batch_size}")
+        if self.device == "cpu":
+            words.append(f"{self.image_px} px on the CPU")
+        return ", ".join(words)
+
+
+def choose_framework(
+    capability: tuple[int, int] | None, wanted: str | None = None
+) -> Framework | None:
+    """The wanted framework, else the best for this card; None where that is not installed."""
+    preferred: list[Framework] = ["tensorflow", "torch"]
+    if capability is not None and capability >= (10, 0):
+        preferred.reverse()  # TensorFlow's wheels hold no machine code for Blackwell
+    return next((name for name in preferred if wanted in (None, name) and find_spec(name)), None)
+
+
+def default_setup(
+    card: Card,
+    framework: Framework,
+    *,
+    precision: Precision | None = None,
+    batch_size: int | None = None,
+    xla: bool | None = None,
+) -> TrainingSetup:
+    """How the published results for such a card were had, but for what the caller chooses."""
+    if precision is None:
+        precision = "fp16" if _has_tensor_cores(card) and not is_simulation() else "fp32"
+    setup = TrainingSetup(
+        framework=framework,
+        precision=precision,
+        batch_size=batch_size or _batch_for(card, precision),
+        xla=bool(xla) and framework == "tensorflow",
+        data_format="NHWC" if precision == "fp16" else "NCHW",  # tensor cores read NHWC
+    )
+    return for_this_machine(setup)
+
+
+def for_this_machine(setup: TrainingSetup) -> TrainingSetup:
+    """The nearest setup that can run here. No framework can train on a simulated card."""
+    if setup.device == "gpu" and is_simulation():
+        batch_size = min(setup.batch_size, _SIMULATED_BATCH)
+        setup = structs.replace(setup, device="cpu", batch_size=batch_size, image_px=_SIMULATED_PX)
+    if setup.device == "cpu" and setup.framework == "tensorflow" and not setup.xla:
+        return structs.replace(setup, data_format="NHWC")  # its CPU kernels pool no other way
+    return setup
+
+
+def _has_tensor_cores(card: Card) -> bool:
+    recent = known_or(card.capability, (0, 0)) >= (7, 0)
+    return recent and not _NO_TENSOR_CORES.search(known_or(card.name, ""))
+
+
+def _batch_for(card: Card, precision: Precision) -> int:
+    gib = round(known_or(card.vram_mib, _UNIFIED_MEMORY_MIB) / 1024)
+    batch = min(max(gib * _IMAGES_PER_GIB // 32 * 32, 16), _LARGEST_BATCH)
+    return batch if precision == "fp16" else batch // 2
