@@ -1,0 +1,77 @@
+"""A result in the text format of node_exporter's textfile collector."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from pytest_gpuaccept.record.result import EXIT_CODES, Result
+
+from . import words
+
+_Samples = Iterable[tuple[Mapping[str, object], float]]
+
+
+def metrics(result: Result) -> str:
+    """Every series carries the source and scope: a rehearsal must not pass for the real thing."""
+    run = {"source": result.source, "scope": result.scope}
+    lines = []
+    for name, meaning, samples in _families(result):
+        lines += [f"# HELP gpuaccept_{name} {meaning}", f"# TYPE gpuaccept_{name} gauge"]
+        # node_exporter drops a whole file in which a series comes twice.
+        series = {_labels({**run, **labels}): value for labels, value in samples}
+        lines += [f"gpuaccept_{name}{{{labels}}} {value}" for labels, value in series.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _families(result: Result) -> Iterator[tuple[str, str, _Samples]]:
+    yield (
+        "verdict",
+        "1 for the run's verdict, 0 for the other two.",
+        [({"verdict": verdict}, int(verdict == result.verdict)) for verdict in EXIT_CODES],
+    )
+    started = words.start_of(result)
+    for name, meaning, value in (
+        ("start_timestamp_seconds", "When the run began.", started.timestamp() if started else 0),
+        ("in_progress", "1 until the run has ended.", int(result.ending == "in-progress")),
+        ("duration_seconds", "The length of the run.", result.duration_s),
+        ("load_seconds", "Time under load of the least loaded card tested.", result.load_s),
+        ("cards_tested", "Cards that were tested to the end.", result.cards_tested),
+        ("cards_present", "Cards in the machine.", result.cards_present),
+    ):
+        yield name, meaning, [({}, value)]
+    yield (
+        "card_info",
+        "Which physical card an index stands for.",
+        [
+            ({"gpu": x.index, "uuid": x.uuid, "model": x.name, "pci": x.pci, "serial": x.serial}, 1)
+            for x in result.gpus
+        ],
+    )
+    yield (
+        "check",
+        "1 for each check's outcome. One with an empty gpu label is of the machine.",
+        [({"check": x.name, "gpu": x.gpu, "outcome": x.outcome}, 1) for x in result.checks],
+    )
+    yield (
+        "measurement",
+        "A measured figure, in the unit that its label names.",
+        [
+            (
+                {
+                    "name": x.name,
+                    "gpu": x.gpu,
+                    "variant": x.variant,
+                    "peer": x.peer,
+                    "unit": x.unit,
+                },
+                x.value,
+            )
+            for x in result.measurements
+        ],
+    )
+
+
+def _labels(labels: Mapping[str, object]) -> str:
+    def quoted(value: object) -> str:
+        text = "" if value is None else words.plain(str(value))
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    return ",".join(f"{name}={quoted(value)}" for name, value in labels.items())

@@ -1,0 +1,33 @@
+"""result.json, in and out."""
+
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuaccept.record.entries import FORMAT
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.record.text import read_text
+
+MAX_RESULT_BYTES = 16 << 20
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+def result_json(result: Result) -> str:
+    return msgspec.json.format(msgspec.json.encode(result), indent=1).decode() + "\n"
+
+
+def read_result(path: Path) -> Result:
+    """Read a result.json, or the one in a run's folder."""
+    if path.is_dir():
+        path /= RESULT_NAME
+    text = read_text(path, max_bytes=MAX_RESULT_BYTES, what="result")
+    try:
+        if (found := msgspec.json.decode(text, type=_Format).format) > FORMAT:
+            raise InputError(f"{path} has format {found}: upgrade pytest-gpuaccept to read it.")
+        return msgspec.json.decode(text, type=Result)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not a run's result: {error}.") from None

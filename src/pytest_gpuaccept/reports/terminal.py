@@ -1,0 +1,50 @@
+"""The closing summary of a run, as plain lines."""
+
+from collections.abc import Iterator
+
+from pytest_gpuaccept.record.result import Result
+
+from . import words
+from .causes import Finding, Omission, findings, omissions
+
+
+def verdict_lines(result: Result) -> list[str]:
+    """The verdict comes last, where a terminal leaves it in view."""
+    lines = [line for finding in findings(result) for line in _finding(result, finding)]
+    lines += [line for omission in omissions(result) for line in _omission(omission)]
+    lines += [f"{mark}: {meaning}" for mark, meaning in words.marks(result).items()]
+    if answer := words.readiness(result):
+        lines.append(f"Ready to list? {answer}")
+    return [words.plain(line) for line in (*lines, words.headline(result))]
+
+
+def finding_details(result: Result, finding: Finding) -> Iterator[str]:
+    """No line begins with a user's or a device's text, which a CI log could take for a command."""
+    for check in finding.checks:
+        yield f"On {words.physical_card(result, check.gpu)}: {words.clip(check.summary)}"
+    for check in finding.effects:
+        yield f"With it, {check.name} on {words.cards([check.gpu])}: {words.clip(check.summary)}"
+    if finding.waiver:
+        yield f"Waived: {finding.waiver}"
+    if finding.advice:
+        yield f"Try first: {finding.advice}"
+
+
+def omission_details(omission: Omission) -> str:
+    names = ", ".join(omission.names[:4])
+    if len(omission.names) > 4:
+        names += f" and {len(omission.names) - 4} more"
+    return f"{names} on {words.cards(omission.gpus)}: {words.clip(omission.reason)}"
+
+
+def _finding(result: Result, finding: Finding) -> Iterator[str]:
+    cause = f" ({finding.cause})" if finding.cause else ""
+    yield f"{finding.outcome.upper()} {finding.name} on {words.cards(finding.gpus)}{cause}"
+    for line in finding_details(result, finding):
+        yield f"  {line}"
+
+
+def _omission(omission: Omission) -> Iterator[str]:
+    yield f"NOT RUN {omission_details(omission)}"
+    if omission.advice:
+        yield f"  Try first: {omission.advice}"

@@ -1,0 +1,164 @@
+"""The sentences that every output shares, so that no two of them can disagree."""
+
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from itertools import groupby
+
+from pytest_gpuaccept.record.result import GpuResult, Result
+
+from .causes import findings
+
+__all__ = [
+    "cards",
+    "circumstances",
+    "clip",
+    "date",
+    "duration",
+    "findings",
+    "headline",
+    "identifiers",
+    "marks",
+    "physical_card",
+    "plain",
+    "readiness",
+    "start_of",
+    "verdict",
+]
+
+_JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic spelling
+
+
+def plain(text: str) -> str:
+    """One line, with control and direction characters written out so that they cannot act."""
+    return text if text.isprintable() else "".join(map(_visible, text))
+
+
+def _visible(character: str) -> str:
+    if character.isprintable() or character in _JOINERS:
+        return character
+    if character in "\u00a0\u202f\u3000":
+        return " "
+    return character.encode("unicode_escape").decode()
+
+
+def clip(text: str, length: int = 600) -> str:
+    """result.json keeps the whole of it."""
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def duration(seconds: float) -> str:
+    """Rounded down: a certificate never claims time that was not spent."""
+    minutes, rest_s = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    if minutes:
+        return f"{minutes} min {rest_s} s" if rest_s else f"{minutes} min"
+    return "under 1 s" if 0 < seconds < 1 else f"{rest_s} s"
+
+
+def start_of(result: Result) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(result.started.replace("Z", "+00:00"))
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).astimezone(timezone.utc)
+    except (ValueError, OverflowError):
+        return None
+
+
+def date(result: Result) -> str:
+    moment = start_of(result)
+    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "date unknown"
+
+
+def cards(indexes: Iterable[int | None]) -> str:
+    """Such as "GPUs 0-3, 6", or "the machine and GPU 1". None stands for the machine."""
+    given = set(indexes)
+    numbers = sorted(index for index in given if index is not None)
+    ranges: list[str] = []
+    for _, neighbours in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in neighbours]
+        ranges += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    parts = ["the machine"] if None in given else []
+    if numbers:
+        parts.append(f"GPU{'s' * (len(numbers) > 1)} {', '.join(ranges)}")
+    return " and ".join(parts)
+
+
+def physical_card(result: Result, index: int | None) -> str:
+    """Enough to find it in the case."""
+    gpu = next((gpu for gpu in result.gpus if gpu.index == index), None)
+    found = ", ".join(identifiers(gpu)) if gpu else ""
+    return cards([index]) + (f" ({found})" if found else "")
+
+
+def identifiers(gpu: GpuResult) -> list[str]:
+    known = (("PCI ", gpu.pci), ("slot ", gpu.slot), ("serial ", gpu.serial), ("", gpu.uuid))
+    return [word + value for word, value in known if value]
+
+
+def verdict(result: Result) -> str:
+    return ("SIMULATED " if result.source == "simulation" else "") + result.verdict.upper()
+
+
+def circumstances(result: Result) -> str:
+    """What has to stand beside a verdict, wherever one appears."""
+    scope = "custom (no machine acceptance)" if result.scope == "custom" else result.scope
+    parts = [
+        *(["in progress"] if result.ending == "in-progress" else []),
+        *(["from a capture"] if result.source == "capture" else []),
+        f"scope {scope}",
+        f"{duration(result.load_s)} under load",
+        f"{result.cards_tested} of {result.cards_present} cards tested",
+        date(result),
+    ]
+    return ", ".join(parts)
+
+
+def headline(result: Result) -> str:
+    return f"{verdict(result)}: {circumstances(result)}"
+
+
+def marks(result: Result) -> dict[str, str]:
+    """What a reader must know before believing the verdict."""
+    candidates = (
+        (
+            result.source == "simulation",
+            "SIMULATED",
+            "No real card was tested. Every figure here comes from a simulator.",
+        ),
+        (
+            result.source == "capture",
+            "CAPTURE",
+            "Judged from saved output, with no load, so it can be no better than incomplete.",
+        ),
+        (
+            result.ending == "in-progress",
+            "IN PROGRESS",
+            "The run had not ended when this was written. If it has died since, "
+            "run gpuaccept report on its folder.",
+        ),
+        (
+            result.scope == "custom",
+            "CUSTOM",
+            "Only the tests named on the command line ran: this is no machine acceptance.",
+        ),
+    )
+    return {mark: meaning for applies, mark, meaning in candidates if applies}
+
+
+def readiness(result: Result) -> str:
+    """The answer to "ready to list?". Empty unless the run was held to the `vast` spec."""
+    if "vast" not in result.specs:
+        return ""
+    if result.verdict == "fail":
+        return "No. Mend what failed, then run again."
+    if result.verdict == "incomplete":
+        return "Not known. Required checks have not run."
+    if result.scope != "soak" or result.cards_tested < result.cards_present:
+        return "Not known. It takes the whole suite, with a soak, on every card."
+    answer = "Yes, in this rehearsal" if result.source == "simulation" else "Yes"
+    waived = " and with the waivers shown" if any(c.waiver for c in result.checks) else ""
+    return (
+        f"{answer}, as far as the machine itself can show{waived}. "
+        "This is readiness: only Vast.ai verifies a machine."
+    )
