@@ -1,0 +1,101 @@
+"""The matrix loads: one check of each precision, the burn, and the burn in pulses."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pytest_gpuaccept.workloads.errors import SoftwareError
+from pytest_gpuaccept.workloads.results import Gemm, Precision
+
+from .cublas import Cublas
+from .device import Device
+from .operands import permutation, random_operands, small_integers
+from .products import Products, Shape
+
+LEAST_PRODUCTS = 1000
+# Hottest first. Before capability 7.0 there are no tensor cores.
+_FIRST_CAPABILITY: dict[Precision, tuple[int, int]] = {
+    "fp16": (7, 0),
+    "bf16": (8, 0),
+    "tf32": (8, 0),
+    "fp32": (0, 0),
+}
+_EXACT_DEPTH = 512
+_WARM_UP_S, _TIMED_S, _REPORT_S = 0.1, 0.2, 0.5
+
+
+def precisions_of(device: Device) -> list[Precision]:
+    return [name for name, first in _FIRST_CAPABILITY.items() if device.capability >= first]
+
+
+def check_precisions() -> Iterator[Gemm]:
+    precisions = precisions_of(Device())
+    for precision in precisions:
+        yield _check(precision, math.ceil(LEAST_PRODUCTS / len(precisions)))
+
+
+def _check(precision: Precision, count: int) -> Gemm:
+    """Most of the count is made of exact products, which are shallow and so cost little time."""
+    runs = []
+    with Device() as device:
+        cublas, shape = Cublas(device), Shape.for_card(device, precision)
+        shallow = replace(shape, depth=min(shape.depth, _EXACT_DEPTH))
+        sizes = shallow.side, shallow.depth
+        for operands in (small_integers(*sizes), permutation(precision, *sizes)):
+            with Device() as scope:
+                products = Products(scope, cublas, precision, shallow, operands)
+                products.run(0, batch_s=0.02, at_least=math.ceil(count / 2))
+                products.finish()
+                runs.append(products.report())
+        products = random_products(device, precision)
+        products.run(_WARM_UP_S)
+        runs.append(products.report())
+        products.run(_TIMED_S)
+        products.finish()
+        runs.append(products.report())
+    return Gemm(
+        precision,
+        shape.side,
+        products=sum(run.products for run in runs),
+        wrong=sum(run.wrong for run in runs),
+        tflops=runs[-1].tflops,
+        detail="; ".join(dict.fromkeys(run.detail for run in runs if run.detail)),
+    )
+
+
+def random_products(device: Device, precision: Precision | None) -> Products:
+    precision = precision or precisions_of(device)[0]
+    if precision not in precisions_of(device):
+        raise SoftwareError(
+            "A card of capability {}.{} has no {}.".format(*device.capability, precision)
+        )
+    shape = Shape.for_card(device, precision)
+    operands = random_operands(precision, shape.side, shape.depth)
+    return Products(device, Cublas(device), precision, shape, operands)
+
+
+def burn(precision: Precision | None) -> Iterator[Gemm]:
+    with Device() as device:
+        products = random_products(device, precision)
+        while True:
+            products.run(_REPORT_S)
+            yield products.report()
+
+
+def pulse_burn(period_s: float) -> Iterator[Gemm]:
+    half_s = period_s / 2
+    batch_s = min(0.02, period_s / 20)  # the card falls idle at most two batches late
+    with Device() as device:
+        products = random_products(device, None)
+        while True:
+            report_at = time.monotonic() + _REPORT_S
+            while (now := time.monotonic()) < report_at:
+                into_s = now % period_s
+                if into_s < half_s:
+                    products.run(min(half_s - into_s, report_at - now), batch_s)
+                else:
+                    products.finish()
+                    wake_at = min(now - into_s + period_s, report_at)
+                    time.sleep(max(0, wake_at - time.monotonic()))
+            yield products.report()

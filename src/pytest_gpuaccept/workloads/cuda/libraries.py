@@ -1,0 +1,44 @@
+"""NVIDIA's C libraries, found where a framework or a toolkit has put them."""
+
+import ctypes
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import metadata
+from typing import Any
+
+from cuda import pathfinder
+
+from .device import CUDA_MAJOR
+
+Signatures = Mapping[str, tuple[Any, tuple[Any, ...]]]  # name: (result, parameters)
+
+
+def load(name: str, soname: str, signatures: Signatures) -> ctypes.CDLL | None:
+    """The library with its functions declared, or None where it is not installed."""
+    try:
+        path = _matching_path(name, soname)
+    except pathfinder.DynamicLibNotFoundError:
+        return None
+    library = ctypes.CDLL(path)
+    for function, (result, parameters) in signatures.items():
+        getattr(library, function).restype = result
+        getattr(library, function).argtypes = parameters
+    return library
+
+
+def wheel_name(name: str) -> str:
+    """From CUDA 13 on, the toolkit's own wheels have no suffix. NCCL is not one of them."""
+    suffixed = CUDA_MAJOR < 13 or name == "nccl"
+    return f"nvidia-{name}-cu{CUDA_MAJOR}" if suffixed else f"nvidia-{name}"
+
+
+def _matching_path(name: str, soname: str) -> str:
+    """cuda-pathfinder takes the newest CUDA major that it finds, which may not be the kernels'."""
+    found = str(pathfinder.load_nvidia_dynamic_lib(name).abs_path)
+    if soname in found:
+        return found
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files(wheel_name(name)) or ():
+            if file.name == soname:
+                return str(file.locate())
+    return found

@@ -1,0 +1,138 @@
+"""The memory test, and the bandwidth that it reaches."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_gpuaccept.probes.system import system_path
+from pytest_gpuaccept.workloads.errors import CudaError
+from pytest_gpuaccept.workloads.results import MemoryPass
+
+from . import kernels
+from .device import GIB, MIB, Buffer, Device
+from .failures import OUT_OF_MEMORY
+from .patterns import Pattern, Tally, spread
+
+TESTED_SHARE = 0.97  # the rest is for the driver, and for a desktop that shares the card
+_CHUNK_BYTES = GIB  # one launch covers one chunk: 0.1 s at 20 GB/s, far from a display's watchdog
+_SMALLEST_CHUNK_BYTES = 2 * MIB
+_PAGE_BYTES = 4096
+
+
+def usable_bytes(device: Device) -> int:
+    """What a load may take. More than half of unified memory can freeze the host."""
+    if device.integrated:
+        return min(device.free_bytes, _available_host_bytes() // 2)
+    return device.free_bytes
+
+
+def _available_host_bytes() -> int:
+    (kib,) = re.findall(r"MemAvailable:\s*(\d+)", system_path("/proc/meminfo").read_text())
+    return 1024 * int(kib)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Chunks that are tested as one, each under its offset in the whole."""
+
+    chunks: dict[int, Buffer]
+    tally: Tally
+
+    @classmethod
+    def claim(cls, device: Device, size: int) -> "Region":
+        """As much of `size` as the driver gives, in smaller chunks where it refuses large ones."""
+        tally, chunks = Tally(device), {}
+        offset, chunk_bytes, size = 0, _CHUNK_BYTES, max(size - size % _PAGE_BYTES, _PAGE_BYTES)
+        while offset < size:
+            chunk_bytes = min(chunk_bytes, size - offset)
+            try:
+                chunks[offset] = device.allocate(chunk_bytes)
+                offset += chunk_bytes
+            except CudaError as error:
+                exhausted = chunk_bytes <= _SMALLEST_CHUNK_BYTES
+                if error.code != OUT_OF_MEMORY or (exhausted and not chunks):
+                    raise
+                if exhausted:
+                    break
+                chunk_bytes = chunk_bytes // 2 // _PAGE_BYTES * _PAGE_BYTES
+        return cls(chunks, tally)
+
+    @property
+    def size(self) -> int:
+        return sum(chunk.size for chunk in self.chunks.values())
+
+    def fill(self, pattern: Pattern) -> None:
+        for offset, chunk in self.chunks.items():
+            pattern.fill(chunk, offset)
+
+    def verify(self, pattern: Pattern, *, invert: bool = False, descend: bool = False) -> None:
+        for offset in sorted(self.chunks, reverse=descend):
+            self.tally.verify(self.chunks[offset], pattern, offset, invert=invert, descend=descend)
+
+    def test(self, pattern: Pattern, rest_s: float = 0) -> None:
+        """All is written before any is read, so two addresses that share a cell disagree."""
+        self.fill(pattern)
+        self._rest(rest_s)
+        self.verify(pattern, invert=True)
+        self._rest(rest_s)
+        self.verify(~pattern)
+
+    def test_moving_inversions(self, pattern: Pattern) -> None:
+        """Each cell flips while those on one side have flipped and those on the other have not."""
+        self.fill(pattern)
+        self.verify(pattern, invert=True)
+        self.verify(~pattern, invert=True, descend=True)
+        self.verify(pattern)
+
+    def _rest(self, seconds: float) -> None:
+        if seconds > 0:
+            self.tally.buffer.device.synchronize()
+            time.sleep(seconds)
+
+
+def sweep(seed: int, retention_s: float) -> Iterator[MemoryPass]:
+    with Device() as device:
+        _load_kernels()
+        free_bytes = device.free_bytes
+        region = Region.claim(device, int(usable_bytes(device) * TESTED_SHARE))
+
+        def outcome(name: str) -> MemoryPass:
+            counts = region.tally.take()
+            found = counts.wrong_words, counts.first_offset, counts.wrong_bits
+            return MemoryPass(name, region.size, free_bytes, *found)
+
+        region.test(Pattern(kernels.ADDRESS))
+        yield outcome("own address")
+        region.test_moving_inversions(Pattern(kernels.SOLID, mask=spread(seed)))
+        yield outcome("moving inversions")
+        region.test(Pattern(kernels.WALKING, seed=seed % 64))
+        yield outcome("walking bits")
+        region.test(Pattern(kernels.RANDOM, seed=spread(2 * seed)))
+        yield outcome("random")
+        region.test(Pattern(kernels.RANDOM, seed=spread(2 * seed + 1)), rest_s=retention_s / 2)
+        yield outcome("retention")
+
+
+def _load_kernels() -> None:
+    """The driver takes memory for a kernel at its first launch, so that must come first."""
+    with Device() as device:
+        Region.claim(device, _PAGE_BYTES).test(Pattern(kernels.SOLID))
+
+
+def bandwidth_bytes(device: Device) -> int:
+    """Enough that the L2 cache holds no useful share of it."""
+    usable = usable_bytes(device)
+    return min(usable // 2, max(32 * device.attribute("L2_CACHE_SIZE"), usable // 16))
+
+
+def bandwidth_gbps() -> float:
+    with Device() as device:
+        _load_kernels()
+        region = Region.claim(device, bandwidth_bytes(device))
+        watches = [device.stopwatch() for _ in range(4)]
+        for watch in watches:
+            with watch.running():
+                region.test(Pattern(kernels.ADDRESS))
+        # One write, one read and write, and one read.
+        return 4 * region.size / min(watch.seconds() for watch in watches) / 1e9

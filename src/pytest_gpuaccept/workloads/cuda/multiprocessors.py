@@ -1,0 +1,65 @@
+"""The same sums on every multiprocessor, which names one that gets them wrong."""
+
+from importlib import metadata
+
+import numba_cuda
+import numpy as np
+
+from pytest_gpuaccept.workloads.results import KernelResult, Launch
+
+from . import kernels
+from .device import MIB, Device, driver_version
+from .kernels import THREADS
+
+_BLOCKS_PER_SM = 16  # twice what any SM holds at once, so every one is given some
+_EXTRA_LAUNCHES = 8
+
+
+def first_kernel() -> Launch:
+    with Device() as device:
+        result = check_multiprocessors(device, launches=1)
+        return Launch(
+            uuid=device.uuid,
+            capability=device.capability,
+            sm_count=device.sm_count,
+            total_mib=device.total_bytes // MIB,
+            free_mib=device.free_bytes // MIB,
+            integrated=device.integrated,
+            wrong=result.wrong,
+            faulty_sms=result.faulty_sms,
+            versions={
+                "CUDA driver": "{}.{}".format(*driver_version()),
+                "cuda-bindings": metadata.version("cuda-bindings"),
+                "numba-cuda": numba_cuda.__version__,
+                "numpy": np.__version__,
+            },
+        )
+
+
+def check_multiprocessors(device: Device, launches: int) -> KernelResult:
+    """Launch so many times, and a few more while any multiprocessor has not been reached."""
+    blocks = device.sm_count * _BLOCKS_PER_SM
+    expected = kernels.scrambled(np.arange(THREADS, dtype=np.uint64))
+    results, places = (device.allocate(8 * blocks * THREADS) for _ in range(2))
+    reached: set[int] = set()
+    faulty: set[int] = set()
+    wrong = done = 0
+    while done < launches + (_EXTRA_LAUNCHES if len(reached) < device.sm_count else 0):
+        results.poison()
+        places.poison()
+        kernels.scramble(blocks, results, places)
+        errors = np.count_nonzero(results.read(np.uint64).reshape(blocks, -1) != expected, axis=1)
+        # A faulty multiprocessor may also misreport its number, so its threads vote.
+        sms = np.sort(places.read(np.int64).reshape(blocks, -1), axis=1)[:, THREADS // 2]
+        reached.update(sms[sms >= 0].tolist())
+        faulty.update(sms[(sms >= 0) & (errors > 0)].tolist())
+        wrong += int(errors.sum())
+        done += 1
+    return KernelResult(
+        kernel="multiprocessors",
+        elements=done * blocks * THREADS,
+        wrong=wrong,
+        faulty_sms=tuple(sorted(faulty)),
+        missed_sms=max(0, device.sm_count - len(reached)),
+        detail=f"ran on {len(reached)} of {device.sm_count} multiprocessors",
+    )
