@@ -39,9 +39,9 @@ __all__ = [
 
 def warm_up(framework: Framework) -> None:
     """Import the framework, which takes seconds, without touching CUDA."""
-    from .resnet import loop
+    from .resnet.backend import load_backend
 
-    loop.load_backend(framework)
+    load_backend(framework)
 
 
 def smoke_test(setup: TrainingSetup) -> Smoke:
@@ -58,8 +58,10 @@ def train(setup: TrainingSetup, prove_learning: bool) -> Generator[Learning | Wi
     yield from loop.train(setup, prove_learning)
 
 
-def time_steps(setup: TrainingSetup, warm_up_steps: int, steps: int) -> Generator[Step, None, None]:
-    """Wait for and time each step, as tf_cnn_benchmarks does. Warm-up steps count up to 0."""
+def time_steps(
+    setup: TrainingSetup, warm_up_steps: int, steps: int
+) -> Generator[Step | Window, None, None]:
+    """Wait for and time each step, as tf_cnn_benchmarks does; a Window sums them up at the end."""
     from .resnet import loop
 
     yield from loop.time_steps(setup, warm_up_steps, steps)

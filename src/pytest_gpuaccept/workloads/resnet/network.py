@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .setup import Precision
+
 Floats = NDArray[np.float32]
 
 CLASSES = 1001
 NORM_DECAY = 0.9
 NORM_EPSILON = 1e-5
-FP16_LOSS_SCALE = 128.0
 ROW = 64  # every tensor starts on a multiple of this many weights, which keeps it aligned
 
 _STAGES = ((3, 64, 1), (4, 128, 2), (6, 256, 2), (3, 512, 2))  # blocks, width, first stride
@@ -68,6 +69,11 @@ PADDING = -CLASSES % ROW
 NORM_SIZES = tuple(conv.outputs for conv in CONVS for _ in ("scale", "offset"))
 
 
+def loss_scale(precision: Precision) -> float:
+    """Fixed, since a dynamic scale skips the first updates while it searches."""
+    return 128.0 if precision == "fp16" else 1.0
+
+
 class Weights(NamedTuple):
     kernels: Floats
     norms: Floats
@@ -98,3 +104,9 @@ def synthetic_batch(size: int, image_px: int, replica: int) -> tuple[Floats, NDA
     images = random.standard_normal((size, image_px, image_px, 3), np.float32)
     images += tints[labels]
     return images, labels
+
+
+def shares(length: int, replicas: int) -> list[int]:
+    """A flat array's length in near-equal, aligned parts: one for each replica to sum."""
+    rows, spare = divmod(length // ROW, replicas)
+    return [ROW * (rows + (replica < spare)) for replica in range(replicas)]

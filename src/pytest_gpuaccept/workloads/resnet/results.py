@@ -45,7 +45,7 @@ class Window(Struct, frozen=True, kw_only=True):
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    """One step, timed alone. `number` is 1 for the first after the warm-up."""
+    """One step, timed alone. `number` counts up to 0 in the warm-up, then on from 1."""
 
     number: int
     seconds: float

@@ -1,0 +1,49 @@
+"""The all-reduce of TensorFlow's replicas: every device ends with the sum of all their tensors."""
+
+import logging
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import network
+from .tensorflow_network import Tensor
+
+AllReduce = Callable[[Sequence[str], Sequence[Tensor]], list[Tensor]]
+
+
+def choose_all_reduce(devices: Sequence[str], trial: Sequence[Tensor]) -> AllReduce:
+    """NCCL if it can sum `trial`. It may be missing, or find a container's /dev/shm too small."""
+    if len(devices) == 1:
+        return lambda _, tensors: list(tensors)
+    if "GPU" in devices[0]:
+        try:
+            tf.function(lambda: sum_with_nccl(devices, trial), autograph=False)()
+            return sum_with_nccl
+        except tf.errors.OpError as error:
+            logging.getLogger(__name__).warning("Summing by copies, as NCCL failed: %s", error)
+    return sum_with_copies
+
+
+def sum_with_nccl(devices: Sequence[str], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Only inside a graph: each participant waits for the others, whom it knows by the name."""
+    shared = {"reduction": "sum", "num_devices": len(devices), "shared_name": uuid.uuid4().hex}
+    return on_each(devices, lambda mine: tf.raw_ops.NcclAllReduce(input=mine, **shared), tensors)
+
+
+def sum_with_copies(devices: Sequence[str], tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Each device sums one share of every tensor, then fetches the other sums."""
+    sizes = network.shares(tensors[0].shape[0], len(devices))
+    parts = on_each(devices, lambda mine: tf.split(mine, sizes), tensors)
+    sums = on_each(devices, tf.add_n, list(zip(*parts, strict=True)))
+    return on_each(devices, lambda: tf.concat(sums, 0))
+
+
+def on_each(devices: Sequence[str], action: Callable[..., Any], *each: Sequence[Any]) -> list[Any]:
+    """Like `map`, with each call placed on its device."""
+    results = []
+    for device, *arguments in zip(devices, *each, strict=True):
+        with tf.device(device):
+            results.append(action(*arguments))
+    return results
