@@ -19,7 +19,7 @@
 #define MAX_FANS 4
 #define MAX_NVLINKS 18
 #define MAX_MIG_INSTANCES 7
-#define MAX_REFUSALS 8
+#define MAX_REFUSALS 32
 #define MAX_XIDS 64
 
 /* A reading that this card does not give. An absent text is empty. */
@@ -73,6 +73,7 @@ struct cooling {
     double loaded_c; /* where the core settles under load */
     double memory_loaded_c;
     int32_t fan_count;
+    int32_t fans_start_c; /* below this the fans stand still */
     bool first_fan_dead;
     bool has_memory_sensor;
     int32_t max_operating_c;
@@ -82,6 +83,7 @@ struct cooling {
     /* From Ada on, the same limits as distances from the maximum operating temperature. */
     int32_t slowdown_margin_c;
     int32_t shutdown_margin_c;
+    int32_t false_margin_c; /* if not 0, what the margin reads at any temperature */
 };
 
 struct power {
@@ -94,6 +96,7 @@ struct power {
     int32_t max_memory_mhz;
     int32_t loaded_events;   /* clock events under load, besides those that heat causes */
     int32_t standing_events; /* clock events at all times */
+    int32_t idle_utilization_percent;
 };
 
 struct counter {
@@ -193,7 +196,6 @@ struct card {
     struct pcie pcie;
     struct nvlink nvlink;
     struct ecc ecc;
-    int32_t stranger_count;
     struct stranger strangers[MAX_STRANGERS];
     struct refusal refusals[MAX_REFUSALS];
     bool is_recording; /* NVML reads `recording`, whatever the load */
@@ -206,7 +208,7 @@ struct stage {
     struct card cards[MAX_GPUS];
 };
 
-/* ---- What has happened to it. Only machine.c and physics.c touch this, under the lock. ---- */
+/* ---- What has happened to it. Only machine.c changes this, under the lock. ---- */
 
 /* One process's hold on one card. */
 struct client {
@@ -284,6 +286,8 @@ void machine_end_work(int gpu, enum work work, double further_s);
 /* Temperatures, clocks, power and link generation, now. */
 struct sensors machine_sensors(int gpu);
 struct history machine_history(int gpu);
+/* One reading of the power sensor, which may glitch. */
+int machine_read_power_mw(int gpu);
 /* The SM clock that a kernel would get now, heat and power limit included. */
 int machine_working_sm_mhz(int gpu);
 /* The raw rates of the links when awake, in GB/s one way; 0 where no NVLink joins the two cards. */

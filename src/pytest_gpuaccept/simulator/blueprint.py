@@ -1,0 +1,101 @@
+"""From a healthy machine and its conditions to the stages of the shared file."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pytest_gpuaccept.record.errors import InputError
+
+from . import cards
+from .conditions import Condition, Placed
+from .layout import DEFINES, STRUCTS, Part, assign
+
+# What WSL's driver 555 gave as a name began with a byte that UTF-8 never uses.
+_JUNK_NAME = b"\xf8\x95\xa0\x81\x8e\xf8\x91\x80\x81\x89"
+
+
+@dataclass(frozen=True)
+class Xid:
+    at_s: float
+    gpu: int
+    code: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """`cards` are all those on the bus, and `conditions` count them so."""
+
+    driver: Part
+    cards: Sequence[Part]
+    conditions: Sequence[Placed] = ()
+    kernel_lines: Sequence[str] = ()
+
+    @property
+    def listed(self) -> list[int]:
+        """The cards that the driver knows, in NVML's order."""
+        unlisted = [
+            gpu
+            for placed in self.conditions
+            if placed.condition.unlisted and not placed.begins_s
+            for gpu in placed.gpus
+        ]
+        return [gpu for gpu in range(len(self.cards)) if gpu not in unlisted]
+
+    def driver_at(self, moment_s: float) -> Part:
+        driver = STRUCTS["driver"].from_buffer_copy(self.driver)
+        for placed in self._begun(moment_s):
+            assign(driver, placed.condition.driver)
+        return driver
+
+    def card_at(self, moment_s: float, gpu: int) -> Part:
+        card = STRUCTS["card"].from_buffer_copy(self.cards[gpu])
+        for placed in self._begun(moment_s):
+            if gpu in placed.gpus:
+                _apply(placed.condition, card)
+        listed, peer = self.listed, card.nvlink.peer
+        card.nvlink.peer = listed.index(peer) if peer in listed else len(listed)
+        cards.settle(card, len(listed))
+        return card
+
+    def xids(self) -> list[Xid]:
+        """In order of time."""
+        return [
+            Xid(placed.begins_s, self.listed.index(gpu), *placed.condition.xid)
+            for placed in sorted(self.conditions, key=lambda placed: placed.begins_s)
+            if placed.condition.xid
+            for gpu in placed.gpus
+            if gpu in self.listed
+        ]
+
+    def machine(self) -> Part:
+        """The shared file's first contents. Its clock starts now."""
+        moments_s = sorted({0, *(placed.begins_s for placed in self.conditions)})
+        if len(moments_s) > (most := DEFINES["MAX_STAGES"]):
+            raise InputError(f"faults can begin at no more than {most - 1} different times")
+        machine = STRUCTS["machine"](gpu_count=len(self.listed), stage_count=len(moments_s))
+        for stage, moment_s in zip(machine.stages, moments_s, strict=False):
+            stage.begins_s, stage.driver = moment_s, self.driver_at(moment_s)
+            for index, gpu in enumerate(self.listed):
+                stage.cards[index] = self.card_at(moment_s, gpu)
+        machine.started_s = time.clock_gettime(time.CLOCK_MONOTONIC)
+        return machine
+
+    def _begun(self, moment_s: float) -> list[Placed]:
+        """Each once, since several faults may bring the same setting along."""
+        begun: list[Placed] = []
+        for placed in self.conditions:
+            if placed.begins_s <= moment_s and placed not in begun:
+                begun.append(placed)
+        return begun
+
+
+def _apply(condition: Condition, card: Part) -> None:
+    if condition.model:
+        cards.name_card(card, condition.model)
+    assign(card, condition.card)
+    if condition.junk_name:
+        card.name = _JUNK_NAME
+    if condition.zero_in_uuid:
+        text = card.uuid.text.decode()
+        cards.set_uuid(card.uuid, f"{text[:-12]}00{text[-10:]}")

@@ -1,0 +1,77 @@
+/* nvmlDeviceGetFieldValues, in which each field succeeds or fails alone. */
+#include "library.h"
+
+#include <string.h>
+#include <time.h>
+
+struct field {
+    nvmlValueType_t type;
+    int64_t value;
+    int first_branch; /* of the drivers that know it */
+};
+
+static struct field read_field(int gpu, unsigned id, unsigned link) {
+    const nvmlValueType_t SIGNED = NVML_VALUE_TYPE_SIGNED_INT;
+    const nvmlValueType_t UNSIGNED = NVML_VALUE_TYPE_UNSIGNED_INT;
+    const nvmlValueType_t WIDE = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+    const struct card *card = machine_card(gpu);
+    const struct cooling *cooling = &card->cooling;
+    const struct nvlink *nvlink = &card->nvlink;
+    switch (id) {
+    case NVML_FI_DEV_MEMORY_TEMP:
+        return (struct field){UNSIGNED, machine_sensors(gpu).memory_c, 0};
+    case NVML_FI_DEV_TEMPERATURE_SHUTDOWN_TLIMIT:
+        return (struct field){SIGNED, cooling->shutdown_margin_c, 535};
+    case NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT:
+        return (struct field){SIGNED, cooling->slowdown_margin_c, 535};
+    case NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT:
+        return (struct field){SIGNED, cooling->slowdown_margin_c == ABSENT ? ABSENT : 0, 535};
+    case NVML_FI_DEV_POWER_INSTANT:
+    case NVML_FI_DEV_POWER_AVERAGE:
+        return (struct field){UNSIGNED, machine_read_power_mw(gpu), 530};
+    case NVML_FI_DEV_PCIE_REPLAY_COUNTER:
+        return (struct field){UNSIGNED, pcie_replays(gpu), 0};
+    case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
+        return (struct field){UNSIGNED, card->recovery_action, 565};
+    case NVML_FI_DEV_NVLINK_LINK_COUNT:
+        return (struct field){UNSIGNED, nvlink->count, 0};
+    case NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT:
+        return (struct field){UNSIGNED, nvlink->switched ? nvlink->active : 0, 0};
+    case NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON:
+        return (struct field){UNSIGNED, nvlink->active ? nvlink->link_mbps : ABSENT, 0};
+    case NVML_FI_DEV_NVLINK_GET_SPEED:
+        return (struct field){UNSIGNED,
+                              link < (unsigned)nvlink->active ? nvlink->link_mbps : ABSENT, 525};
+    case NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY:
+        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_REPLAY), 525};
+    case NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY:
+        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_RECOVERY), 525};
+    case NVML_FI_DEV_NVLINK_ERROR_DL_CRC:
+        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_CRC_FLIT), 525};
+    default:
+        return (struct field){UNSIGNED, ABSENT, 0};
+    }
+}
+
+static void fill(int gpu, nvmlFieldValue_t *answer) {
+    struct field field = read_field(gpu, answer->fieldId, answer->scopeId);
+    answer->timestamp = time(NULL) * 1000000LL;
+    answer->latencyUsec = 0;
+    answer->valueType = field.type;
+    answer->nvmlReturn = supported(field.value != ABSENT && driver_is_at_least(field.first_branch));
+    /* Junk, for a caller that ignores the field's own error or reads the wrong member. */
+    memset(&answer->value, 0x5a, sizeof answer->value);
+    if (answer->nvmlReturn != NVML_SUCCESS)
+        return;
+    if (field.type == NVML_VALUE_TYPE_UNSIGNED_LONG_LONG)
+        answer->value.ullVal = field.value;
+    else
+        answer->value.siVal = (int)field.value;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t *fields) {
+    REACH(device, fields && count > 0);
+    for (int number = 0; number < count; number++)
+        fill(device->gpu, &fields[number]);
+    return NVML_SUCCESS;
+}

@@ -1,0 +1,9 @@
+/* How a card answers to load. Pure functions, for machine.c alone. */
+#pragma once
+
+#include "machine.h"
+
+/* Brings a card's history up to `now_s`. */
+void physics_advance(const struct card *card, struct history *history, double now_s);
+struct sensors physics_sensors(const struct card *card, const struct history *history);
+int physics_working_sm_mhz(const struct card *card, const struct history *history);

@@ -1,0 +1,89 @@
+"""Simulated cards, as `struct card` of machine.h."""
+
+import hashlib
+import uuid
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuaccept.limits.models import boards_named
+
+from .layout import ABSENT, STRUCTS, Part, assign
+
+MIB = 2**20
+DEFAULT_VRAM_MIB = 64
+RESERVED_MIB = 2
+# Memory that is used is the host's, and a test of all of it takes time.
+LARGEST_WHOLLY_FREE_MIB = 1024
+
+_HEALTHY = msgspec.toml.decode(Path(__file__).with_name("healthy.toml").read_bytes())
+_FIRST_WITH_MARGINS = (8, 9)  # Ada
+
+
+def healthy_card(index: int) -> Part:
+    card = STRUCTS["card"]()
+    assign(card, _HEALTHY)
+    assign(card, {"serial": f"16500000000{index + 1:02}"})
+    card.pcie.bus = 0x11 + 0x0C * index
+    card.nvlink.peer = index ^ 1
+    set_uuid(card.uuid, f"GPU-{made_up_uuid(f'card {index}')}")
+    for number, instance in enumerate(card.mig):
+        set_uuid(instance, f"MIG-{made_up_uuid(f'card {index} instance {number}')}")
+    set_memory(card, DEFAULT_VRAM_MIB)
+    return card
+
+
+def name_card(card: Part, name: str) -> None:
+    """A name from the card table brings that model's specification, but not more free memory."""
+    assign(card, {"name": name})
+    for model in boards_named(name)[:1]:
+        card.capability_major, card.capability_minor = model.capability
+        card.sm_count, card.vram_bytes = model.sm_count, model.vram_gib * 1024 * MIB
+        card.bus_bits = model.bus_bits or card.bus_bits
+        power, pcie = card.power, card.pcie
+        power.max_sm_mhz = power.loaded_sm_mhz = model.boost_mhz
+        power.max_memory_mhz = round(model.mem_gbps * 4000 / card.bus_bits)  # 2 transfers a clock
+        power.default_limit_mw = power.limit_mw = model.tdp_w * 1000
+        pcie.device_id = next(iter(model.pci_device_ids), pcie.device_id)
+        pcie.max_gen = pcie.loaded_gen = model.pcie_gen or pcie.max_gen
+        pcie.width = model.pcie_lanes or pcie.width
+
+
+def made_up_uuid(seed: str) -> uuid.UUID:
+    """The same in every run, and with no zero byte."""
+    return uuid.UUID(bytes=hashlib.sha256(seed.encode()).digest()[:16].replace(b"\0", b"\1"))
+
+
+def set_uuid(part: Part, text: str) -> None:
+    """NVML gives the text and CUDA the bytes. A capture may hold text that spells no bytes."""
+    try:
+        part.bytes[:] = uuid.UUID(text[4:]).bytes
+    except ValueError:
+        part.bytes[:] = made_up_uuid(text).bytes
+    assign(part, {"text": text})
+
+
+def set_memory(card: Part, total_mib: int, free_mib: int | None = None) -> None:
+    if free_mib is None:
+        backed_mib = total_mib if total_mib <= LARGEST_WHOLLY_FREE_MIB else DEFAULT_VRAM_MIB
+        free_mib = max(0, backed_mib - RESERVED_MIB)
+    card.vram_bytes, card.usable_bytes = total_mib * MIB, free_mib * MIB
+
+
+def pci_address(card: Part) -> str:
+    return f"{card.pcie.domain:04x}:{card.pcie.bus:02x}:{card.pcie.device:02x}.0"
+
+
+def settle(card: Part, gpu_count: int) -> None:
+    """Fill in what follows from the rest of a finished description."""
+    if not card.nvlink.switched and card.nvlink.peer >= gpu_count:
+        card.nvlink.active = 0  # the odd card out has nothing to be bridged to
+    if card.is_recording:
+        return
+    card.used_bytes += sum(max(0, stranger.bytes) for stranger in card.strangers)
+    card.usable_bytes = max(0, min(card.usable_bytes, card.vram_bytes - card.used_bytes))
+    cooling = card.cooling
+    has_margins = (card.capability_major, card.capability_minor) >= _FIRST_WITH_MARGINS
+    if has_margins and cooling.slowdown_margin_c == ABSENT:
+        cooling.slowdown_margin_c = cooling.max_operating_c - cooling.slowdown_c
+        cooling.shutdown_margin_c = cooling.max_operating_c - cooling.shutdown_c

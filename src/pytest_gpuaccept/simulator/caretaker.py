@@ -1,0 +1,81 @@
+"""The one process beside the command: it logs Xids on time, and clears up when the command ends.
+
+The launcher becomes the command, so that signals and the exit code need no passing on, and so
+cannot clear up itself. The caretaker keeps the command's output open until it has done so: whoever
+reads that output to its end finds nothing left.
+"""
+
+import ctypes
+import os
+import shutil
+import signal
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .blueprint import Xid
+
+_POLL_S = 0.02
+
+
+def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) -> None:
+    """Returns once the Xids that are there from the start are in the log."""
+    command_pid = os.getpid()
+
+    def detach() -> None:
+        os.setsid()  # a signal to the command's whole group must not end it
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        machine = _open_machine(machine_library)
+        waiting = _raise_due(machine, xids)
+        # A second fork, so that the command has no child that it did not start.
+        _fork(lambda: _watch(command_pid, folder, machine, waiting))
+
+    if os.waitpid(_fork(detach), 0)[1]:
+        raise RuntimeError("the simulator's caretaker did not start")
+
+
+def _fork(work: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        work()
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _open_machine(library: Path) -> ctypes.CDLL:
+    machine = ctypes.CDLL(str(library))
+    machine.machine_open.restype = ctypes.c_bool
+    machine.machine_time_s.restype = ctypes.c_double
+    if not machine.machine_open():
+        raise RuntimeError("the stand-ins cannot map the simulated machine")
+    return machine
+
+
+def _raise_due(machine: ctypes.CDLL, xids: Sequence[Xid]) -> Sequence[Xid]:
+    """Returns those still to come."""
+    while xids and xids[0].at_s <= machine.machine_time_s():
+        machine.machine_raise_xid(xids[0].gpu, xids[0].code, xids[0].text.encode())
+        xids = xids[1:]
+    return xids
+
+
+def _watch(command_pid: int, folder: Path, machine: ctypes.CDLL, xids: Sequence[Xid]) -> None:
+    os.closerange(0, 1)
+    while _is_running(command_pid):
+        xids = _raise_due(machine, xids)
+        time.sleep(_POLL_S)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_running(pid: int) -> bool:
+    """Read from /proc, since kernels and sandboxes without pidfd_open are still in use."""
+    try:
+        status = Path(f"/proc/{pid}/stat").read_bytes()
+    except OSError:
+        return False
+    return status.rpartition(b")")[2].split()[0] not in (b"Z", b"X")

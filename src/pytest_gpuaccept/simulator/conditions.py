@@ -1,0 +1,91 @@
+"""Faults and oddities: their catalogues, and what NAME[:GPU][@SECONDS] asks for."""
+
+import difflib
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from pytest_gpuaccept.record.errors import InputError
+
+Kind = Literal["fault", "oddity"]
+
+_FILES: dict[Kind, str] = {"fault": "faults.toml", "oddity": "oddities.toml"}
+_REQUEST = re.compile(r"([^:@]+)(?::(\d{1,9}))?(?:@(\d{1,9}(?:\.\d+)?))?", re.ASCII)
+
+
+class Condition(Struct, frozen=True, forbid_unknown_fields=True):
+    """A way in which a machine differs from the healthy one."""
+
+    driver: dict[str, Any] = {}
+    card: dict[str, Any] = {}
+    model: str | None = None  # the card is this row of the card table
+    xid: tuple[int, str] | None = None  # logged as the condition begins
+    unlisted: bool = False  # the card is on the bus, and the driver does not know it
+    zero_in_uuid: bool = False
+    junk_name: bool = False
+    files: dict[str, str] = {}
+    hides: tuple[str, ...] = ()  # paths that cannot be opened
+    needs: tuple[str, ...] = ()  # oddities that it brings along
+    least_gpus: int = 1
+    # Where it goes if no card is named. By default, a fault on the first and an oddity on all.
+    placed: Literal["first", "all"] | None = None
+
+    @property
+    def concerns_cards(self) -> bool:
+        marks = (self.unlisted, self.zero_in_uuid, self.junk_name)
+        return bool(self.card or self.model or self.xid or any(marks))
+
+
+class Placed(Struct, frozen=True):
+    """A condition, on these cards, from this moment."""
+
+    condition: Condition
+    gpus: tuple[int, ...]
+    begins_s: float = 0
+
+
+@cache
+def catalogue(kind: Kind) -> dict[str, Condition]:
+    text = Path(__file__).with_name(_FILES[kind]).read_bytes()
+    return msgspec.toml.decode(text, type=dict[str, Condition])
+
+
+def place(kind: Kind, request: str, gpu_count: int) -> list[Placed]:
+    """What one option asks for, after whatever that needs."""
+    option = f"--{kind}={request}"
+    match = _REQUEST.fullmatch(request.strip())
+    if not match or (kind == "oddity" and match[3]):
+        form = "NAME[:GPU][@SECONDS], such as stuck-bit:1@30" if kind == "fault" else "NAME[:GPU]"
+        raise InputError(f"{option} is not of the form {form}")
+    name, gpu, begins_s = match.groups()
+    condition = _look_up(kind, name.lower().replace("_", "-"))
+    if gpu_count < condition.least_gpus:
+        raise InputError(f"{option} needs at least {condition.least_gpus} cards")
+    if gpu is None:
+        on_all = condition.placed == "all" or (kind == "oddity" and condition.placed is None)
+        gpus = tuple(range(gpu_count if on_all else min(1, gpu_count)))
+    elif not condition.concerns_cards:
+        raise InputError(f"{option}: {name} is of the whole machine, so leave out :{gpu}")
+    elif int(gpu) >= gpu_count:
+        raise InputError(f"{option}: there is no GPU {gpu} among {gpu_count}; they count from 0")
+    else:
+        gpus = (int(gpu),)
+    # A fault's setting is the whole machine's, so that the faulty card has healthy peers.
+    setting = tuple(range(gpu_count)) if kind == "fault" else gpus
+    needed = [Placed(catalogue("oddity")[need], setting) for need in condition.needs]
+    return [*needed, Placed(condition, gpus, float(begins_s or 0))]
+
+
+def _look_up(kind: Kind, name: str) -> Condition:
+    if name in catalogue(kind):
+        return catalogue(kind)[name]
+    other: Kind = "oddity" if kind == "fault" else "fault"
+    if name in catalogue(other):
+        raise InputError(f"{name} is no {kind}: use --{other}={name}")
+    nearest = difflib.get_close_matches(name, catalogue(kind), n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]}? " if nearest else ""
+    raise InputError(f"there is no {kind} named {name!r}. {hint}--help lists them all.")

@@ -1,0 +1,88 @@
+"""Sets up a simulated machine, and becomes the command that runs on it."""
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from pytest_gpuaccept.probes.system import SIMULATION_VARIABLE
+from pytest_gpuaccept.record.errors import InputError
+
+from .blueprint import Blueprint
+from .caretaker import start_caretaker
+from .compiler import machine_library
+from .drivers import nvml_library
+from .overlay import write_overlay
+
+try:
+    from .cuda import build as cuda_build
+except ImportError:
+    cuda_build = None
+
+
+def launch(blueprint: Blueprint, command: Sequence[str], extra_files: Path | None) -> NoReturn:
+    program = _find_program(command[0])
+    # A recording has every call: what its driver lacked is absent from it already.
+    is_recording = any(card.is_recording for card in blueprint.cards)
+    version = None if is_recording else blueprint.driver_at(0).version.decode()
+    libraries = [nvml_library(version), *(cuda_build.libraries() if cuda_build else ())]
+
+    folder = Path(tempfile.mkdtemp(prefix="gpuaccept-simulation-")).absolute()
+    try:
+        _furnish(folder, blueprint, libraries, extra_files)
+        os.environ[SIMULATION_VARIABLE] = str(folder)
+        start_caretaker(folder, machine_library(), blueprint.xids())
+        _become(program, command, _environment(folder / "lib"))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _find_program(name: str) -> str:
+    """Programs beside this interpreter come first, so that no environment need be activated."""
+    program = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+    if program is None:
+        raise InputError(f"cannot run {name!r}: there is no such program, or it is not executable")
+    return program
+
+
+def _furnish(
+    folder: Path, blueprint: Blueprint, libraries: Sequence[Path], extra_files: Path | None
+) -> None:
+    (folder / "lib").mkdir()
+    for library in libraries:
+        (folder / "lib" / library.name).symlink_to(library)
+    write_overlay(folder / "root", blueprint)
+    if extra_files is not None:
+        try:
+            shutil.copytree(extra_files, folder / "root", symlinks=True, dirs_exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot copy --overlay={extra_files}: {error}") from error
+    (folder / "locks").touch()
+    (folder / "machine").write_bytes(blueprint.machine())
+
+
+def _environment(library_folder: Path) -> dict[str, str]:
+    environment = {**os.environ, **(cuda_build.environment(library_folder) if cuda_build else {})}
+    _put_first(environment, "LD_LIBRARY_PATH", library_folder)
+    _put_first(environment, "PATH", Path(sys.executable).parent)
+    return environment
+
+
+def _put_first(environment: dict[str, str], variable: str, folder: Path) -> None:
+    folders = environment[variable].split(os.pathsep) if environment.get(variable) else []
+    if str(folder) not in folders:
+        environment[variable] = os.pathsep.join([str(folder), *folders])
+
+
+def _become(program: str, command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+    # Python ignores these two, and what is ignored stays so across exec.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execve(program, [program, *command[1:]], environment)
+    except OSError as error:
+        raise InputError(f"cannot run {program}: {error.strerror}") from error

@@ -1,0 +1,99 @@
+"""The simulated machine's own files, which `system_path` finds before the real ones."""
+
+import os
+import shutil
+from pathlib import Path
+
+from .blueprint import Blueprint
+from .cards import pci_address
+from .layout import ABSENT, Part
+
+_DRIVER_NOT_LOADED = 9
+_AER_FILES = {
+    "aer_dev_correctable": "RxErr 0\nBadTLP 0\nBadDLLP 0\nTOTAL_ERR_COR 0\n",
+    "aer_dev_nonfatal": "Undefined 0\nDLP 0\nTOTAL_ERR_NONFATAL 0\n",
+    "aer_dev_fatal": "Undefined 0\nDLP 0\nTOTAL_ERR_FATAL 0\n",
+}
+_FOLDERS = ("tmp", "sys/bus/pci/devices", "sys/bus/pci/slots", "proc/driver/nvidia/gpus")
+
+
+def write_overlay(root: Path, blueprint: Blueprint) -> None:
+    for folder in _FOLDERS:
+        (root / folder).mkdir(parents=True)
+    driver = blueprint.driver_at(0)
+    loaded = driver.nvml_error != _DRIVER_NOT_LOADED
+    for gpu in range(len(blueprint.cards)):
+        card = blueprint.card_at(0, gpu)
+        bound = loaded and gpu in blueprint.listed
+        _write_slot(root, card, gpu, bound=bound)
+        if bound:
+            _write_information(root, card, blueprint.listed.index(gpu))
+    _write_kernel_log(root, blueprint, driver.version.decode() if loaded else None)
+    for placed in blueprint.conditions:
+        for path, text in placed.condition.files.items():
+            _write(root, {path.lstrip("/"): text})
+        for path in placed.condition.hides:
+            _hide(root / path.lstrip("/"))
+
+
+def _write_slot(root: Path, card: Part, number: int, *, bound: bool) -> None:
+    """The card, inside the port that leads to it, as sysfs nests them."""
+    pcie, address = card.pcie, pci_address(card)
+    bridge = root / f"sys/devices/pci{pcie.domain:04x}:{max(0, pcie.bus - 1):02x}"
+    port = bridge / f"{bridge.name.removeprefix('pci')}:1f.{number % 8}"
+    device = port / address
+    _write(port, {"vendor": "0x8086\n", "device": "0x0000\n", "class": "0x060400\n"})
+    device_id = 0 if pcie.device_id == ABSENT else pcie.device_id
+    _write(device, {"vendor": "0x10de\n", "device": f"{device_id:#06x}\n", "class": "0x030200\n"})
+    for end in (port, device):
+        _link(root / "sys/bus/pci/devices" / end.name, end)
+    if bound:
+        (driver := root / "sys/bus/pci/drivers/nvidia").mkdir(parents=True, exist_ok=True)
+        _link(device / "driver", driver)
+    if card.is_recording:
+        return  # nvidia-smi says nothing of ports, slots or bus errors
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    _write(port, {"max_link_width": f"{pcie.port_width}\n", **_AER_FILES})
+    _write(device, {"max_link_width": f"{pcie.max_width}\n", **_AER_FILES})
+    _write(device, {"local_cpulist": f"{cpus}\n", "numa_node": "0\n"})
+    _write(root / f"sys/bus/pci/slots/{number + 1}", {"address": f"{address[:-2]}\n"})
+
+
+def _write_information(root: Path, card: Part, minor: int) -> None:
+    lines = {
+        "Model": card.name.decode(errors="replace"),
+        "GPU UUID": card.uuid.text.decode(errors="replace"),
+        "Video BIOS": card.vbios.decode(errors="replace"),
+        "Bus Location": pci_address(card),
+        "Device Minor": minor,
+    }
+    text = "".join(f"{name}: \t {value}\n" for name, value in lines.items())
+    _write(root / "proc/driver/nvidia/gpus" / pci_address(card), {"information": text})
+
+
+def _write_kernel_log(root: Path, blueprint: Blueprint, driver_version: str | None) -> None:
+    lines = ["Linux version 6.8.0 (simulated)"]
+    if driver_version is not None:
+        lines.append(f"NVRM: loading NVIDIA UNIX x86_64 Kernel Module  {driver_version}")
+    lines += blueprint.kernel_lines
+    records = (f"4,{number},{number * 1000},-;{line}\n" for number, line in enumerate(lines))
+    _write(root, {"dev/kmsg": "".join(records)})
+
+
+def _hide(path: Path) -> None:
+    """A link to nowhere stops even root, and keeps `system_path` from the real file."""
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to("nowhere")
+
+
+def _link(link: Path, target: Path) -> None:
+    """Captures of several machines may put two cards at one address: the first keeps it."""
+    if not link.is_symlink():
+        link.symlink_to(os.path.relpath(target, link.parent))
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, encoding="utf-8")
