@@ -1,0 +1,99 @@
+"""`gpuaccept limits`: what a card is held to."""
+
+import argparse
+import json
+
+from pytest_gpuaccept.limits import floors
+from pytest_gpuaccept.limits.models import Model, find_model
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+from pytest_gpuaccept.record.check import Limit, show
+from pytest_gpuaccept.record.reading import UNSUPPORTED
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("card", nargs="+", metavar="CARD", help='such as "RTX 4090" or "h100 sxm"')
+    parser.add_argument(
+        "--framework",
+        choices=("tensorflow", "torch"),
+        help="for ResNet-50 (default: tensorflow, or torch where its wheels do not serve the card)",
+    )
+    parser.add_argument(
+        "--precision",
+        choices=("fp16", "fp32"),
+        help="for ResNet-50 and matrix speed (default: fp16, or fp32 before tensor cores)",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON, keyed by check name")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    model = find_model(" ".join(arguments.card))
+    tensorflow_serves = model.capability < (10, 0) and model.pcie_gen is not None
+    framework = arguments.framework or ("tensorflow" if tensorflow_serves else "torch")
+    precision = arguments.precision or ("fp16" if model.capability >= (7, 0) else "fp32")
+    limits = _limits(model, framework, precision)
+    if arguments.json:
+        print(json.dumps({name: _as_json(name, x) for name, x in limits.items()}, indent=2))
+    else:
+        print("\n".join(_lines(model, limits)))
+    return 0
+
+
+def _limits(model: Model, framework: str, precision: str) -> dict[str, Limit]:
+    card = _healthy_card(model)
+    gen, lanes = model.pcie_gen or UNSUPPORTED, model.pcie_lanes or UNSUPPORTED
+    limits = {
+        "resnet.speed": floors.resnet_floor(card, framework, precision),
+        "compute.flops": floors.flops_floor(card, precision),
+        "memory.bandwidth": floors.memory_floor(card),
+        "pcie.bandwidth": floors.host_copy_floor(card, gen, lanes),
+    }
+    if model.pcie_lanes:
+        origin = "card table; x4 also fails where the port offers more"
+        limits["pcie.width"] = Limit(at_least=4, warn_below=model.pcie_lanes, origin=origin)
+    link_gbps = _nvlink_gbps(model) or floors.pcie_gbps(model.pcie_gen or 0, model.pcie_lanes or 0)
+    for name in ("p2p.bandwidth", "collective.allreduce"):
+        limits[name] = floors.link_floor(
+            link_gbps,
+            nvlink=model.nvlink_links > 0,
+            switched=model.socket != "PCIE" and model.capability >= (8, 0),
+            collective=name == "collective.allreduce",
+        )
+    return limits
+
+
+def _nvlink_gbps(model: Model) -> float:
+    """All of a card's links, one direction. A run asks the driver."""
+    a_link = {(6, 0): 20, (8, 6): 14.06}.get(model.capability, 25)
+    return model.nvlink_links * (50 if model.capability >= (10, 0) else a_link)
+
+
+def _healthy_card(model: Model) -> Card:
+    """Enough of a card for the floors to pick this board among those of its name."""
+    return Card(index=0, name=model.name, sm_count=model.sm_count, vram_mib=model.vram_gib * 1024)
+
+
+def _as_json(name: str, limit: Limit) -> dict[str, object]:
+    return {
+        "fail_below": limit.at_least,
+        "warn_below": limit.warn_below,
+        "unit": CATALOGUE[name].unit,
+        "origin": limit.origin,
+    }
+
+
+def _lines(model: Model, limits: dict[str, Limit]) -> list[str]:
+    ids = ", ".join(f"{device_id:04X}" for device_id in model.pci_device_ids)
+    lines = [
+        f"{model.name}: {model.vram_gib} GiB, {model.sm_count} SMs, "
+        f"compute capability {model.capability[0]}.{model.capability[1]}, PCI id {ids}",
+        "",
+        f"{'check':22}{'fails under':>12}{'warns under':>13}  {'unit':10}origin",
+    ]
+    for name, limit in limits.items():
+        fail, warn = ("-" if x is None else show(x) for x in (limit.at_least, limit.warn_below))
+        lines.append(f"{name:22}{fail:>12}{warn:>13}  {CATALOGUE[name].unit:10}{limit.origin}")
+    lines += ["", "Link floors are for the card's best link; a run uses the link that it finds."]
+    lines += ["", "As on every card:"]
+    others = (name for name, kind in CATALOGUE.items() if name not in limits and not kind.ordered)
+    return lines + [f"{name:22}{CATALOGUE[name].limit}" for name in others]

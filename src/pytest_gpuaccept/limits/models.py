@@ -1,0 +1,168 @@
+"""The card table: what each model should be."""
+
+import csv
+import re
+from functools import cache
+from pathlib import Path
+from typing import Literal, cast
+
+from msgspec import Struct
+
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.reading import known, known_or
+
+from . import model_names
+
+Ecc = Literal["yes", "optional", "no"]
+
+# ECC on GDDR memory takes a sixteenth, and the driver a little more: a T4 shows 15,079 of 16,384.
+VRAM_ALLOWANCE = 0.92
+
+# Until Ampere, laptop parts carried the desktop card's name (pci.ids, 2023).
+_LAPTOP_IDS = """
+    1BA0 1BA1 1BA2 1BB5 1BB6 1BB7 1BB8 1BB9 1BBB 1BE0 1BE1 1C20 1C21 1C22 1C23 1C35 1C60 1C61 1C62
+    1C8C 1C8D 1C8F 1C91 1C92 1CBA 1CBB 1CBC 1CCC 1CCD 1D33 1E90 1E91 1E93 1EB5 1EB6 1ED0 1ED1 1ED3
+    1EF5 1F10 1F11 1F12 1F14 1F15 1F36 1F50 1F51 1F54 1F55 1F76 1F91 1F92 1F94 1F95 1F96 1F99 1F9D
+    1FB0 1FB2 1FB8 1FB9 1FBA 1FBB 1FD9 1FDD 1FF9 2191 2192 21D1
+"""
+_LAPTOP_NAME = re.compile(r"Laptop|Mobile|Max-Q Design|\bMX ?\d|RTX 2050")
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    """One board. The head of cards.csv explains the fields."""
+
+    name: str  # the driver's, without "NVIDIA "
+    pci_device_ids: tuple[int, ...]
+    capability: tuple[int, int]
+    sm_count: int
+    boost_mhz: int
+    vram_gib: int
+    bus_bits: int | None
+    mem_gbps: float
+    tdp_w: int
+    pcie_gen: int | None  # None on Grace systems
+    pcie_lanes: int | None
+    nvlink_links: int
+    ecc: Ecc
+    gemm16_tflops: float | None
+    marks: frozenset[str]
+
+    @property
+    def variants(self) -> tuple["Model", ...]:
+        """Every board sold under this name, this one among them."""
+        return _boards_by_name()[self.name]
+
+    @property
+    def gddr6x(self) -> bool:
+        return "gddr6x" in self.marks
+
+    @property
+    def socket(self) -> str:
+        """SXM2 to SXM6, PCIE, or nothing on a Grace system."""
+        named = re.search(r"SXM\d", " ".join([self.name, *self.marks]))
+        return named[0] if named else "PCIE" if self.pcie_gen else ""
+
+    def has_vram(self, vram_mib: int) -> bool:
+        """Whether the driver would report this size for this board."""
+        return VRAM_ALLOWANCE <= vram_mib / (self.vram_gib * 1024) <= 1.02
+
+
+def model_of(card: Card) -> Model | None:
+    """The board that the card says it is. None for a laptop part, a vGPU or an unknown name."""
+    boards = boards_named(known_or(card.name, ""))
+    if not boards or is_laptop(card) or known(card.vgpu):
+        return None
+    return min(boards, key=lambda board: _distance(board, card))
+
+
+def boards_named(driver_name: str) -> tuple[Model, ...]:
+    return _boards_by_name().get(short_name(driver_name), ())
+
+
+def short_name(driver_name: str) -> str:
+    """Older drivers leave out the maker's name."""
+    return " ".join(driver_name.split()).removeprefix("NVIDIA ")
+
+
+def models_with_pci_id(device_id: int) -> tuple[Model, ...]:
+    """A few models share an id: A2 and A16, Quadro RTX 6000 and 8000."""
+    return tuple(model for model in all_models() if device_id in model.pci_device_ids)
+
+
+def all_models() -> tuple[Model, ...]:
+    """The first board of each name."""
+    return tuple(boards[0] for boards in _boards_by_name().values())
+
+
+def find_model(words: str) -> Model:
+    """The model that a person means by "RTX 2070S" or "h100 sxm"."""
+    boards = [board for model in all_models() for board in model.variants]
+    forms = [model_names.Form.of(board.name, board.vram_gib, board.socket) for board in boards]
+    found: dict[str, Model] = {}
+    for place in model_names.matching(words, forms):
+        found.setdefault(boards[place].name, boards[place])
+    if len(found) == 1:
+        return next(iter(found.values()))
+    if found:
+        raise InputError(f"{words!r} could be {_either(list(found))}: say which.")
+    nearest = model_names.nearest(words, list(_boards_by_name()))
+    hint = f" Did you mean {_either(nearest)}?" if nearest else ""
+    raise InputError(f"{words!r} is not in the card table.{hint}")
+
+
+def is_laptop(card: Card) -> bool:
+    by_id = f"{known_or(card.pci_device_id, 0):04X}" in _LAPTOP_IDS.split()
+    return by_id or bool(_LAPTOP_NAME.search(known_or(card.name, "")))
+
+
+def peak_memory_gbps(card: Card) -> float | None:
+    """From the driver's clock and bus: two transfers a clock, eight bits a byte."""
+    mhz, bits = known(card.max_memory_mhz), known(card.bus_bits)
+    return mhz * bits / 4000 if mhz and bits else None
+
+
+def _distance(board: Model, card: Card) -> tuple[bool, bool, float]:
+    vram_mib, gbps = known(card.vram_mib), peak_memory_gbps(card)
+    return (
+        known_or(card.sm_count, board.sm_count) != board.sm_count,
+        vram_mib is not None and not board.has_vram(vram_mib),
+        abs(gbps - board.mem_gbps) if gbps else 0.0,
+    )
+
+
+def _either(names: list[str]) -> str:
+    return " or ".join(filter(None, (", ".join(names[:-1]), names[-1])))
+
+
+@cache
+def _boards_by_name() -> dict[str, tuple[Model, ...]]:
+    lines = Path(__file__).with_name("cards.csv").read_text(encoding="utf-8").splitlines()
+    table: dict[str, tuple[Model, ...]] = {}
+    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+        table[row["name"]] = (*table.get(row["name"], ()), _board(row))
+    return table
+
+
+def _board(row: dict[str, str]) -> Model:
+    def optional(column: str) -> int | None:
+        return int(row[column]) if row[column] else None
+
+    major, minor = row["capability"].split(".")
+    return Model(
+        name=row["name"],
+        pci_device_ids=tuple(int(word, 16) for word in row["pci_device_ids"].split()),
+        capability=(int(major), int(minor)),
+        sm_count=int(row["sm_count"]),
+        boost_mhz=int(row["boost_mhz"]),
+        vram_gib=int(row["vram_gib"]),
+        bus_bits=optional("bus_bits"),
+        mem_gbps=float(row["mem_gbps"]),
+        tdp_w=int(row["tdp_w"]),
+        pcie_gen=optional("pcie_gen"),
+        pcie_lanes=optional("pcie_lanes"),
+        nvlink_links=int(row["nvlink_links"]),
+        ecc=cast(Ecc, row["ecc"]),
+        gemm16_tflops=float(row["gemm16_tflops"]) if row["gemm16_tflops"] else None,
+        marks=frozenset(row["marks"].split()),
+    )

@@ -1,0 +1,78 @@
+"""What a spec changes about one check: its bounds, its severity, or a waiver."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_gpuaccept.record.check import WORST_LAST, Check, Limit, Outcome, Severity
+
+
+class Override(Struct, frozen=True, kw_only=True):
+    limit: Limit | None = None
+    severity: Severity | None = None
+    severity_origin: str = ""
+    waiver: str = ""
+
+    def apply(self, check: Check, *, bounded: bool) -> Check:
+        if self.limit is not None and bounded:
+            check = _judge_again(check, self.limit)
+        if self.waiver and check.is_finding:
+            return replace(check, outcome="warn", waiver=self.waiver)
+        if self.severity == "warn" and check.outcome == "fail":
+            return replace(check, outcome="warn", waiver=f"only warns under {self.severity_origin}")
+        if self.severity == "fail" and check.outcome == "warn" and not _lacks_floor(check):
+            why = f"{check.seen.rstrip('.')} (fails under {self.severity_origin})"
+            return replace(check, outcome="fail", seen=why if check.seen else check.seen)
+        return check
+
+
+def _judge_again(check: Check, asked: Limit) -> Check:
+    value = check.value
+    if not isinstance(value, int | float) or isinstance(value, bool):
+        return _unproven(check, asked)
+    if check.outcome in ("not-run", "not-available"):
+        return _unproven(check, asked)
+    built_in = check.limit or Limit(origin="")
+    kept = _not_replaced(built_in, asked)
+    outcomes: list[Outcome] = [asked.outcome(value)]
+    if str(kept):
+        # The built-in bounds that stay weigh no more than they did.
+        outcomes.append(min(kept.outcome(value), check.outcome, key=WORST_LAST.index))
+    by_value = check.limit.outcome(value) if check.limit else "pass"
+    if WORST_LAST.index(check.outcome) > WORST_LAST.index(by_value):
+        outcomes.append(check.outcome)  # found for another reason than the value
+    outcome = max(outcomes, key=WORST_LAST.index)
+    advice = "" if outcome == "pass" else check.advice
+    return replace(check, outcome=outcome, limit=_joined(asked, kept), advice=advice)
+
+
+def _unproven(check: Check, asked: Limit) -> Check:
+    """With no number to hold to the spec's limit, a failure stands and nothing else passes."""
+    if check.outcome in ("fail", "not-run"):
+        return check
+    why = f"{asked.origin} sets a limit ({asked}), but there is no reading to hold to it"
+    return replace(check, outcome="not-run", seen=": ".join(filter(None, (why, check.seen))))
+
+
+def _not_replaced(built_in: Limit, asked: Limit) -> Limit:
+    """A failing bound replaces all on its side; a warning bound, only the warning."""
+    if asked.at_least is not None:
+        built_in = replace(built_in, at_least=None, warn_below=None, equals=None)
+    if asked.at_most is not None:
+        built_in = replace(built_in, at_most=None, warn_above=None, equals=None)
+    if asked.warn_below is not None:
+        built_in = replace(built_in, warn_below=None)
+    if asked.warn_above is not None:
+        built_in = replace(built_in, warn_above=None)
+    return built_in
+
+
+def _joined(asked: Limit, kept: Limit) -> Limit:
+    if not str(kept):
+        return asked
+    bounds = {name: getattr(asked, name) for name in asked.__struct_fields__}
+    bounds["origin"] = f"{asked.origin}; {kept.origin}"
+    return replace(kept, **{name: bound for name, bound in bounds.items() if bound is not None})
+
+
+def _lacks_floor(check: Check) -> bool:
+    return check.limit is not None and not str(check.limit)

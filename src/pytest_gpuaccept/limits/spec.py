@@ -1,0 +1,188 @@
+"""A spec: what was ordered, and what the user changes about the checks. See docs/spec.md."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+from pytest_gpuaccept.record.check import Check, Limit
+from pytest_gpuaccept.record.errors import InputError
+
+from .model_names import stated_vram_gib
+from .models import find_model
+from .order import Order, Training
+from .overrides import Override
+from .spec_file import Keys, Setting, read_settings
+from .spec_values import BOUNDS, LABELS, did_you_mean, positive, whole
+
+_HOTTEST_C = 125  # every card has shut itself down by then
+# Each pair is in rising order in any limit that can be met.
+_RISING = (
+    ("at_least", "at_most"),
+    ("at_least", "warn_above"),
+    ("warn_below", "at_most"),
+    ("warn_below", "warn_above"),
+)
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    names: tuple[str, ...] = ()
+    order: Order = Order()
+    labels: dict[str, str] = {}
+    minimum_soak_s: float = 0.0
+    tests: tuple[Path, ...] = ()
+    training: Training = Training()
+    not_tested: tuple[str, ...] = ()
+    overrides: dict[str, Override] = {}
+    order_origins: dict[
+        str, str
+    ] = {}  # for each field of the order, the spec or option that set it
+
+    def sets_limit(self, name: str) -> bool:
+        return self.limit(name) is not None
+
+    def limit(self, name: str) -> Limit | None:
+        """The bounds that the user gives this check."""
+        return self.overrides[name].limit if name in self.overrides else None
+
+    def apply(self, check: Check, *, bounded: bool = True) -> Check:
+        """The check as the user weighs it. `bounded=False` applies only severity and waiver."""
+        override = self.overrides.get(check.name)
+        return override.apply(check, bounded=bounded) if override else check
+
+
+def load_spec(
+    sources: Sequence[str],
+    *,
+    count: int | None = None,
+    min_images_per_sec: float | None = None,
+    max_temp_c: float | None = None,
+) -> Spec:
+    """Later sources win key by key, and the options win over all. Lists add up."""
+    files = [read_settings(source) for source in sources]
+    given = [setting for file in files for setting in file]
+    given += _options(count, min_images_per_sec, max_temp_c)
+    tests = _gathered(given, "tests")
+    settings: dict[Keys, Setting] = {}
+    for setting in (_with_known_check(each, bool(tests)) for each in given):
+        for key in _superseded(setting):
+            if key in settings and settings[key].origin != setting.origin:
+                del settings[key]
+        settings.pop(setting.key, None)  # so that the dictionary keeps the order of setting
+        settings[setting.key] = setting
+    ordered = _section(settings, "order")
+    soak = settings.get(("minimum_soak_minutes",))
+    return Spec(
+        names=tuple(file[0].origin for file in files),
+        order=_order(ordered),
+        labels={title: ordered[key].value for key, title in LABELS.items() if key in ordered},
+        minimum_soak_s=60.0 * soak.value if soak else 0.0,
+        tests=tests,
+        training=Training(**{key: x.value for key, x in _section(settings, "resnet").items()}),
+        not_tested=_gathered(given, "not_tested"),
+        overrides=_overrides(settings),
+        order_origins={key: setting.origin for key, setting in ordered.items()},
+    )
+
+
+def dump_spec(order: Mapping[str, object], limits: Mapping[str, Mapping[str, float]]) -> str:
+    """The text of a spec with this [order] and these [limits], by check and then by bound."""
+    import tomlkit  # slow to import, and only `gpuaccept baseline` writes specs
+
+    return tomlkit.dumps({"order": dict(order), "limits": dict(limits)})
+
+
+def _options(count: int | None, speed: float | None, hottest: float | None) -> Iterator[Setting]:
+    for option, key, value, read in (
+        ("--gpu-count", ("order", "count"), count, whole),
+        ("--gpu-min-images-per-sec", ("limits", "resnet.speed", "at_least"), speed, positive),
+        ("--gpu-max-temp", ("limits", "thermal.core", "at_most"), hottest, positive),
+    ):
+        if value is not None:
+            try:
+                yield Setting(key, read(value), option)
+            except InputError as error:
+                raise InputError(f"{option} {error}") from None
+
+
+def _with_known_check(setting: Setting, has_own_tests: bool) -> Setting:
+    """A setting under [limits] must name a check that can take it."""
+    if setting.key[0] != "limits":
+        return setting
+    _, name, field = setting.key
+    heading = setting._replace(written=setting.written[:-1])
+    if name.lower() not in CATALOGUE:
+        # A misspelt limit would never apply, so a user's own names must differ clearly from ours.
+        if not has_own_tests or difflib.get_close_matches(name.lower(), CATALOGUE, cutoff=0.9):
+            heading.refuse(f"unknown check {name[:60]!r}. {did_you_mean(name, CATALOGUE)}")
+        return setting
+    name = name.lower()
+    if name.startswith("run.") and field not in BOUNDS:
+        setting.refuse(f"{name} cannot be waived or weighed differently: the run must be whole.")
+    if field in BOUNDS and not CATALOGUE[name].unit:
+        others = "[order] sets it" if CATALOGUE[name].ordered else "it takes severity or waive"
+        setting.refuse(f"{name} has no number for {field} to bound: {others}.")
+    if field in BOUNDS and CATALOGUE[name].unit == "°C" and setting.value > _HOTTEST_C:
+        setting.refuse(f"{setting.value} is hotter than any card runs. The limit is in °C.")
+    return setting._replace(key=("limits", name, field))
+
+
+def _superseded(setting: Setting) -> list[Keys]:
+    """Other keys for the same decision, which a later spec takes back by setting this one."""
+    *table, field = setting.key
+    rivals = {"severity": "waive", "model": "exact_name", "exact_name": "model"}
+    return [(*table, rivals[field])] if field in rivals else []
+
+
+def _gathered(settings: Sequence[Setting], key: str) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(x for each in settings if each.key == (key,) for x in each.value))
+
+
+def _section(settings: dict[Keys, Setting], name: str) -> dict[str, Setting]:
+    return {key[1]: setting for key, setting in settings.items() if key[0] == name}
+
+
+def _order(settings: dict[str, Setting]) -> Order:
+    values = {key: setting.value for key, setting in settings.items() if key not in LABELS}
+    if "ram_cap_gib" in values and "ram_per_vram" not in values:
+        settings["ram_cap_gib"].refuse("ram_cap_gib caps ram_per_vram, which is not set.")
+    if words := values.get("model"):
+        if "exact_name" in values:
+            settings["exact_name"].refuse("set model or exact_name, not both.")
+        model = values["model"] = find_model(words)
+        # "RTX 3060 12GB" orders one of the two boards that share a name.
+        if len(model.variants) > 1 and stated_vram_gib(words):
+            values.setdefault("vram_gib", model.vram_gib)
+    return Order(**values)
+
+
+def _overrides(settings: dict[Keys, Setting]) -> dict[str, Override]:
+    by_check: dict[str, dict[str, Setting]] = defaultdict(dict)
+    for key, setting in settings.items():
+        if key[0] == "limits":
+            by_check[key[1]][key[2]] = setting
+    return {name: _override(name, fields) for name, fields in by_check.items()}
+
+
+def _override(name: str, fields: dict[str, Setting]) -> Override:
+    bounds = {field: setting for field, setting in fields.items() if field in BOUNDS}
+    for low, high in _RISING:
+        if low in bounds and high in bounds and bounds[low].value > bounds[high].value:
+            latest = [setting for field, setting in bounds.items() if field in (low, high)][-1]
+            latest.refuse(
+                f"no value of {name} could pass: {low} = {bounds[low].value} "
+                f"is over {high} = {bounds[high].value}."
+            )
+    origin = ", ".join(dict.fromkeys(setting.origin for setting in bounds.values()))
+    values = {field: setting.value for field, setting in bounds.items()}
+    severity, waive = fields.get("severity"), fields.get("waive")
+    return Override(
+        limit=Limit(origin=origin, **values) if bounds else None,
+        severity=severity.value if severity else None,
+        severity_origin=severity.origin if severity else "",
+        waiver=waive.value if waive else "",
+    )

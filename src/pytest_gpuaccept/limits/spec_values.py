@@ -1,0 +1,166 @@
+"""The keys of a spec, each with the function that checks its value and returns it ready for use."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import get_args
+
+from pytest_gpuaccept.record.errors import InputError
+
+from .models import find_model
+from .order import CpuLevel
+
+Reader = Callable[[object], object]
+
+_LARGEST = 10**12  # past any real figure, and well inside what a float and JSON hold
+
+
+def did_you_mean(word: str, valid: Iterable[str]) -> str:
+    """The nearest valid spelling or, where none is near, all of them if they are few."""
+    choices = list(valid)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    if close := close or [choice for choice in choices if word and word.lower() in choice][:1]:
+        return f"Did you mean {close[0]}?"
+    return f"Use one of: {', '.join(choices)}." if len(choices) < 30 else "See docs/checks.md."
+
+
+def amount(value: object) -> int | float:
+    """TOML's floats arrive as Decimal, so that a version such as 550.90 keeps its last 0."""
+    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+        raise InputError(f"must be a number with no quotes or unit, not {_shown(value)}.")
+    if not Decimal(value).is_finite() or not 0 <= value <= _LARGEST:
+        raise InputError(f"must be a finite number, 0 or more, not {_shown(value)}.")
+    return value if isinstance(value, int) else float(value)
+
+
+def positive(value: object) -> int | float:
+    if (number := amount(value)) == 0:
+        raise InputError("must be more than 0.")
+    return number
+
+
+def whole(value: object) -> int:
+    if (number := positive(value)) != int(number):
+        raise InputError(f"must be a whole number, not {_shown(value)}.")
+    return int(number)
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise InputError(f"must be true or false, with no quotes, not {_shown(value)}.")
+    return value
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise InputError(f"must be some text in quotes, not {_shown(value)}.")
+    return value.strip()
+
+
+def _label(value: object) -> str:
+    """Order numbers and the names of some models are digits, which people do not quote."""
+    return str(value) if type(value) in (int, Decimal) else _text(value)
+
+
+def _texts(value: object) -> tuple[str, ...]:
+    return tuple(map(_text, value if isinstance(value, list) else [value]))
+
+
+def _reason(value: object) -> str:
+    if not isinstance(value, str) or not re.search(r"\w", value):
+        raise InputError('needs its reason, for the certificate: waive = "agreed with ...".')
+    return value.strip()
+
+
+def _model(value: object) -> str:
+    try:
+        find_model(_label(value))
+    except InputError as error:
+        tip = " For a card that the table lacks, set exact_name to the name in nvidia-smi."
+        raise InputError(f"{error}{tip if 'card table' in str(error) else ''}") from None
+    return _label(value)
+
+
+def _driver(value: object) -> str:
+    if not re.fullmatch(r"[1-9]\d{2,3}(\.\d{1,3}){0,2}", version := _label(value), re.ASCII):
+        raise InputError(f'must be the oldest version that will do, as "550.90.07", not {version}.')
+    return version
+
+
+def _cuda(value: object) -> tuple[int, int]:
+    if not (version := re.fullmatch(r"([1-9]\d?)(?:\.(\d\d?))?", _label(value), re.ASCII)):
+        raise InputError(f'must be the oldest version that will do, as "12.4", not {value}.')
+    return int(version[1]), int(version[2] or 0)
+
+
+def _number_among(*valid: int) -> Reader:
+    def read(value: object) -> int:
+        if whole(value) not in valid:
+            raise InputError(f"must be one of {', '.join(map(str, valid))}, not {value}.")
+        return whole(value)
+
+    return read
+
+
+def _word_among(*valid: str) -> Reader:
+    def read(value: object) -> str:
+        if (word := _text(value).lower()) not in valid:
+            raise InputError(f"cannot be {_shown(value)}. {did_you_mean(word, valid)}")
+        return word
+
+    return read
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "a table"
+    return repr(value[:60]) if isinstance(value, str) else str(value).lower()[:60]
+
+
+LABELS = {"number": "Order number", "customer": "Customer", "operator": "Operator"}
+BOUNDS = ("at_least", "at_most", "warn_below", "warn_above")
+
+TOP_KEYS: dict[str, Reader] = {
+    "minimum_soak_minutes": amount,
+    "tests": _texts,
+    "not_tested": _texts,
+}
+SECTION_KEYS: dict[str, dict[str, Reader]] = {
+    "order": {
+        "model": _model,
+        "exact_name": _text,
+        "count": whole,
+        "uniform": _flag,
+        "vram_gib": positive,
+        "min_vram_gib": positive,
+        "pcie_gen": _number_among(1, 2, 3, 4, 5, 6),
+        "pcie_lanes": _number_among(1, 2, 4, 8, 16),
+        "driver": _driver,
+        "cuda": _cuda,
+        "ecc": _flag,
+        "ram_gib": positive,
+        "ram_per_vram": positive,
+        "ram_cap_gib": positive,
+        "cores": positive,
+        "cores_per_gpu": positive,
+        "disk_gb": positive,
+        "disk_gb_per_gpu": positive,
+        "shm_gib": positive,
+        "cpu": _word_among(*get_args(CpuLevel)),
+        "infiniband_ports": whole,
+        "infiniband_gbps": positive,
+        **dict.fromkeys(LABELS, _label),
+    },
+    "resnet": {
+        "framework": _word_among("tensorflow", "torch"),
+        "precision": _word_among("fp16", "fp32"),
+        "batch_size": whole,
+        "xla": _flag,
+    },
+}
+LIMIT_KEYS: dict[str, Reader] = {
+    **dict.fromkeys(BOUNDS, amount),
+    "severity": _word_among("warn", "fail"),
+    "waive": _reason,
+}

@@ -1,0 +1,87 @@
+"""Whether a card is what its name says."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_gpuaccept.limits.models import (
+    Model,
+    boards_named,
+    is_laptop,
+    models_with_pci_id,
+    short_name,
+)
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.check import Check, Outcome, worst
+from pytest_gpuaccept.record.reading import Absent, known
+
+_Finding = tuple[Outcome, str]
+
+
+def judge_identity(card: Card) -> Check:
+    def check(outcome: Outcome, seen: str) -> Check:
+        return Check(name="gpu.identity", gpu=card.index, outcome=outcome, seen=seen)
+
+    if isinstance(card.name, Absent):
+        unread = card.name.why in ("lost", "stuck", "not-run")
+        return check("not-run" if unread else "not-available", f"No name: {card.name}")
+    name, boards = short_name(card.name), boards_named(card.name)
+    if known(card.vgpu):
+        return check("not-available", f"{name} is a vGPU, which hides its card")
+    if not boards:
+        return check("not-available", f"{name} is not in the card table")
+    # A laptop part may share a desktop card's name, but nothing else save its architecture.
+    laptop = is_laptop(card)
+    findings = list(_capability(card, boards[0]) if laptop else _compare(card, boards))
+    outcome = worst(check("not-available", ""), *(check(*found) for found in findings)).outcome
+    if outcome in ("warn", "fail"):
+        wrong = "; ".join(words for each, words in findings if each != "pass")
+        return check(outcome, f"Named {name}, but {wrong}")
+    if laptop:
+        return check("not-available", f"The laptop {name} is not in the card table")
+    if not findings:
+        return check("not-available", f"Nothing was read to compare with the name {name}")
+    return check("pass", f"{name}, by its {', '.join(words for _, words in findings)}")
+
+
+def _compare(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
+    yield from _pci_id(card, boards[0])
+    yield from _capability(card, boards[0])
+    if not known(card.mig_enabled):  # an instance shows only its share
+        yield from _sm_count(card, boards)
+        yield from _memory(card, boards)
+
+
+def _pci_id(card: Card, model: Model) -> Iterator[_Finding]:
+    device_id = known(card.pci_device_id)
+    if device_id is None or device_id in (0, 0xFFFF):  # blanked, or read from a dead link
+        return
+    if device_id in model.pci_device_ids:
+        yield "pass", "PCI id"
+    elif others := models_with_pci_id(device_id):
+        names = " or ".join(other.name for other in others)
+        yield "fail", f"its PCI id {device_id:04X} is that of the {names}"
+    else:
+        yield "warn", f"the card table does not know its PCI id {device_id:04X}"
+
+
+def _capability(card: Card, model: Model) -> Iterator[_Finding]:
+    if card.capability == model.capability:
+        yield "pass", "compute capability"
+    elif found := known(card.capability):
+        yield "fail", "its compute capability is {}.{}, not {}.{}".format(*found, *model.capability)
+
+
+def _sm_count(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
+    counts = sorted({board.sm_count for board in boards})
+    if card.sm_count in counts:
+        yield "pass", "SM count"
+    elif found := known(card.sm_count):
+        words = f"it has {found} SMs, not {' or '.join(map(str, counts))}"
+        yield "warn" if "unsure-sms" in boards[0].marks else "fail", words
+
+
+def _memory(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
+    """Only ever a warning: a right size is too easily come by to vouch for a card."""
+    vram_mib = known(card.vram_mib)
+    if vram_mib is not None and not any(board.has_vram(vram_mib) for board in boards):
+        sizes = " or ".join(map(str, sorted({board.vram_gib for board in boards})))
+        yield "warn", f"it has {vram_mib / 1024:.1f} GiB of memory, not {sizes}"
