@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from pytest_gpuaccept.record.host import PciGpu
-from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
+from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading, known_or
 
-from .sysfs import entries, read_integer, read_value
+from .sysfs import cpu_list, entries, read_integer, read_value
 from .system import system_path
 
 NVIDIA_VENDOR = 0x10DE
@@ -36,6 +36,15 @@ def gpus_on_bus() -> Reading[tuple[PciGpu, ...]]:
     )
 
 
+def gpu_on_link(address: str) -> str | None:
+    """The card whose link has this port, or this function of the card, at one end."""
+    for gpu in known_or(gpus_on_bus(), ()):
+        port_names = [port.name for port in _ports_above(gpu.pci)[:1]]
+        if address in port_names or address.partition(".")[0] == gpu.pci.partition(".")[0]:
+            return gpu.pci
+    return None
+
+
 def port_width(pci: str) -> Reading[int]:
     """The lanes that the port above the card offers. A virtual machine shows no port, or 0."""
     for port in _ports_above(pci)[:1]:
@@ -55,9 +64,7 @@ def slot_name(pci: str) -> Reading[str]:
 
 
 def local_cpus(pci: str) -> Reading[tuple[int, ...]]:
-    spans = re.findall(r"(\d+)(?:-(\d+))?", read_value(_device(pci) / "local_cpulist"))
-    cpus = tuple(cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1))
-    return cpus or UNSUPPORTED
+    return cpu_list(read_value(_device(pci) / "local_cpulist")) or UNSUPPORTED
 
 
 def aer_errors(pci: str) -> tuple[Reading[int], Reading[int]]:

@@ -1,14 +1,18 @@
-"""Values that a driver gives in place of a reading, live or in a capture."""
+"""What a driver gives in place of a reading, understood alike live and in a capture."""
 
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
 from pytest_gpuaccept.record.card import Card, State
-from pytest_gpuaccept.record.reading import NOT_CAPTURED, UNSUPPORTED, Absent, Reading
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, UNSUPPORTED, Absent, Reading, known_or
 
 Number = TypeVar("Number", int, float)
 Readings = TypeVar("Readings", Card, State)
+
+NEEDS_RESET = Absent("error", "the card needs a reset")
+CORRUPT_INFOROM = Absent("error", "the card's InfoROM is corrupt")
+FALLEN_OFF = Absent("lost", "the driver reports that the GPU is lost")
 
 
 def positive(reading: Reading[Number]) -> Reading[Number]:
@@ -30,3 +34,24 @@ def all_absent(readings: Readings, why: Absent) -> Readings:
     """The same card or state, with `why` for each reading that it does not hold."""
     missing = [name for name, value in asdict(readings).items() if value == NOT_CAPTURED]
     return replace(readings, **dict.fromkeys(missing, why))
+
+
+def silence(failures: list[Absent], answers: int) -> Absent | None:
+    """Why a card counts as gone. One reading's error is not enough; more errors than answers are."""
+    for failure in failures:
+        if failure.why == "lost":
+            return failure
+    unexplained = [why for why in failures if why not in (NEEDS_RESET, CORRUPT_INFOROM)]
+    if len(unexplained) > answers:
+        return Absent("lost", f"the card fails most queries: {unexplained[0]}")
+    return None
+
+
+def unreachable(card: Card, why: Absent) -> Card:
+    """The card with only the marks by which it can be found, which a driver may have cached."""
+    return replace(
+        all_absent(Card(index=card.index), why),
+        uuid=known_or(card.uuid, why),
+        serial=known_or(card.serial, why),
+        pci=known_or(card.pci, why),
+    )

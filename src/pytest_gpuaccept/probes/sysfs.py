@@ -1,5 +1,6 @@
 """The kernel's one-value files. Any of them may be missing or unreadable."""
 
+import re
 from pathlib import Path
 
 
@@ -23,3 +24,9 @@ def entries(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except OSError:
         return []
+
+
+def cpu_list(text: str) -> tuple[int, ...]:
+    """The kernel's way of writing a set of CPUs: 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return tuple(cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1))

@@ -6,9 +6,10 @@ from functools import cache
 from typing import Any, TypeVar
 
 from pytest_gpuaccept.probes.pci import pci_address
+from pytest_gpuaccept.probes.plausible import silence
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 
-from .library import NEEDS_RESET, bindings, call, meaning_of, start
+from .library import bindings, call, meaning_of, start
 
 T = TypeVar("T")
 
@@ -37,13 +38,8 @@ class Device:
         return None
 
     def silence(self) -> Absent | None:
-        """Why the card counts as gone after this round. One reading's error is not enough."""
-        for failure in self.failures:
-            if failure.why == "lost":
-                return failure
-        if self.failures and not self._answers and NEEDS_RESET not in self.failures:
-            return Absent("lost", f"the card answers no query: {self.failures[0]}")
-        return None
+        """Why the card counts as gone after this round, if it does."""
+        return silence(self.failures, self._answers)
 
     def ask(self, function: str, *arguments: Hashable) -> Reading[Any]:
         """Call pynvml's function with the card's handle."""

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_gpuaccept.probes import pci
-from pytest_gpuaccept.probes.plausible import absolute_limit_c, all_absent, positive
+from pytest_gpuaccept.probes.plausible import absolute_limit_c, positive, unreachable
 from pytest_gpuaccept.probes.sysfs import entries, read_value
 from pytest_gpuaccept.probes.system import system_path
 from pytest_gpuaccept.record.card import Card
@@ -21,11 +21,11 @@ from .processes import mig_instances
 
 def identify(device: Device) -> Card:
     if (silence := device.begin()) is not None:
-        card = _unreachable(device, silence, None)
+        card = _traced(Card(index=device.index), silence)
     else:
         card = _ask(device)
         if (silence := device.silence()) is not None:
-            card = _unreachable(device, silence, card)
+            card = _traced(card, silence)
     if isinstance(card.pci, Absent):
         return card
     return replace(
@@ -90,13 +90,12 @@ def _margin_c(device: Device, field: str) -> Reading[int]:
     return then(device.field(field), lambda margin: c_int32(margin).value)
 
 
-def _unreachable(device: Device, why: Absent, answered: Card | None) -> Card:
-    """Only the marks by which the card can be found: NVML may still have them cached."""
-    card = all_absent(Card(index=device.index), why)
-    if answered:
-        marks = {"uuid": answered.uuid, "serial": answered.serial, "pci": answered.pci}
-        card = replace(card, **{name: known_or(mark, why) for name, mark in marks.items()})
-    address = known_or(card.pci, None) or _address_by_position(device.index)
+def _traced(answered: Card, why: Absent) -> Card:
+    """The kernel still knows where a lost card is."""
+    card = unreachable(answered, why)
+    if why.why == "denied":
+        return card
+    address = known_or(card.pci, None) or _address_by_position(card.index)
     if address is None:
         return card
     return replace(card, pci=address, uuid=known_or(card.uuid, None) or _uuid_at(address) or why)

@@ -7,12 +7,10 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.probes.plausible import CORRUPT_INFOROM, FALLEN_OFF, NEEDS_RESET
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 
-NEEDS_RESET = Absent("error", "the card needs a reset")
-CORRUPT_INFOROM = Absent("error", "the card's InfoROM is corrupt")
-FALLEN_OFF = Absent("lost", "the driver reports that the GPU is lost")
 _MEANINGS = {
     "NVML_ERROR_NOT_SUPPORTED": UNSUPPORTED,
     "NVML_ERROR_FUNCTION_NOT_FOUND": UNSUPPORTED,  # the driver is older than the call
@@ -27,8 +25,8 @@ _MEANINGS = {
     "NVML_ERROR_RESET_REQUIRED": NEEDS_RESET,
     "NVML_ERROR_CORRUPTED_INFOROM": CORRUPT_INFOROM,
 }
-_Problem = Literal["no-library", "not-loaded", "mismatch", "denied", "unknown"]
-_START_PROBLEMS: dict[str, _Problem] = {
+Problem = Literal["no-library", "not-loaded", "mismatch", "denied", "unknown"]
+_START_PROBLEMS: dict[str, Problem] = {
     "NVML_ERROR_LIBRARY_NOT_FOUND": "no-library",
     "NVML_ERROR_DRIVER_NOT_LOADED": "not-loaded",
     "NVML_ERROR_LIB_RM_VERSION_MISMATCH": "mismatch",

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from pytest_gpuaccept.probes.plausible import positive
+from pytest_gpuaccept.probes.plausible import NEEDS_RESET, positive
 from pytest_gpuaccept.record.card import Process
 from pytest_gpuaccept.record.entries import Sample
 from pytest_gpuaccept.record.host import KernelEvent
@@ -10,7 +10,7 @@ from pytest_gpuaccept.record.reading import Absent, Reading, known
 
 from . import sensors
 from .device import Device
-from .library import NEEDS_RESET, bindings
+from .library import bindings
 from .processes import read_processes
 from .xids import xid_watch
 

@@ -5,13 +5,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from pytest_gpuaccept.probes.pci import aer_errors
-from pytest_gpuaccept.probes.plausible import all_absent, positive
+from pytest_gpuaccept.probes.plausible import CORRUPT_INFOROM, NEEDS_RESET, all_absent, positive
 from pytest_gpuaccept.record.card import State
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 
 from . import sensors
 from .device import Device, first_supported, then
-from .library import CORRUPT_INFOROM, NEEDS_RESET, bindings, meaning_of
+from .library import bindings, meaning_of
 from .nvlink import read_nvlinks
 from .processes import read_processes
 
@@ -131,7 +131,10 @@ def _inforom_valid(device: Device) -> Reading[bool]:
 
 
 def _recovery(device: Device) -> Reading[str]:
-    action = device.field("GET_GPU_RECOVERY_ACTION")
+    action = first_supported(
+        lambda: device.field("GET_GPU_RECOVERY_ACTION"),
+        lambda: then(device.field("RESET_STATUS"), lambda required: int(bool(required))),
+    )
     if NEEDS_RESET in device.failures and (isinstance(action, Absent) or action == 0):
         return "Reset"
     return then(action, lambda code: _RECOVERY_ACTIONS.get(code, f"action {code}"))

@@ -1,0 +1,190 @@
+"""Several files, each with any mix of dumps, messages and kernel lines, as one machine."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.probes.kernel_log import is_kernel_log, parse_kernel_log
+from pytest_gpuaccept.probes.plausible import all_absent, unreachable
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.host import Driver, KernelEvent
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading, known, known_or
+from pytest_gpuaccept.record.text import read_text
+
+from .messages import Messages, split_messages
+from .readings import card_and_state, driver_of
+from .refusal import CutOff, Unreadable
+from .sightings import Sighting, identity, merged
+from .smi_text import text_dumps
+from .smi_xml import xml_dumps
+from .values import Fields
+
+EXAMPLE = "example"
+MAX_BYTES = 64 * 2**20
+MOST_CARDS = 4096
+
+_HOW_TO_SAVE = "Save one with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
+# Faults that newer drivers report and that no check reads.
+_WORTH_A_NOTE = {
+    "ecc_errors/channel_repair_pending": "a memory channel's repair is pending",
+    "ecc_errors/tpc_repair_pending": "a TPC's repair is pending",
+    "ecc_errors/unrepairable_memory": "it has unrepairable memory",
+}
+
+
+@dataclass(frozen=True)
+class Capture:
+    driver: Driver
+    cards: tuple[Card, ...]
+    states: tuple[State, ...]  # one for each card
+    kernel_events: Reading[tuple[KernelEvent, ...]]
+    notes: tuple[str, ...]
+
+
+def read_captures(paths: Iterable[Path | str]) -> Capture:
+    machine = _Machine()
+    digests = set()
+    for given in paths:
+        path = Path(given)
+        if str(given) == EXAMPLE:
+            path = Path(__file__).with_name("example.xml")
+            machine.notes.append("This is a made-up example: it describes no real machine.")
+        text = read_text(path, max_bytes=MAX_BYTES, what="capture")
+        if (digest := sha256(text.encode()).digest()) in digests:
+            machine.notes.append(f"{path.name} repeats another file, and was read once.")
+            continue
+        digests.add(digest)
+        try:
+            machine.read(path.name, text)
+        except Unreadable as reason:
+            raise InputError(f"the capture {path} {reason}. {_HOW_TO_SAVE}") from None
+    return machine.capture()
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self._drivers: list[Driver] = []
+        self._sightings: dict[object, Sighting] = {}
+        self._blocks_read = 0
+        self._events: Reading[tuple[KernelEvent, ...]] = NOT_CAPTURED
+        self._messages: list[Messages] = []
+
+    def read(self, name: str, text: str) -> None:
+        messages, text = split_messages(text)
+        dumps = self._dumps(name, text, messages)
+        events = parse_kernel_log(text)
+        if events or is_kernel_log(text):
+            self._events = (*known_or(self._events, ()), *events)
+        elif not messages and not any(dump.find("gpu") is not None for dump in dumps):
+            raise Unreadable(_what_it_is_instead(text, dumps))
+        for dump in dumps:
+            self._read_dump(name, dump, lost_count=len(messages.lost))
+        self._messages.append(messages)
+
+    def capture(self) -> Capture:
+        for messages in self._messages:
+            self._apply(messages)
+        self._add_cards_of_the_log()
+        sightings = self._sightings.values()
+        cards = tuple(replace(card, index=index) for index, (card, _) in enumerate(sightings))
+        return Capture(
+            driver=replace(self._driver(), card_count=len(cards)),
+            cards=cards,
+            states=tuple(state for _, state in sightings),
+            kernel_events=self._events,
+            notes=tuple(dict.fromkeys(self.notes)),
+        )
+
+    def _dumps(self, name: str, text: str, messages: Messages) -> list[Element]:
+        try:
+            return [*xml_dumps(text), *text_dumps(text)]
+        except CutOff:
+            if not messages.lost:
+                raise
+            self.notes.append(f"{name}: nvidia-smi stopped at a lost card; the rest is unread.")
+            return []
+
+    def _read_dump(self, name: str, dump: Element, lost_count: int) -> None:
+        blocks = dump.findall("gpu")
+        self._count(len(blocks))
+        self._drivers.append(driver_of(dump))
+        attached = known_or(Fields(dump).integer("attached_gpus"), 0)
+        if attached > len(blocks) + lost_count:
+            self.notes.append(f"{name} describes {len(blocks)} of the {attached} cards attached.")
+        for block in blocks:
+            sighting = Sighting(*card_and_state(block))
+            self._see(sighting)
+            for path, words in _WORTH_A_NOTE.items():
+                if Fields(block).flag(path) is True:
+                    self.notes.append(f"The card at {sighting.card.pci} says that {words}.")
+
+    def _count(self, blocks: int) -> None:
+        self._blocks_read += blocks
+        if self._blocks_read > MOST_CARDS:
+            raise Unreadable(f"brings the number of cards' readings to over {MOST_CARDS:,}")
+
+    def _see(self, sighting: Sighting) -> None:
+        key = identity(sighting.card) or object()
+        if key in self._sightings:
+            sighting = merged(self._sightings[key], sighting)
+            self.notes.append("A card that appears more than once is given its worst readings.")
+        self._sightings[key] = sighting
+
+    def _apply(self, messages: Messages) -> None:
+        if messages.failed_driver:
+            self._drivers.append(messages.failed_driver)
+        for address in messages.corrupt_inforoms:
+            self._see_at(address, Card(index=0), State(inforom_valid=False))
+        for address, reason in messages.lost:
+            why = Absent("lost", f"the driver gives no handle for it: {reason}")
+            self._see_at(address, unreachable(Card(index=0), why), all_absent(State(), why))
+
+    def _see_at(self, address: str | None, card: Card, state: State) -> None:
+        """A message names a card by its address alone."""
+        sighting = Sighting(replace(card, pci=address or card.pci), state)
+        there = [key for key, seen in self._sightings.items() if seen.card.pci == address]
+        if len(there) == 1:
+            self._sightings[there[0]] = merged(self._sightings[there[0]], sighting)
+        else:
+            self._sightings[object()] = sighting
+
+    def _add_cards_of_the_log(self) -> None:
+        """NVSwitches and PCIe ports have addresses too, but are not cards."""
+        cards_at = Counter(card.pci for card, _ in self._sightings.values())
+        addresses = {event.pci for event in known_or(self._events, ()) if _names_a_card(event)}
+        if len(addresses) > MOST_CARDS:
+            raise InputError(f"the kernel logs name over {MOST_CARDS:,} cards")
+        for address in sorted(addresses):
+            if not cards_at[address]:
+                self._see(Sighting(Card(index=0, pci=address), State()))
+            elif cards_at[address] > 1:
+                self.notes.append(f"The kernel log names {address}, where several cards sit.")
+
+    def _driver(self) -> Driver:
+        versions = dict.fromkeys(filter(None, (known(each.version) for each in self._drivers)))
+        if len(versions) > 1:
+            self.notes.append(f"Of the drivers {', '.join(versions)}, only the first is judged.")
+        best = sorted(self._drivers, key=lambda d: (not d.problem, isinstance(d.version, Absent)))
+        return best[0] if best else Driver()
+
+
+def _names_a_card(event: KernelEvent) -> bool:
+    return event.kind in ("xid", "fallen-off") or f"nvidia {event.pci}: " in event.line
+
+
+def _what_it_is_instead(text: str, dumps: list[Element]) -> str:
+    if not text.strip():
+        return "is empty"
+    if dumps:
+        return "describes no card"
+    if re.search(r"\| +NVIDIA-SMI \d", text):
+        return "is nvidia-smi's summary table, which holds too little to judge"
+    return "is neither the output of nvidia-smi -q nor a kernel log"

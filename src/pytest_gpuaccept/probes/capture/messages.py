@@ -1,0 +1,57 @@
+"""What nvidia-smi says when it fails, in place of a dump or in the middle of one."""
+
+import re
+from dataclasses import dataclass
+
+from pytest_gpuaccept.probes.nvml.library import Problem
+from pytest_gpuaccept.probes.pci import pci_address
+from pytest_gpuaccept.record.host import Driver
+
+_ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+_NO_HANDLE = re.compile(
+    rf"Unable +to +determine +the +device +handle +for +(?:GPU|gpu) *(?:\d+: *)?({_ADDRESS})?(.*)"
+)
+_CORRUPT_INFOROM = re.compile(rf"WARNING: +infoROM +is +corrupted +at +gpu +({_ADDRESS})")
+_DRIVER_FAILURE = re.compile(
+    r"(?:Failed +to +initialize +NVML|NVIDIA-SMI +(?:has +failed|couldn.t)|No +devices +were).*"
+)
+_PROBLEMS: dict[str, Problem] = {
+    "version mismatch": "mismatch",
+    "communicate with": "not-loaded",
+    "not loaded": "not-loaded",
+    "t find": "no-library",
+    "permissions": "denied",
+    "blocked by": "denied",
+}
+_LONGEST_MESSAGE = 300
+
+
+@dataclass(frozen=True)
+class Messages:
+    failed_driver: Driver | None
+    lost: tuple[tuple[str | None, str], ...]  # each card's address, and nvidia-smi's reason
+    corrupt_inforoms: tuple[str | None, ...]
+
+    def __bool__(self) -> bool:
+        return bool(self.failed_driver or self.lost or self.corrupt_inforoms)
+
+
+def split_messages(text: str) -> tuple[Messages, str]:
+    """The messages, and the text without them."""
+    failure = _DRIVER_FAILURE.search(text)
+    lost = {(pci_address(address), _tidy(why)) for address, why in _NO_HANDLE.findall(text)}
+    messages = Messages(
+        failed_driver=_failed_driver(_tidy(failure[0])) if failure else None,
+        lost=tuple(sorted(lost, key=str)),
+        corrupt_inforoms=tuple(map(pci_address, dict.fromkeys(_CORRUPT_INFOROM.findall(text)))),
+    )
+    return messages, _CORRUPT_INFOROM.sub("", _NO_HANDLE.sub("", text))
+
+
+def _failed_driver(message: str) -> Driver:
+    problems = (problem for words, problem in _PROBLEMS.items() if words in message.lower())
+    return Driver(problem=next(problems, "unknown"), detail=message)
+
+
+def _tidy(words: str) -> str:
+    return " ".join(words[:_LONGEST_MESSAGE].split()).lstrip(": ")

@@ -1,0 +1,72 @@
+"""One card seen more than once, as in an idle dump and a busy one of the same machine."""
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict, replace
+
+from pytest_gpuaccept.probes.plausible import Readings, unreachable
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
+
+
+class Sighting(NamedTuple):
+    card: Card
+    state: State
+
+
+def _other_than(healthy: str) -> Callable[[str, str], str]:
+    return lambda one, other: other if one == healthy else one
+
+
+# So that no dump's fault is lost in another's good reading. Flags are ordered, False < True.
+_WORSE: dict[str, Callable[[Any, Any], Any]] = {
+    **dict.fromkeys(("margin_c", "power_limit_w", "pcie_width"), min),
+    **dict.fromkeys(("ecc_enabled", "licensed", "inforom_valid"), min),
+    "clock_events": operator.or_,
+    "processes": lambda one, other: tuple({p.pid: p for p in (*other, *one)}.values()),
+    "fabric": _other_than("ready"),
+    "recovery_action": _other_than("None"),
+}
+# These mean something only beside each other, so they all come from the busier dump.
+_UNDER_LOAD = ("utilization_percent", "sm_mhz", "memory_mhz", "power_w", "pcie_gen")
+
+
+def identity(card: Card) -> tuple[object, ...] | None:
+    """None unless the UUID is a real one: people mask them with zeros, x's or a pattern."""
+    uuid = known_or(card.uuid, "").lower()
+    real = re.fullmatch(r"gpu-[0-9a-f-]{36}", uuid) and len(re.findall(r"(\w)\1{3}", uuid)) < 2
+    return (uuid, card.pci) if real else None
+
+
+def merged(one: Sighting, other: Sighting) -> Sighting:
+    for lost, seen in ((one, other), (other, one)):
+        why = lost.state.temperature_c
+        if isinstance(why, Absent) and why.why == "lost":
+            return Sighting(unreachable(_filled(seen.card, lost.card), why), lost.state)
+    idler, busier = sorted(
+        (one.state, other.state), key=lambda s: known_or(s.utilization_percent, 0)
+    )
+    worse = {
+        name: _WORSE.get(name, max)(value, getattr(idler, name))
+        for name, value in asdict(busier).items()
+        if name not in _UNDER_LOAD
+        and not isinstance(value, Absent)
+        and not isinstance(getattr(idler, name), Absent)
+    }
+    return Sighting(_filled(one.card, other.card), replace(_filled(busier, idler), **worse))
+
+
+def _filled(readings: Readings, other: Readings) -> Readings:
+    """Gaps are filled from the other sighting, and a failure to read is kept from either."""
+    taken = {}
+    for name, theirs in asdict(other).items():
+        ours = getattr(readings, name)
+        if isinstance(ours, Absent) and (ours.by_design or ours.why == "not-captured"):
+            if theirs != NOT_CAPTURED:
+                taken[name] = theirs
+        elif name == "fans_percent" and isinstance(theirs, Absent) and theirs.why == "error":
+            taken[name] = theirs
+    return replace(readings, **taken)

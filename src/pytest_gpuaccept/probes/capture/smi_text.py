@@ -1,0 +1,137 @@
+"""The dumps of `nvidia-smi -q` in a text, each as the tree that `-q -x` would have given."""
+
+import re
+from functools import lru_cache
+from xml.etree.ElementTree import Element, SubElement
+
+from .refusal import CutOff, Unreadable
+
+_BANNER = re.compile(r"NVSMI +LOG")
+_CARD = re.compile(r"GPU +([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
+_CARD_LINE = re.compile(rf"(?<!\S){_CARD.pattern}[^\S\n]*$", re.M)
+_MOST_LINES = 1_000_000
+
+# Under each XML element, the tags that are not simply the label in lower case with underscores.
+_TAGS = {
+    "gpu": {
+        "serial_number": "serial",
+        "gpu_uuid": "uuid",
+    },
+    "mig_mode": {"current": "current_mig"},
+    "ecc_mode": {"current": "current_ecc"},
+    "pci": {
+        "device_id": "pci_device_id",
+        "bus_id": "pci_bus_id",
+        "gpu_link_info": "pci_gpu_link_info",
+        "replays_since_reset": "replay_counter",
+    },
+    "pci_gpu_link_info": {"pcie_generation": "pcie_gen", "link_width": "link_widths"},
+    "pcie_gen": {"max": "max_link_gen", "current": "current_link_gen"},
+    "link_widths": {"max": "max_link_width", "current": "current_link_width"},
+    "utilization": {"gpu": "gpu_util"},
+    "volatile": {"sram_uncorrectable_sec_ded": "sram_uncorrectable_secded"},
+    "aggregate": {"sram_uncorrectable_sec_ded": "sram_uncorrectable_secded"},
+    "retired_pages": {
+        "pending_page_blacklist": "pending_blacklist",
+        "pending": "pending_blacklist",
+    },
+    "remapped_rows": {
+        "correctable_error": "remapped_row_corr",
+        "uncorrectable_error": "remapped_row_unc",
+        "pending": "remapped_row_pending",
+        "remapping_failure_occurred": "remapped_row_failure",
+    },
+    "temperature": {
+        "gpu_current_temp": "gpu_temp",
+        "gpu_t_limit_temp": "gpu_temp_tlimit",
+        "gpu_current_t_limit_temp": "gpu_temp_tlimit",
+        "gpu_shutdown_temp": "gpu_temp_max_threshold",
+        "gpu_slowdown_temp": "gpu_temp_slow_threshold",
+        "gpu_max_operating_temp": "gpu_temp_max_gpu_threshold",
+        "gpu_shutdown_t_limit_temp": "gpu_temp_max_tlimit_threshold",
+        "gpu_slowdown_t_limit_temp": "gpu_temp_slow_tlimit_threshold",
+        "memory_current_temp": "memory_temp",
+        "memory_max_operating_temp": "gpu_temp_max_mem_threshold",
+    },
+    "gpu_power_readings": {"instantaneous_power_draw": "instant_power_draw"},
+    "clocks": {"sm": "sm_clock", "memory": "mem_clock"},
+    "max_clocks": {"sm": "sm_clock", "memory": "mem_clock"},
+    "processes": {"process_id": "process_info"},
+    "process_info": {"name": "process_name", "used_gpu_memory": "used_memory"},
+}
+
+
+def text_dumps(text: str) -> list[Element]:
+    before, *dumps = _BANNER.split(text)
+    if _CARD_LINE.search(before):
+        dumps.insert(0, before)
+    if dumps and text.count("\n") > _MOST_LINES:
+        raise Unreadable(f"has over {_MOST_LINES:,} lines; save a single dump")
+    trees = [_tree(dump) for dump in dumps]
+    for tree in trees:
+        _refuse_if_damaged(tree)
+    return trees
+
+
+def _tree(dump: str) -> Element:
+    root = Element("nvidia_smi_log")
+    open_sections: list[tuple[int, Element]] = []  # from the card down, each with its indent
+    for raw in dump.expandtabs(4).split("\n"):
+        if not (line := raw.strip()):
+            continue
+        indent = len(raw) - len(raw.lstrip())
+        if card := _CARD.fullmatch(line):
+            open_sections = [(indent, SubElement(root, "gpu", id=card[1]))]
+        elif not open_sections:
+            _add(root, line)
+        elif _inside(open_sections[0][0], indent):
+            while not _inside(open_sections[-1][0], indent):
+                open_sections.pop()
+            open_sections.append((indent, _add(open_sections[-1][1], line)))
+        # Any other line is a prompt, another command's output, or the end of a wrapped line.
+    return root
+
+
+def _inside(section_indent: int, indent: int) -> bool:
+    """Levels are four spaces apart, or two once an editor has been at them; one is a stray."""
+    return indent >= section_indent + 2
+
+
+def _add(parent: Element, line: str) -> Element:
+    label, _, value = line.partition(":")
+    name = _tag(label[:100])
+    element = SubElement(parent, _TAGS.get(parent.tag, {}).get(name, name))
+    element.text = value
+    if element.tag == "process_info":
+        SubElement(element, "pid").text = value
+    return element
+
+
+@lru_cache(maxsize=1024)
+def _tag(label: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", label.lower()))
+
+
+def _refuse_if_damaged(tree: Element) -> None:
+    """Text has no closing tag, but each card's part of a whole dump ends with its processes."""
+    cards = tree.findall("gpu")
+    if cards and any(tree.find(tag) is not None for tag in ("processes", "max_clocks")):
+        raise CutOff("it begins in the middle of a card")
+    if not cards and tree.find("timestamp") is not None and tree.find("hic_info") is None:
+        raise CutOff("it stops before its first card")
+    for card in cards:
+        where = f"GPU {card.get('id')}"
+        if len(card) == 0 or (len(card) == 1 and "product_name".startswith(card[0].tag)):
+            raise CutOff(f"no readings are indented under {where}")
+        # `nvidia-smi -q -d TEMPERATURE` and the like give no name, and only the parts asked for.
+        if card[0].tag.startswith("product") and not _ends_properly(card):
+            raise CutOff(f"the part about {where} stops early")
+
+
+def _ends_properly(card: Element) -> bool:
+    processes = card.find("processes")
+    if processes is None:
+        return False
+    if len(processes) == 0:
+        return bool((processes.text or "").strip())
+    return bool(processes[-1].findtext("used_memory", "").strip())

@@ -1,0 +1,39 @@
+"""The dumps of `nvidia-smi -q -x` in a text, each as a tree."""
+
+import re
+from html import escape, unescape
+from xml.etree import ElementTree
+
+from .refusal import CutOff, Unreadable
+
+_OPENING = "<nvidia_smi_log"
+_CLOSING = "</nvidia_smi_log>"
+_MOST_TAGS = 2_000_000  # eight B200s take 12,000
+_PROCESS_NAME = re.compile(r"(?<=<process_name>)[^\n]{0,4096}?(?=</process_name>)")
+_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
+
+
+def xml_dumps(text: str) -> list[ElementTree.Element]:
+    if "<!ENTITY" in text:
+        raise Unreadable("declares XML entities, which nvidia-smi never does")
+    before, *dumps = text.split(_OPENING)
+    if _CLOSING in before:
+        raise CutOff("the start of its XML is missing")
+    if not dumps and "<!DOCTYPE nvidia_smi_log" in text:
+        raise CutOff("its XML ends before it has begun")
+    if dumps and text.count("<") > _MOST_TAGS:
+        raise Unreadable(f"has over {_MOST_TAGS:,} XML tags; save a single dump")
+    return [_tree(dump) for dump in dumps]
+
+
+def _tree(dump: str) -> ElementTree.Element:
+    """The parser is given the root element alone, so no DTD or entity can reach it."""
+    body, closed, _ = dump.partition(_CLOSING)
+    if not closed:
+        raise CutOff(f"its XML stops before {_CLOSING}")
+    # nvidia-smi copies a process's command line into the XML as it stands.
+    body = _PROCESS_NAME.sub(lambda name: escape(unescape(name[0])), body)
+    try:
+        return ElementTree.fromstring(_OPENING + _NOT_XML.sub("", body) + _CLOSING)
+    except ElementTree.ParseError as error:
+        raise Unreadable(f"has damaged XML ({error}, counting from {_OPENING}>)") from None

@@ -1,0 +1,25 @@
+"""The cards that CUDA shows this process, in CUDA's order. It can hang: call it in a worker."""
+
+import ctypes
+import uuid
+
+
+def visible_uuids() -> tuple[str, ...] | None:
+    """None where CUDA cannot start. A MIG instance's own UUID is given with `GPU-` too."""
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count = ctypes.c_int()
+    if cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)):
+        return None
+    # The second version (CUDA 11.4) tells a MIG instance from its card.
+    get_uuid = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid
+    found = []
+    for ordinal in range(count.value):
+        device = ctypes.c_int()
+        raw = (ctypes.c_ubyte * 16)()  # not a C string: it may hold a zero byte
+        if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or get_uuid(raw, device):
+            return None
+        found.append(f"GPU-{uuid.UUID(bytes=bytes(raw))}")
+    return tuple(found)

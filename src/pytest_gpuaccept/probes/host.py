@@ -1,0 +1,125 @@
+"""The machine around the cards. What a system does not show is absent; nothing here raises."""
+
+import os
+import platform
+import re
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_gpuaccept.record.host import Host, InfinibandPort
+from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
+
+from .allowance import usable_cores, usable_ram_gib
+from .pci import gpus_on_bus
+from .sysfs import entries, read_value
+from .system import system_path
+
+# The x86-64 psABI's levels, in the words of /proc/cpuinfo (pni is SSE3, abm is LZCNT).
+_V2 = {"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"}
+_V3 = _V2 | {"avx", "avx2", "bmi1", "bmi2", "f16c", "fma", "abm", "movbe", "xsave"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_FEATURES = {"avx": {"avx"}, "avx2": {"avx2"}, "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
+
+_CONTAINER_FILES = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
+_CONTAINER_VARIABLES = ("container", "KUBERNETES_SERVICE_HOST", "ENROOT_PID")
+_UNFILLED_BY_MAKER = re.compile(r"to be filled.*|default string|not specified|system .*|0*", re.I)
+
+
+def read_host(folder: Path) -> Host:
+    """`disk_gb` is the size of the file system that holds, or will hold, the folder."""
+    cpuinfo = read_value(system_path("/proc/cpuinfo"))
+    kernel = read_value(system_path("/proc/sys/kernel/osrelease")) or platform.release()
+    return Host(
+        name=platform.node() or UNSUPPORTED,
+        system=_system(),
+        kernel=kernel or UNSUPPORTED,
+        product=_product(),
+        serial=_firmware_says("product_serial"),
+        architecture=platform.machine() or UNSUPPORTED,
+        cpu=_cpuinfo_field(cpuinfo, "model name") or UNSUPPORTED,
+        cpu_features=_cpu_features(cpuinfo),
+        cores=usable_cores(),
+        ram_gib=usable_ram_gib(),
+        disk_gb=_size([folder.absolute(), *folder.absolute().parents], unit_bytes=10**9),
+        shm_gib=_size([system_path("/dev/shm")], unit_bytes=2**30),
+        container=_in_container(),
+        wsl="microsoft" in kernel.lower(),
+        pci_gpus=gpus_on_bus(),
+        infiniband=_infiniband(),
+    )
+
+
+def boot_id() -> str:
+    """Changes at each boot; empty where the system has none."""
+    return read_value(system_path("/proc/sys/kernel/random/boot_id"))
+
+
+def _system() -> Reading[str]:
+    name = re.search(r"^PRETTY_NAME=(.+)", read_value(system_path("/etc/os-release")), re.M)
+    return name[1].strip("\"'") if name else platform.system() or UNSUPPORTED
+
+
+def _product() -> Reading[str]:
+    """A self-built machine has no product name, and is known by its board."""
+    for maker, model in (("sys_vendor", "product_name"), ("board_vendor", "board_name")):
+        if not isinstance(name := _firmware_says(model), Absent):
+            vendor = _firmware_says(maker)
+            return name if isinstance(vendor, Absent) else f"{vendor} {name}"
+    return UNSUPPORTED
+
+
+def _firmware_says(name: str) -> Reading[str]:
+    path = system_path("/sys/class/dmi/id") / name
+    if os.path.lexists(path) and not os.access(path, os.R_OK):
+        return Absent("denied", "only root may read it")
+    value = read_value(path)
+    return UNSUPPORTED if _UNFILLED_BY_MAKER.fullmatch(value) else value
+
+
+def _cpuinfo_field(cpuinfo: str, name: str) -> str:
+    field = re.search(rf"^{name}\s*:(.*)", cpuinfo, re.M)
+    return field[1].strip() if field else ""
+
+
+def _cpu_features(cpuinfo: str) -> Reading[tuple[str, ...]]:
+    if not cpuinfo:
+        return UNSUPPORTED
+    flags = set(_cpuinfo_field(cpuinfo, "flags").split())
+    return tuple(feature for feature, needed in _FEATURES.items() if needed <= flags)
+
+
+def _size(candidates: list[Path], *, unit_bytes: int) -> Reading[float]:
+    for path in candidates:
+        with suppress(OSError):
+            return shutil.disk_usage(path).total / unit_bytes
+    return UNSUPPORTED
+
+
+def _in_container() -> bool:
+    return (
+        any(os.path.lexists(system_path(path)) for path in _CONTAINER_FILES)
+        or any(os.environ.get(name) for name in _CONTAINER_VARIABLES)
+        or read_value(system_path("/run/systemd/container")) not in ("", "wsl")
+        or bool(re.search("docker|kubepods|lxc", read_value(system_path("/proc/1/cgroup"))))
+    )
+
+
+def _infiniband() -> Reading[tuple[InfinibandPort, ...]]:
+    if not os.path.lexists(system_path("/sys/class")):
+        return UNSUPPORTED
+    return tuple(
+        InfinibandPort(
+            f"{adapter.name}:{port.name}",
+            active=read_value(port / "state").endswith(" ACTIVE"),  # "4: ACTIVE"
+            gbps=_rate_gbps(port),
+        )
+        for adapter in entries(system_path("/sys/class/infiniband"))
+        for port in entries(adapter / "ports")
+        if read_value(port / "link_layer") != "Ethernet"
+    )
+
+
+def _rate_gbps(port: Path) -> Reading[float]:
+    rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", read_value(port / "rate"))  # "400 Gb/sec (4X NDR)"
+    return float(rate[1]) if rate else UNSUPPORTED

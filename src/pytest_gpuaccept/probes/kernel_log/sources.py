@@ -1,0 +1,131 @@
+"""The three ways to this boot's kernel messages. Each raises OSError where it is closed to us."""
+
+import os
+import stat
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Protocol
+
+from pytest_gpuaccept.probes.system import is_simulation, system_path
+
+_PATIENCE_S = 5
+_JOURNAL = ("journalctl", "--dmesg", "--quiet", "--no-pager", "--output=short-iso")
+_CURSOR = "-- cursor: "
+
+
+class Source(Protocol):
+    def read(self) -> str:
+        """Whole lines that have not been read before."""
+
+    def close(self) -> None: ...
+
+
+def sources() -> tuple[Callable[[], Source], ...]:
+    """Best first. A simulated machine has its own log, or none."""
+    return (Kmsg,) if is_simulation() else (Kmsg, Journal, Dmesg)
+
+
+class _Lines:
+    """Whatever whole lines a descriptor holds now, without waiting for more."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._descriptor = descriptor
+        self._unfinished = b""
+
+    def read(self) -> str:
+        pieces = [self._unfinished]
+        deadline = time.monotonic() + _PATIENCE_S
+        while time.monotonic() < deadline:
+            try:
+                pieces.append(os.read(self._descriptor, 2**16))
+            except BrokenPipeError:  # the kernel has overwritten the record that was next
+                continue
+            except BlockingIOError:
+                break
+            if not pieces[-1]:
+                break
+        whole, _, self._unfinished = b"".join(pieces).rpartition(b"\n")
+        return whole.decode(errors="replace")
+
+
+class Kmsg:
+    def __init__(self) -> None:
+        path = system_path("/dev/kmsg")
+        status = path.stat()
+        # Containers link the name to /dev/console or /dev/null, which would read as a clean log.
+        genuine = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 11)
+        if not (stat.S_ISREG(status.st_mode) if is_simulation() else genuine):
+            raise OSError("/dev/kmsg is not this machine's log")
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self._lines = _Lines(self._descriptor)
+
+    def read(self) -> str:
+        return self._lines.read()
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Journal:
+    """Ubuntu closes /dev/kmsg to users, but members of the adm group may read the journal."""
+
+    def __init__(self) -> None:
+        self._backlog, found, cursor = _output(*_JOURNAL, "--show-cursor").rpartition(_CURSOR)
+        if not found or not self._backlog.strip():
+            raise OSError("the journal shows no kernel messages")
+        # One follower costs far less than a journalctl each second, and ends with its pipe.
+        self._follower = subprocess.Popen(
+            [*_JOURNAL, "--follow", "--no-tail", f"--after-cursor={cursor.strip()}"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of reach of the terminal's hang-up
+        )
+        assert self._follower.stdout
+        self._pipe = self._follower.stdout
+        self._lines = _Lines(self._pipe.fileno())
+
+    def read(self) -> str:
+        ended = self._follower.poll() is not None
+        text, self._backlog = self._backlog + self._lines.read(), ""
+        if ended and not text:
+            raise OSError("journalctl has stopped")
+        return text
+
+    def close(self) -> None:
+        self._follower.kill()
+        self._pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._follower.wait(_PATIENCE_S)
+
+
+class Dmesg:
+    """Where there is no /dev/kmsg, the syslog system call may still be allowed."""
+
+    def __init__(self) -> None:
+        self._last_line = ""
+        text = _output("dmesg")
+        if not text.strip() or "Starting gVisor" in text:  # that sandbox makes its log up
+            raise OSError("dmesg shows no kernel messages")
+
+    def read(self) -> str:
+        text = _output("dmesg").rstrip()
+        news = text.rpartition(self._last_line)[2] if self._last_line else text
+        self._last_line = text.rpartition("\n")[2]
+        return news
+
+    def close(self) -> None:
+        """Nothing stays open between reads."""
+
+
+def _output(*command: str) -> str:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_S, check=True
+        )
+    except subprocess.SubprocessError as error:
+        raise OSError(f"{command[0]} failed") from error
+    return done.stdout.decode(errors="replace")

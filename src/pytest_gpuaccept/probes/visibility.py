@@ -1,0 +1,164 @@
+"""Which cards a run may use. NVML shows them all, whatever CUDA_VISIBLE_DEVICES says."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.reading import Absent, known
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+CudaOrder = Callable[[], Sequence[str] | None]
+
+_OLD_MIG_ID = re.compile(r"MIG-(GPU-[0-9a-f-]+)/\d+/\d+", re.I)
+
+
+@dataclass(frozen=True)
+class Visible:
+    index: int  # NVML's
+    cuda_id: str | None  # for a worker's CUDA_VISIBLE_DEVICES; None if CUDA cannot be given it
+
+
+def visible_cards(
+    cards: Sequence[Card],
+    environ: Mapping[str, str],
+    select: str | None = None,
+    cuda_order: CudaOrder = lambda: None,
+) -> tuple[Visible, ...]:
+    """The cards to test, by index. Lost ones are among them, so that they are seen to fail."""
+    usable = [card for card in cards if not _withheld(card)]
+    if not usable:
+        return ()
+    if VARIABLE in environ:
+        allowed = _allowed(usable, environ, cuda_order)
+    else:
+        allowed = [_whole(card) for card in usable]
+    if select is not None:
+        allowed = _selected(cards, select, allowed, environ.get(VARIABLE))
+    # CUDA gives a process one MIG instance of a card: the first that is named.
+    first_of_each = {visible.index: visible for visible in reversed(allowed)}
+    return tuple(first_of_each[index] for index in sorted(first_of_each))
+
+
+def _withheld(card: Card) -> bool:
+    """A job's cgroup keeps other jobs' cards from it, though NVML may still count them."""
+    return all(isinstance(mark, Absent) and mark.why == "denied" for mark in (card.uuid, card.name))
+
+
+def _lost(card: Card) -> bool:
+    marks = (card.uuid, card.name)
+    return any(isinstance(mark, Absent) and mark.why in ("lost", "stuck") for mark in marks)
+
+
+def _whole(card: Card) -> Visible:
+    if card.mig_enabled is True:
+        return Visible(card.index, next(iter(card.mig_uuids), None))
+    return Visible(card.index, known(card.uuid))
+
+
+def _allowed(cards: list[Card], environ: Mapping[str, str], cuda_order: CudaOrder) -> list[Visible]:
+    entries = _entries(environ[VARIABLE], len(cards))
+    ordinals = [entry for entry in entries if isinstance(entry, int)]
+    assumed = [  # if CUDA counts in bus order, as NVML does
+        visible
+        for entry in entries
+        for visible in ([_whole(cards[entry])] if isinstance(entry, int) else _named(cards, entry))
+    ]
+    if len(set(assumed)) < len(assumed) and not any(map(_lost, cards)):
+        return []  # CUDA shows nothing to a process that names a device twice
+    if not ordinals or _order_is_plain(cards, ordinals, environ) or (seen := cuda_order()) is None:
+        return assumed
+    # CUDA passes over a lost card, and a job that was given it must still hear of it.
+    lost = {card.index for card in cards if _lost(card)}
+    found = [visible for uuid in seen for visible in _matches(cards, uuid)]
+    return found + [visible for visible in assumed if visible.index in lost]
+
+
+def _entries(value: str, card_count: int) -> list[int | str]:
+    """CUDA reads the list up to its first invalid entry, and a number up to its last digit."""
+    entries: list[int | str] = []
+    for entry in map(str.strip, value.split(",")):
+        number = re.match(r"\+?([0-9]{1,9})", entry)
+        if entry.startswith(("GPU-", "MIG-")):
+            entries.append(entry)
+        elif number and int(number[1]) < card_count:
+            entries.append(int(number[1]))
+        else:
+            break
+    return entries
+
+
+def _order_is_plain(cards: list[Card], ordinals: list[int], environ: Mapping[str, str]) -> bool:
+    """Starting CUDA takes seconds on a large machine, so it is asked only if it matters."""
+    if any(_lost(card) or card.mig_enabled is True for card in cards):
+        return False
+    return len(ordinals) == len(cards) or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+
+
+def _named(cards: list[Card], entry: str) -> list[Visible]:
+    """To drop a UUID that fits no card, as CUDA does, would pass a job that is a card short."""
+    nameless = [_whole(card) for card in cards if _lost(card) and not _ids(card)]
+    if nameless and not _matches(cards, entry):
+        return nameless
+    return [_only_match(cards, entry, VARIABLE)]
+
+
+def _selected(
+    cards: Sequence[Card], select: str, allowed: list[Visible], variable: str | None
+) -> list[Visible]:
+    words = re.findall(r"[^,;\s]+", select)
+    if not words:
+        raise InputError(f"--gpu-select names no card. {_inventory(cards)}")
+    given = {visible.index: visible for visible in reversed(allowed)}
+    chosen = []
+    for word in words:
+        wanted = _by_word(cards, word)
+        instance = word.upper().startswith("MIG-")
+        if wanted.index not in given or (instance and variable and wanted not in allowed):
+            fence = "this job's cgroup" if variable is None else f"{VARIABLE}={variable!r}"
+            raise InputError(f"--gpu-select names {word!r}, which {fence} does not allow")
+        chosen.append(wanted if instance else given[wanted.index])
+    return chosen
+
+
+def _by_word(cards: Sequence[Card], word: str) -> Visible:
+    if not (number := re.fullmatch(r"(?:gpu)?([0-9]{1,3})", word, re.I)):
+        return _only_match(cards, word, "--gpu-select")
+    for card in cards:
+        if card.index == int(number[1]):
+            return _whole(card)
+    raise InputError(f"--gpu-select names {word!r}, which is no card here. {_inventory(cards)}")
+
+
+def _only_match(cards: Sequence[Card], prefix: str, where: str) -> Visible:
+    matches = _matches(cards, prefix)
+    if len(matches) != 1:
+        trouble = "fits more than one card" if matches else "is no card here"
+        raise InputError(f"{where} names {prefix!r}, which {trouble}. {_inventory(cards)}")
+    return matches[0]
+
+
+def _matches(cards: Sequence[Card], prefix: str) -> list[Visible]:
+    if old := _OLD_MIG_ID.fullmatch(prefix):  # before driver 470: the card, then two ids
+        return [Visible(parent.index, prefix) for parent in _matches(cards, old[1])]
+    digits = _digits(prefix)
+    return [
+        Visible(card.index, uuid) if uuid in card.mig_uuids else _whole(card)
+        for card in cards
+        for uuid in _ids(card)
+        if digits and _digits(uuid).startswith(digits)
+    ]
+
+
+def _ids(card: Card) -> list[str]:
+    return [uuid for uuid in (known(card.uuid), *card.mig_uuids) if uuid]
+
+
+def _digits(uuid: str) -> str:
+    return uuid.lower().removeprefix("gpu-").removeprefix("mig-").replace("-", "")
+
+
+def _inventory(cards: Sequence[Card]) -> str:
+    listed = (f"{card.index} ({', '.join(_ids(card)) or 'UUID unknown'})" for card in cards)
+    return f"This machine has: {', '.join(listed)}"
