@@ -6,9 +6,11 @@ TensorFlow never gives a card's memory back, so close the worker once it has tra
 from collections.abc import Generator
 
 from .resnet.environment import worker_environment
+from .resnet.failures import not_installed
 from .resnet.results import Learning, Smoke, Step, Window
 from .resnet.setup import (
     FRAMEWORK_NAMES,
+    DataFormat,
     Framework,
     Precision,
     TrainingSetup,
@@ -19,6 +21,7 @@ from .resnet.setup import (
 
 __all__ = [
     "FRAMEWORK_NAMES",
+    "DataFormat",
     "Framework",
     "Learning",
     "Precision",
@@ -29,6 +32,7 @@ __all__ = [
     "choose_framework",
     "default_setup",
     "for_this_machine",
+    "not_installed",
     "smoke_test",
     "time_steps",
     "train",

@@ -22,6 +22,8 @@ class Product(NamedTuple):
 class Trainer(Protocol):
     """Replicas of the network, each with a fixed batch of its own."""
 
+    notes: list[str]  # slower ways that it had to take
+
     def step(self) -> None:
         """Start one step on every replica; it may still be running on return."""
 

@@ -7,7 +7,7 @@ import re
 
 from pytest_gpuaccept.workloads.errors import CudaError, SoftwareError
 
-from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup
+from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup, candidates
 
 # By CUresult: the driver's name as TensorFlow prints it, and the runtime's words as PyTorch does.
 _DEVICE_FAULTS = {
@@ -40,12 +40,23 @@ def mend(framework: Framework) -> str:
     )
 
 
+def not_installed(capability: tuple[int, int] | None, wanted: str | None = None) -> SoftwareError:
+    """What to say where `choose_framework` finds none."""
+    framework = candidates(capability, wanted)[0]
+    return SoftwareError(f"{FRAMEWORK_NAMES[framework]} is not installed. {mend(framework)}")
+
+
 def too_few_devices(setup: TrainingSetup, seen: int) -> SoftwareError:
     name = FRAMEWORK_NAMES[setup.framework]
     return SoftwareError(
         f"{name} sees {seen} of the {setup.replicas} GPU(s) asked for, so it would train on the "
         f"CPU: it is a build without CUDA, or lacks a library. {mend(setup.framework)}"
     )
+
+
+def without_nccl(error: Exception) -> str:
+    """NCCL may be missing, or find a container's /dev/shm too small."""
+    return f"gradients are summed by plain copies, because NCCL failed: {cause_of(error)}"
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -60,7 +71,7 @@ def explain(error: Exception, setup: TrainingSetup, *, has_trained: bool) -> Exc
     """
     if isinstance(error, SoftwareError):
         return error
-    name, cause = FRAMEWORK_NAMES[setup.framework], _cause(error)
+    name, cause = FRAMEWORK_NAMES[setup.framework], cause_of(error)
     if (code := _fault_code(error)) is not None:
         return CudaError(f"the card failed under {name}: {cause}", code)
     if is_out_of_memory(error):
@@ -80,7 +91,7 @@ def _fault_code(error: Exception) -> int | None:
     return next((code for code, said in _DEVICE_FAULTS.items() if re.search(said, words)), None)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     """One line. TensorFlow puts a stack of Python frames between its heading and the cause."""
     lines = [line.strip() for line in _words(error).splitlines()]
     told = [line for line in lines if line and not line.startswith(("File ", "Detected at node"))]

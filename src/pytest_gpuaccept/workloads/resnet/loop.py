@@ -109,6 +109,7 @@ class _Run:
             batch_size=self.setup.batch_size,
             on_card=self.trainer.on_card(),
             replicas_agree=self.setup.replicas == 1 or self._replicas_agree(),
+            notes=tuple(dict.fromkeys(self.trainer.notes)),
         )
 
     def _replicas_agree(self) -> bool:

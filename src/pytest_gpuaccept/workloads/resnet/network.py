@@ -88,7 +88,7 @@ def first_weights() -> Weights:
         random.random(dtype=np.float32, out=tensor)
         tensor -= 0.5
         tensor *= math.sqrt(12 / fan_in)
-    norms = np.repeat(np.tile(np.float32([1, 0]), len(CONVS)), NORM_SIZES)
+    norms = np.repeat(np.tile(np.array([1, 0], np.float32), len(CONVS)), NORM_SIZES)
     return Weights(kernels, norms)
 
 

@@ -42,6 +42,7 @@ class Window(Struct, frozen=True, kw_only=True):
     batch_size: int  # below the setup's if memory ran out
     on_card: bool
     replicas_agree: bool
+    notes: tuple[str, ...] = ()  # slower ways that had to be taken, and why
 
 
 class Step(Struct, frozen=True, kw_only=True):

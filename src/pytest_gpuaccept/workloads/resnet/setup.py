@@ -1,5 +1,6 @@
 """What to train, and the choices that suit a card."""
 
+import platform
 import re
 from importlib.util import find_spec
 from typing import Literal
@@ -12,6 +13,7 @@ from pytest_gpuaccept.record.reading import known_or
 
 Framework = Literal["tensorflow", "torch"]
 Precision = Literal["fp16", "fp32"]
+DataFormat = Literal["NCHW", "NHWC"]
 
 FRAMEWORK_NAMES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 
@@ -34,7 +36,7 @@ class TrainingSetup(Struct, frozen=True, kw_only=True):
     precision: Precision = "fp32"
     batch_size: int = 64
     xla: bool = False  # TensorFlow only
-    data_format: Literal["NCHW", "NHWC"] = "NHWC"
+    data_format: DataFormat = "NHWC"
     device: Literal["gpu", "cpu"] = "gpu"
     image_px: int = 224
     replicas: int = 1
@@ -58,10 +60,15 @@ def choose_framework(
     capability: tuple[int, int] | None, wanted: str | None = None
 ) -> Framework | None:
     """The wanted framework, else the best for this card; None where that is not installed."""
+    return next(filter(find_spec, candidates(capability, wanted)), None)
+
+
+def candidates(capability: tuple[int, int] | None, wanted: str | None) -> list[Framework]:
     preferred: list[Framework] = ["tensorflow", "torch"]
-    if capability is not None and capability >= (10, 0):
-        preferred.reverse()  # TensorFlow's wheels hold no machine code for Blackwell
-    return next((name for name in preferred if wanted in (None, name) and find_spec(name)), None)
+    # TensorFlow's wheels hold no machine code for Blackwell, and no CUDA at all on Arm.
+    if capability is not None and (capability >= (10, 0) or platform.machine() == "aarch64"):
+        preferred.reverse()
+    return [name for name in preferred if wanted in (None, name)]
 
 
 def default_setup(

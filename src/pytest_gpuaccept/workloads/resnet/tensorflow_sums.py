@@ -1,6 +1,5 @@
 """The all-reduce of TensorFlow's replicas: every device ends with the sum of all their tensors."""
 
-import logging
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,13 +7,16 @@ from typing import Any
 import tensorflow as tf
 
 from . import network
+from .failures import without_nccl
 from .tensorflow_network import Tensor
 
 AllReduce = Callable[[Sequence[str], Sequence[Tensor]], list[Tensor]]
 
 
-def choose_all_reduce(devices: Sequence[str], trial: Sequence[Tensor]) -> AllReduce:
-    """NCCL if it can sum `trial`. It may be missing, or find a container's /dev/shm too small."""
+def choose_all_reduce(
+    devices: Sequence[str], trial: Sequence[Tensor], notes: list[str]
+) -> AllReduce:
+    """NCCL if it can sum `trial`, else copies."""
     if len(devices) == 1:
         return lambda _, tensors: list(tensors)
     if "GPU" in devices[0]:
@@ -22,7 +24,7 @@ def choose_all_reduce(devices: Sequence[str], trial: Sequence[Tensor]) -> AllRed
             tf.function(lambda: sum_with_nccl(devices, trial), autograph=False)()
             return sum_with_nccl
         except tf.errors.OpError as error:
-            logging.getLogger(__name__).warning("Summing by copies, as NCCL failed: %s", error)
+            notes.append(without_nccl(error))
     return sum_with_copies
 
 

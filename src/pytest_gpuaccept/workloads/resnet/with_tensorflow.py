@@ -112,7 +112,9 @@ class _Trainer:
         self._devices = devices = _devices(setup)
         self._replicas = on_each(devices, partial(_Replica, setup, first), range(len(devices)))
         self._gradients = gradient_graph(setup)
-        self._all_reduce = choose_all_reduce(devices, [r.weights[0] for r in self._replicas])
+        self.notes: list[str] = []
+        trial = [replica.weights[0] for replica in self._replicas]
+        self._all_reduce = choose_all_reduce(devices, trial, self.notes)
         # Two graphs, because a replica that ran out of memory would leave the rest waiting in NCCL.
         self._backward = tf.function(self._backward_on_each, autograph=False)
         self._update = tf.function(self._update_each, autograph=False)

@@ -4,7 +4,6 @@ One Python thread cannot launch eight cards' kernels fast enough, so each replic
 backward pass is recorded once as a CUDA graph, and a step replays it with a single call.
 """
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -14,14 +13,12 @@ import torch
 
 from . import network
 from .backend import Product, Trainer
-from .failures import too_few_devices
+from .failures import cause_of, too_few_devices, without_nccl
 from .network import Floats, Weights
 from .setup import TrainingSetup
 from .torch_network import Tensor, build, views
 
 _PASSES_BEFORE_RECORDING = 3  # cuDNN must have chosen its algorithms by then
-
-_log = logging.getLogger(__name__)
 
 
 def versions() -> dict[str, str]:
@@ -60,8 +57,10 @@ def _devices(setup: TrainingSetup) -> list[Any]:
     return [torch.device("cuda", index) for index in range(setup.replicas)]
 
 
-def _recorded(work: Callable[[], None], device: Any) -> Callable[[], None]:
+def _recorded(work: Callable[[], None], device: Any, notes: list[str]) -> Callable[[], None]:
     """`work` as a CUDA graph, or itself where it cannot be recorded."""
+    if device.type == "cpu":
+        return work
     stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
     torch.cuda.synchronize(device)
     with torch.cuda.device(device), torch.cuda.stream(stream):
@@ -74,7 +73,7 @@ def _recorded(work: Callable[[], None], device: Any) -> Callable[[], None]:
         except RuntimeError as error:
             if "captur" not in str(error):
                 raise
-            _log.warning("Training without a CUDA graph, which may be slower: %s", error)
+            notes.append(f"kernels are launched one by one, with no CUDA graph: {cause_of(error)}")
             return work
 
     def replay() -> None:
@@ -95,14 +94,14 @@ def sum_with_copies(tensors: Sequence[Tensor]) -> None:
             part.copy_(total)
 
 
-def _choose_all_reduce(trial: Sequence[Tensor]) -> Any:
-    """NCCL if it can sum `trial`. It may be missing, or find a container's /dev/shm too small."""
+def _choose_all_reduce(trial: Sequence[Tensor], notes: list[str]) -> Any:
+    """NCCL if it can sum `trial`, else copies."""
     if len(trial) > 1 and trial[0].is_cuda:
         try:
             torch.cuda.nccl.all_reduce(trial)
             return torch.cuda.nccl.all_reduce
         except (AttributeError, RuntimeError) as error:
-            _log.warning("Summing by copies, as NCCL failed: %s", error)
+            notes.append(without_nccl(error))
     return sum_with_copies
 
 
@@ -110,7 +109,7 @@ class _Replica:
     """One device's weights and batch."""
 
     def __init__(self, setup: TrainingSetup, first: Weights, index: int, device: Any) -> None:
-        self._setup, self._device = setup, device
+        self._setup, self.device = setup, device
         self.weights = kernels, norms = [torch.tensor(array, device=device) for array in first]
         kernels.grad, norms.grad = torch.zeros_like(kernels), torch.zeros_like(norms)
         self.loss = torch.zeros((), device=device)
@@ -130,12 +129,11 @@ class _Replica:
         channels_last = torch.from_numpy(images).permute(0, 3, 1, 2).to(device, dtype)
         self._images = channels_last if setup.data_format == "NHWC" else channels_last.contiguous()
         self._labels = torch.tensor(labels, device=device)
-        self.backward = _recorded(self._backward, device) if kernels.is_cuda else self._backward
 
-    def _backward(self) -> None:
+    def backward(self) -> None:
         mixed = self._setup.precision == "fp16"
         # A graph may not keep autocast's cached copies of the weights, which change.
-        with torch.autocast(self._device.type, torch.float16, enabled=mixed, cache_enabled=False):
+        with torch.autocast(self.device.type, torch.float16, enabled=mixed, cache_enabled=False):
             logits = self._model(self._images)
         loss = torch.nn.functional.cross_entropy(logits.float(), self._labels)
         scaled = loss * network.loss_scale(self._setup.precision)
@@ -147,11 +145,11 @@ class _Replica:
         return np.concatenate([flat.view(-1, network.ROW).sum(1).cpu() for flat in self.weights])
 
     def on_card(self) -> bool:
-        if self.loss.device != self._device:
+        if self.loss.device != self.device:
             return False
         # Weights, gradients and velocities take three times their size; activations come on top.
         return not self.loss.is_cuda or bool(
-            torch.cuda.max_memory_allocated(self._device) > 3 * self.weights[0].nbytes
+            torch.cuda.max_memory_allocated(self.device) > 3 * self.weights[0].nbytes
         )
 
     def restart(self, first: Weights) -> None:
@@ -166,13 +164,17 @@ class _Trainer:
     def __init__(self, setup: TrainingSetup, first: Weights) -> None:
         self._first = first
         self._replicas = [_Replica(setup, first, *place) for place in enumerate(_devices(setup))]
+        self.notes: list[str] = []
+        self._passes = [
+            _recorded(each.backward, each.device, self.notes) for each in self._replicas
+        ]
         each_replicas = ([flat.grad for flat in replica.weights] for replica in self._replicas)
         self._gradients = list(zip(*each_replicas, strict=True))
-        self._all_reduce = _choose_all_reduce(self._gradients[0])
+        self._all_reduce = _choose_all_reduce(self._gradients[0], self.notes)
 
     def step(self) -> None:
-        for replica in self._replicas:
-            replica.backward()
+        for backward in self._passes:
+            backward()
         for gradients in self._gradients:
             self._all_reduce(gradients)
         for replica in self._replicas:

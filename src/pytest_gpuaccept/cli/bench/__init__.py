@@ -1,0 +1,151 @@
+"""`gpuaccept bench`: ResNet-50 images/sec, with the flags and lines of tf_cnn_benchmarks."""
+
+import argparse
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+
+from pytest_gpuaccept.cli.guarded_load import Stopped, exit_code_of, run_load
+from pytest_gpuaccept.probes.system import is_simulation
+from pytest_gpuaccept.record.reading import known
+from pytest_gpuaccept.reports.words import plain
+from pytest_gpuaccept.running.guard import guarded_cards
+from pytest_gpuaccept.workloads import training
+from pytest_gpuaccept.workloads.errors import SoftwareError
+from pytest_gpuaccept.workloads.training import Smoke, Step, TrainingSetup, Window
+
+from . import printout
+from .request import Request, read_request, usage
+from .speedup import speedup_lines
+
+_CLOSING = "This is a speed, not a verdict. To certify this machine: pytest --gpu-hours=2"
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    # argparse knows neither --noflag nor --flag=True, so it is kept from seeing flags at all.
+    parser.prefix_chars = "\0"
+    parser.add_argument("flags", nargs=argparse.REMAINDER)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if {"-h", "-help", "--help", "--helpfull"} & set(arguments.flags):
+        print(f"usage: gpuaccept bench [FLAG]...\n\n{usage()}")
+        return 0
+    request = read_request(arguments.flags)
+    code = exit_code_of("bench", lambda: _bench(request))
+    print(_CLOSING)
+    return code
+
+
+def _bench(request: Request) -> None:
+    if request.device == "cpu":
+        _measure(request, _setup(request, capability=None), (), danger=lambda: "")
+        return
+    with guarded_cards(select=request.gpu_indices or None, count=request.num_gpus) as guard:
+        setup = _setup(request, known(guard.cards[0].capability))
+        _say(card.label for card in guard.cards)
+        images_per_s = _measure(request, setup, guard.cuda_ids, guard.danger)
+        if request.speedup:
+            _say(map(_marked, speedup_lines(setup, images_per_s, guard.cuda_ids[0], guard.danger)))
+
+
+def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetup:
+    xla = request.xla or request.xla_compile
+    framework = training.choose_framework(capability, request.framework)
+    if framework is None:
+        raise training.not_installed(capability, request.framework)
+    if xla and framework == "torch":
+        _note("XLA is part of TensorFlow; these cards train with PyTorch, without it")
+    suits_nhwc = request.device == "cpu" or (framework == "torch" and request.use_fp16)
+    data_format = request.data_format or ("NHWC" if suits_nhwc else "NCHW")
+    setup = TrainingSetup(
+        framework=framework,
+        precision="fp16" if request.use_fp16 else "fp32",
+        batch_size=request.batch_size,
+        xla=xla and framework == "tensorflow",
+        data_format=data_format,
+        device=request.device,
+        replicas=request.num_gpus,
+        learning_rate=request.init_learning_rate,
+        momentum=request.momentum if request.optimizer == "momentum" else 0.0,
+        weight_decay=request.weight_decay,
+    )
+    return training.for_this_machine(setup)
+
+
+def _measure(
+    request: Request, setup: TrainingSetup, cuda_ids: Sequence[str], danger: Callable[[], str]
+) -> float:
+    if is_simulation():
+        _say([f"SIMULATED: no GPU trains, so no figure below is a card's ({setup.variant})"])
+    _note(*request.notes)
+    if request.data_format not in (None, setup.data_format):
+        _note(f"on the CPU, TensorFlow needs XLA for {request.data_format}")
+    environment = {"CUDA_VISIBLE_DEVICES": ",".join(cuda_ids)} | training.worker_environment(setup)
+    load = run_load(_in_worker, request, setup, environment=environment, danger=danger)
+    with closing(load) as reports:
+        total = _follow(request, setup, reports)
+    _note(*total.notes)
+    if not total.on_card:
+        raise SoftwareError("the training did not run on the GPU; run `gpuaccept doctor`")
+    if not total.replicas_agree:
+        raise Stopped("the replicas' weights differ, so a card or a link between cards is wrong")
+    _say([printout.RULE, _marked(f"total images/sec: {total.images_per_s:.2f}"), printout.RULE])
+    return total.images_per_s
+
+
+def _in_worker(request: Request, setup: TrainingSetup) -> Iterator[Smoke | Step | Window]:
+    yield training.smoke_test(setup)
+    yield from training.time_steps(setup, request.num_warmup_batches, _steps(request, setup))
+
+
+def _steps(request: Request, setup: TrainingSetup) -> int:
+    return request.steps(setup.batch_size * setup.replicas)
+
+
+def _follow(
+    request: Request, setup: TrainingSetup, reports: Iterable[Smoke | Step | Window]
+) -> Window:
+    """Print the run as it goes, and return its total."""
+    speeds = printout.Speeds(setup.replicas)
+    for report in reports:
+        if isinstance(report, Window):
+            return report
+        if isinstance(report, Smoke):
+            if not report.error <= report.tolerance:
+                raise Stopped(f"a matrix times its inverse is wrong by {report.error:.2g}")
+            version = report.versions[setup.framework]
+            _say(printout.heading(request, setup, version, _steps(request, setup)))
+            _say(["Running warm up"])
+        else:
+            _follow_step(request, setup, report, speeds)
+    raise Stopped("the training ended early")
+
+
+def _follow_step(
+    request: Request, setup: TrainingSetup, step: Step, speeds: printout.Speeds
+) -> None:
+    if not math.isfinite(step.loss):
+        raise Stopped(f"the loss is {step.loss}: the learning rate is too high, or the card wrong")
+    if step.number < 1:
+        return
+    if step.number == 1:
+        if step.batch_size != setup.batch_size:
+            _note(f"memory ran out, so the batch is {step.batch_size} per device")
+        _say(["Done warm up", printout.STEP_HEADING])
+    speeds.add(step)
+    if step.number == 1 or step.number % request.display_every == 0:
+        _say([speeds.line(step)])
+
+
+def _marked(line: str) -> str:
+    return f"{line}  SIMULATED" if is_simulation() else line
+
+
+def _note(*notes: str) -> None:
+    _say(f"Note: {note}." for note in notes)
+
+
+def _say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print("\t".join(map(plain, line.split("\t"))), flush=True)

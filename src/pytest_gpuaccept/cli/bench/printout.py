@@ -1,0 +1,60 @@
+"""The lines of tf_cnn_benchmarks, which people's scripts and guides expect."""
+
+import math
+import statistics
+from collections import deque
+
+from pytest_gpuaccept.workloads.training import FRAMEWORK_NAMES, Step, TrainingSetup
+
+from .request import Request, epochs
+
+STEP_HEADING = "Step\tImg/sec\ttotal_loss"
+RULE = "-" * 64
+
+_MAD_TO_DEVIATION = 1.4826
+_JITTER_STEPS = 1000  # a run of 90 epochs has over a million
+
+
+def heading(request: Request, setup: TrainingSetup, version: str, steps: int) -> list[str]:
+    global_batch = setup.batch_size * setup.replicas
+    fields = (
+        (f"{FRAMEWORK_NAMES[setup.framework]}:", version),
+        ("Model:", "resnet50"),
+        ("Dataset:", "imagenet (synthetic)"),
+        ("Mode:", "training"),
+        ("Batch size:", f"{global_batch} global"),
+        ("", f"{setup.batch_size} per device"),
+        ("Num batches:", steps),
+        ("Num epochs:", f"{epochs(steps * global_batch):.2f}"),
+        ("Devices:", [f"/{setup.device}:{index}" for index in range(setup.replicas)]),
+        ("Data format:", setup.data_format),
+        ("Precision:", setup.precision + (", XLA" if setup.xla else "")),
+        ("Optimizer:", request.optimizer),
+        ("Variables:", "replicated"),
+    )
+    return [*(f"{label:13}{value}" for label, value in fields), "=" * 10]
+
+
+class Speeds:
+    """The running figures of the timed steps."""
+
+    def __init__(self, replicas: int) -> None:
+        self._replicas = replicas
+        self._recent: deque[float] = deque(maxlen=_JITTER_STEPS)
+        self._seconds = self._sum = self._squares = 0.0
+
+    def add(self, step: Step) -> None:
+        speed = step.batch_size * self._replicas / step.seconds
+        self._recent.append(speed)
+        self._seconds += step.seconds
+        self._sum += speed
+        self._squares += speed**2
+
+    def line(self, last: Step) -> str:
+        count = last.number
+        mean = count * last.batch_size * self._replicas / self._seconds
+        variance = max(self._squares / count - (self._sum / count) ** 2, 0.0)
+        median = statistics.median(self._recent)
+        jitter = _MAD_TO_DEVIATION * statistics.median(abs(x - median) for x in self._recent)
+        figures = f"{mean:.1f} +/- {math.sqrt(variance / count):.1f} (jitter = {jitter:.1f})"
+        return f"{count}\timages/sec: {figures}\t{last.loss:.3f}"

@@ -1,0 +1,67 @@
+"""Reads flags in every form that absl takes, and as they come when pasted from a web page."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from pytest_gpuaccept.record.errors import InputError
+
+_DASHES = re.compile("[\u2010-\u2015\u2212]")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200d\u2060\ufeff]")
+_QUOTES = "'\"\u2018\u2019\u201c\u201d"
+# The shell does not part words at a no-break space, nor at one that follows a stray backslash.
+_BEFORE_FLAG = re.compile(r"\s+(?=-)")
+_TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+
+
+def read_flags(
+    words: Iterable[str], switches: Collection[str], valued: Collection[str]
+) -> dict[str, bool | str]:
+    """Each flag's last value, in the order in which they were last given."""
+    flags: dict[str, bool | str] = {}
+    rest = list(_tidy(words))
+    while rest:
+        word = rest.pop(0)
+        if not word.startswith("-"):
+            raise InputError(f"{word!r} is not a flag; flags look like --batch_size=64")
+        name, equals, text = word.lstrip("-").partition("=")
+        name = name.replace("-", "_")
+        value: bool | str
+        if name in valued:
+            value = (text if equals else _next_value(name, rest)).strip(_QUOTES)
+        elif name in switches:
+            if not equals:
+                text = rest.pop(0) if rest and rest[0].lower() in _TRUTHS else "true"
+            value = _truth(name, text.strip(_QUOTES))
+        elif not equals and (switch := re.sub("^no_?", "", name)) in switches:
+            name, value = switch, False
+        else:
+            raise InputError(_refusal(name, [*switches, *valued]))
+        flags.pop(name, None)
+        flags[name] = value
+    return flags
+
+
+def _tidy(words: Iterable[str]) -> Iterator[str]:
+    for word in words:
+        for part in _BEFORE_FLAG.split(_DASHES.sub("-", _INVISIBLE.sub("", word))):
+            if word == "" or part.strip() not in ("", "\\", "--"):  # "" may be a flag's value
+                yield part.strip()
+
+
+def _next_value(name: str, rest: list[str]) -> str:
+    if not rest or rest[0].startswith("--"):
+        raise InputError(f"--{name} needs a value")
+    return rest.pop(0)
+
+
+def _truth(name: str, text: str) -> bool:
+    if text.lower() not in _TRUTHS:
+        raise InputError(f"--{name} is true or false, not {text!r}")
+    return _TRUTHS[text.lower()]
+
+
+def _refusal(name: str, known: list[str]) -> str:
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
+    hint = f"did you mean --{near[0]}?" if near else "--help lists the flags that it takes"
+    return f"cannot honour {'--' + name!r}: {hint}"
