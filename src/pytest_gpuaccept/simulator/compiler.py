@@ -58,11 +58,11 @@ def build_library(
     own_headers = [header for folder in own_folders for header in sorted(folder.glob("*.h"))]
     linking = [word for path in libraries for word in (str(path), f"-Wl,-rpath,{path.parent}")]
     options = [*FLAGS, f"-Wl,-soname,{soname}", *linking, *flags, "-lm"]
-    key = _fingerprint([*sources, *own_headers, *headers], options)
+    key = fingerprint([*sources, *own_headers, *headers], options)
     library = cache_folder() / key / soname
     if not library.exists():
         includes = [f"-I{C_FOLDER}", *(f"-I{header.parent}" for header in headers)]
-        _compile(library, [*includes, *map(str, sources), *options])
+        compile_library(library, [*includes, *map(str, sources), *options])
     return library
 
 
@@ -71,7 +71,7 @@ def machine_library() -> Path:
     return build_library("libsimulated-machine.so", sorted(C_FOLDER.glob("*.c")))
 
 
-def _fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
+def fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
     # A home folder may be shared by nodes of several kinds.
     digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver(), options)).encode())
     for file in files:
@@ -79,7 +79,7 @@ def _fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
     return digest.hexdigest()[:20]
 
 
-def _compile(library: Path, arguments: Sequence[str]) -> None:
+def compile_library(library: Path, arguments: Sequence[str]) -> None:
     """Builds aside and renames, so that a parallel run never loads half a library."""
     compiler = _compiler()
     with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="building-") as scratch:

@@ -1,0 +1,78 @@
+"""Builds the CUDA stand-ins, and says how a command finds them."""
+
+import functools
+import os
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from pytest_gpuaccept.simulator import ptx
+from pytest_gpuaccept.simulator.compiler import (
+    build_library,
+    cache_folder,
+    fingerprint,
+    machine_library,
+    nvidia_header,
+)
+
+FOLDER = Path(__file__).parent
+
+
+def libraries() -> list[Path]:
+    """What belongs on the library path."""
+    return [_driver()]
+
+
+def environment(_library_folder: Path) -> dict[str, str]:
+    """What the command's environment needs, besides the library path."""
+    tap = build_library("libsimulated-link-tap.so", [FOLDER / "link_tap.c"], flags=["-ldl"])
+    preloads = [str(tap), *os.environ.get("LD_PRELOAD", "").replace(":", " ").split()]
+    kernels = cache_folder() / "kernels"
+    (kernels / "ptx").mkdir(parents=True, exist_ok=True)
+    translator = [*sorted(ptx.HEADER_FOLDER.glob("*.py")), *sorted(ptx.HEADER_FOLDER.glob("*.h"))]
+    return {
+        "LD_PRELOAD": ":".join(dict.fromkeys(preloads)),
+        "GPUACCEPT_CUDA_COMPANIONS": "\n".join(map(str, _companions())),
+        "GPUACCEPT_CUDA_PYTHON": sys.executable,
+        "GPUACCEPT_CUDA_PTX": str(kernels / "ptx"),
+        "GPUACCEPT_CUDA_TRANSLATIONS": str(kernels / fingerprint(translator, ptx.compiler_flags())),
+        # A cubin that numba cached is of use only while its PTX is kept, so they share a folder.
+        "NUMBA_CACHE_DIR": str(kernels / "numba"),
+    }
+
+
+@functools.cache
+def _driver() -> Path:
+    return build_library(
+        "libcuda.so.1",
+        sorted((FOLDER / "driver").glob("*.c")),
+        headers=[nvidia_header("cuda.h"), FOLDER / "cubin.h", ptx.HEADER_FOLDER / "kernel.h"],
+        flags=["-Wl,-Bsymbolic", "-ldl"],
+        libraries=[machine_library()],
+    )
+
+
+def _companions() -> list[Path]:
+    """The libraries that the driver loads as it starts. They are on no search path."""
+    major = _cuda_major()
+    headers = [nvidia_header("cuda.h"), FOLDER / "driver" / "services.h"]
+    linked = [_driver(), machine_library()]
+    cublas = build_library(
+        f"libcublas.so.{major}",
+        sorted((FOLDER / "cublas").glob("*.c")),
+        headers=[*headers, ptx.HEADER_FOLDER / "float_formats.h"],
+        flags=[f"-DBUILT_FOR_CUDA={major}", "-O3", "-fno-trapping-math", *ptx.vector_flags()],
+        libraries=linked,
+    )
+    # Nothing calls cuBLASLt, but cuda-pathfinder must find it before it will give cuBLAS.
+    cublas_lt = build_library(f"libcublasLt.so.{major}", [], flags=["-xc", os.devnull])
+    nccl_sources = sorted((FOLDER / "nccl").glob("*.c"))
+    nccl = build_library("libnccl.so.2", nccl_sources, headers=headers, libraries=linked)
+    return [cublas_lt, cublas, nccl]
+
+
+def _cuda_major() -> str:
+    try:
+        return metadata.version("cuda-bindings").partition(".")[0]
+    except metadata.PackageNotFoundError:
+        return "12"

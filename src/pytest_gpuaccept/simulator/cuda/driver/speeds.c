@@ -1,0 +1,64 @@
+// How fast a card works: a share of the peak that its units, clocks, bus and links allow.
+//
+// Launches cost no time here. The cards are small, and so are the jobs that are sized for them.
+#include "driver.h"
+#include <math.h>
+
+// Healthy cards reach 0.85 to 0.88 of their peak, each always the same share.
+static double share_of_peak(int gpu) {
+    return 0.88 - 0.01 * (gpu % 4);
+}
+
+double cycles_per_s(int gpu) {
+    return 1e6 * machine_working_sm_mhz(gpu) * machine_card(gpu)->defects.compute_speed;
+}
+
+static int capability(const struct card *card) {
+    return 10 * card->capability_major + card->capability_minor;
+}
+
+static int fp32_lanes(const struct card *card) {
+    int level = capability(card);
+    return level == 60 || (level >= 70 && level <= 80) ? 64 : 128;
+}
+
+// Dense, with fp32 sums. GeForce's tensor cores do that at half rate.
+static int tensor_flops_per_cycle(const struct card *card) {
+    int level = capability(card);
+    if (level < 70)
+        return 2 * fp32_lanes(card);
+    if (strstr(card->name, "GeForce"))
+        return 512;
+    return level == 80 ? 2048 : level == 90 ? 4096 : level / 10 == 10 ? 8192 : 1024;
+}
+
+double flops_per_s(int gpu, enum unit unit) {
+    const struct card *card = machine_card(gpu);
+    int per_cycle = unit == UNIT_FP32 ? 2 * fp32_lanes(card) : tensor_flops_per_cycle(card);
+    double peak = cycles_per_s(gpu) * card->sm_count * per_cycle / (unit == UNIT_TF32 ? 2 : 1);
+    return peak * share_of_peak(gpu);
+}
+
+static double memory_bytes_per_s(int gpu) {
+    const struct card *card = machine_card(gpu);
+    double peak = 1e6 * card->power.max_memory_mhz * 2 * card->bus_bits / 8;
+    return peak * share_of_peak(gpu) * card->defects.memory_speed;
+}
+
+double host_bytes_per_s(int gpu) {
+    double speed = machine_card(gpu)->defects.host_copy_speed;
+    return 1e9 * machine_pcie_gbps(gpu) * share_of_peak(gpu) * speed;
+}
+
+double peer_bytes_per_s(int gpu, int peer) {
+    double gbps = machine_nvlink_gbps(gpu, peer);
+    if (gbps == 0)
+        gbps = fmin(machine_pcie_gbps(gpu), machine_pcie_gbps(peer));
+    return 1e9 * gbps * share_of_peak(gpu);
+}
+
+// Traffic that fits in the L2 cache is faster, so a bandwidth test with small buffers is fooled.
+double traffic_seconds(int gpu, uint64_t bytes) {
+    bool cached = bytes <= (uint64_t)machine_card(gpu)->l2_bytes;
+    return bytes / memory_bytes_per_s(gpu) / (cached ? 4 : 1);
+}

@@ -1,0 +1,19 @@
+// One sum over several cards of this process.
+#pragma once
+#include "services.h"
+
+struct rank {
+    CUcontext context;
+    CUstream stream;
+    const float *source;
+    float *target;
+};
+
+struct all_reduce {
+    size_t count;
+    int rank_count;
+    struct rank ranks[MAX_GPUS];
+};
+
+// Every rank's stream waits for the sum, and the sum waits for every rank's stream.
+CUresult queue_all_reduce(const struct all_reduce *sum);

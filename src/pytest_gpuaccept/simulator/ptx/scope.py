@@ -1,0 +1,102 @@
+"""The names that one function can use, and how its operands are written in C.
+
+Every register is a uint64_t that holds raw bits, and each instruction says how to read them.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from pytest_gpuaccept.simulator.ptx.syntax import Function, Instruction, Unsupported, bits, is_float
+
+_SPECIAL_REGISTERS = {
+    **{f"%tid.{axis}": f"thread->index.{axis}" for axis in "xyz"},
+    **{f"%ntid.{axis}": f"block->size.{axis}" for axis in "xyz"},
+    **{f"%ctaid.{axis}": f"block->index.{axis}" for axis in "xyz"},
+    **{f"%nctaid.{axis}": f"block->grid.{axis}" for axis in "xyz"},
+    "%laneid": "thread->lane",
+    "%lanemask_lt": "((1u << thread->lane) - 1)",
+    "%smid": "block->sm",
+    "%nsmid": "block->sm_count",
+    "%dynamic_smem_size": "block->dynamic_shared_bytes",
+    "%clock": "cycles",
+    "%clock64": "cycles",
+    "WARP_SZ": "WARP_SIZE",
+}
+
+
+def c_name(name: str) -> str:
+    return "ptx_" + name.replace("%", "r_").replace("$", "_S")
+
+
+def c_type(type: str) -> str:
+    if is_float(type):
+        return "double" if type == "f64" else "float"
+    return "bool" if type == "pred" else f"{'' if type[0] == 's' else 'u'}int{bits(type)}_t"
+
+
+def literal_bits(operand: str) -> str | None:
+    if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", operand):
+        return f"0x{operand[2:]}ULL"
+    if re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|\d+)U?", operand):
+        return f"{operand.rstrip('U')}ULL"
+    return None
+
+
+@dataclass
+class Scope:
+    function: Function
+    addresses: Mapping[str, str]
+    """For each variable, C for its address in its own state space."""
+    access_sites: int
+    """Memory instructions in the module so far. Each remembers the allocation that it last used."""
+    pauses: int = 0
+    labels: set[str] = field(default_factory=set)
+    _stretch: int = 0
+    _stretches_of: dict[str, set[int]] = field(default_factory=dict)
+
+    def read(self, operand: str, type: str) -> str:
+        if operand.startswith("!"):
+            return f"!{self.read(operand[1:], type)}"
+        raw = self._bits_of(operand)
+        return f"from_{type}({raw})" if is_float(type) else f"(({c_type(type)}){raw})"
+
+    def write(self, operand: str, type: str, value: str) -> str:
+        if operand == "_":
+            return ""
+        convert = f"to_{type}" if is_float(type) else f"({c_type(type)})"
+        return f"{self._register(operand)} = {convert}({value});"
+
+    def sources(self, instruction: Instruction) -> list[str]:
+        return [self.read(each, instruction.type) for each in instruction.operands[1:]]
+
+    def pause(self, reason: str) -> str:
+        """C that lets the block's other threads catch up, and goes on from here afterwards."""
+        if not self.function.is_kernel:
+            raise Unsupported("threads that wait for each other inside a called function")
+        self.pauses += 1
+        self.start_stretch()
+        return f"PAUSE({self.pauses}, {reason});"
+
+    def start_stretch(self) -> None:
+        """Marks a place where a thread can enter from elsewhere."""
+        self._stretch += 1
+
+    @property
+    def registers(self) -> list[str]:
+        return list(self._stretches_of)
+
+    @property
+    def lasting_registers(self) -> list[str]:
+        """Those to keep over a pause. One that a single stretch uses is a temporary."""
+        return [name for name, used_in in self._stretches_of.items() if len(used_in) > 1]
+
+    def _bits_of(self, operand: str) -> str:
+        known = _SPECIAL_REGISTERS.get(operand) or self.addresses.get(operand)
+        return known or literal_bits(operand) or self._register(operand)
+
+    def _register(self, operand: str) -> str:
+        if operand not in self.function.registers:
+            raise Unsupported(f"the operand {operand}")
+        self._stretches_of.setdefault(c_name(operand), set()).add(self._stretch)
+        return c_name(operand)

@@ -1,0 +1,181 @@
+"""Reads PTX text into variables, functions and instructions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+class Unsupported(Exception):
+    """PTX that the simulator cannot run. It refuses, since a guess could make a wrong pass."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    space: str
+    name: str
+    type: str
+    count: int
+    """Elements; 0 for dynamic shared memory, whose size the launch gives."""
+    alignment: int
+    values: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return self.count * bits(self.type) // 8
+
+
+@dataclass(frozen=True)
+class Label:
+    name: str
+
+
+@dataclass(frozen=True)
+class Instruction:
+    text: str
+    guard: str | None
+    opcode: str
+    types: tuple[str, ...]
+    modifiers: tuple[str, ...]
+    operands: tuple[str, ...]
+
+    @property
+    def type(self) -> str:
+        return self.types[-1]
+
+    def has(self, *modifiers: str) -> str | None:
+        """The first of these modifiers that the instruction carries."""
+        return next((each for each in modifiers if each in self.modifiers), None)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    is_kernel: bool
+    results: tuple[Variable, ...]
+    parameters: tuple[Variable, ...]
+    variables: tuple[Variable, ...]
+    registers: frozenset[str]
+    body: tuple[Label | Instruction, ...]
+
+
+@dataclass(frozen=True)
+class Module:
+    variables: tuple[Variable, ...]
+    functions: tuple[Function, ...]
+
+
+_TYPE = re.compile(r"[bus](?:8|16|32|64)|f(?:16|32|64)|bf16|pred")
+_NOISE = re.compile(r"//.*|^\s*\.(?:version|target|address_size|file|loc|pragma)\b.*", re.M)
+_FUNCTION = re.compile(
+    r"\.(?P<kind>entry|func)\s*(?:\((?P<results>[^)]*)\))?\s*(?P<name>[\w$]+)\s*"
+    r"(?:\((?P<parameters>[^)]*)\))?[^{;]*(?P<opening>[{;])"
+)
+_VARIABLE = re.compile(
+    r"\.(?P<space>global|const|shared|local|param)\s+(?:\.align\s+(?P<alignment>\d+)\s+)?"
+    r"\.(?P<type>\w+)\s+(?:\.(?:ptr|global|align\s+\d+)\s+)*(?P<name>[\w$]+)"
+    r"(?:\[(?P<count>\d*)\])?\s*(?:=(?P<values>[^;]*))?"
+)
+_INSTRUCTION = re.compile(r"(?:@(?P<guard>\S+)\s+)?(?P<name>[\w.:]+)\s*(?P<operands>.*)", re.S)
+_LABEL = re.compile(r"([\w$]+):(?=\s)")
+
+
+def bits(type: str) -> int:
+    return 1 if type == "pred" else int(type.lstrip("bfsu"))
+
+
+def is_float(type: str) -> bool:
+    return "f" in type
+
+
+def elements(operand: str) -> list[str]:
+    """The parts of `{a, b}` or `(a, b)`; a plain operand is its own only part."""
+    return [part.strip() for part in operand.strip("{}() \t\n").split(",") if part.strip()]
+
+
+def parse(ptx: str) -> Module:
+    rest = _NOISE.sub("", ptx.rstrip("\0"))
+    outside, functions = "", []
+    while header := _FUNCTION.search(rest):
+        outside += rest[: header.start()]
+        end = header.end()
+        if header["opening"] == "{":
+            end = _closing_brace(rest, end)
+            functions.append(_function(header, rest[header.end() : end - 1]))
+        rest = rest[end:]
+    return Module(_variables(outside + rest), tuple(functions))
+
+
+def _closing_brace(text: str, start: int) -> int:
+    depth = 1
+    for brace in re.compile("[{}]").finditer(text, start):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return brace.end()
+    raise Unsupported("a function that never ends")
+
+
+def _function(header: re.Match[str], text: str) -> Function:
+    variables: list[Variable] = []
+    registers: set[str] = set()
+    body: list[Label | Instruction] = []
+    for statement in _statements(text):
+        if statement.startswith(".reg"):
+            registers.update(_registers(statement))
+        elif statement.startswith(".") and (declared := _variables(statement)):
+            variables += declared
+        elif statement.endswith(":"):
+            body.append(Label(statement[:-1]))
+        else:
+            body.append(_instruction(statement))
+    return Function(
+        name=header["name"],
+        is_kernel=header["kind"] == "entry",
+        results=_variables(header["results"] or ""),
+        parameters=_variables(header["parameters"] or ""),
+        variables=tuple(variables),
+        registers=frozenset(registers),
+        body=tuple(body),
+    )
+
+
+def _statements(text: str) -> Iterator[str]:
+    # Inner braces only scope temporaries, which are written before they are read.
+    for statement in _LABEL.sub(r"\1:;", text).split(";"):
+        if words := statement.lstrip("{} \t\r\n").split():
+            yield " ".join(words)
+
+
+def _registers(declaration: str) -> Iterator[str]:
+    names = re.sub(r"\.\w+", "", declaration)
+    for name, count in re.findall(r"([%\w$]+)(?:<(\d+)>)?", names):
+        yield from (f"{name}{number}" for number in range(int(count))) if count else [name]
+
+
+def _variables(text: str) -> tuple[Variable, ...]:
+    return tuple(
+        Variable(
+            space=found["space"],
+            name=found["name"],
+            type=found["type"],
+            count=1 if found["count"] is None else int(found["count"] or 0),
+            alignment=int(found["alignment"] or bits(found["type"]) // 8),
+            values=tuple(elements(found["values"] or "")),
+        )
+        for found in _VARIABLE.finditer(text)
+    )
+
+
+def _instruction(statement: str) -> Instruction:
+    found = _INSTRUCTION.fullmatch(statement)
+    if not found:
+        raise Unsupported(statement)
+    opcode, *suffixes = found["name"].split(".")
+    operands = re.findall(r"\s*(\{[^}]*\}|\([^)]*\)|[^,]+)", found["operands"])
+    return Instruction(
+        text=statement,
+        guard=found["guard"],
+        opcode=opcode,
+        types=tuple(each for each in suffixes if _TYPE.fullmatch(each)),
+        modifiers=tuple(each for each in suffixes if not _TYPE.fullmatch(each)),
+        operands=tuple(operand.strip() for operand in operands),
+    )
