@@ -75,7 +75,7 @@ class Device(ExitStack):
         self.integrated = bool(self.attribute("INTEGRATED"))
 
     def attribute(self, name: str) -> int:
-        code = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        code = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call("cuDeviceGetAttribute", code, self.handle))
 
     def activate(self) -> None:
@@ -114,7 +114,7 @@ class Device(ExitStack):
         """Page-locked host memory, which must not be touched once the card is released."""
         address = self.call("cuMemHostAlloc", 8 * count, 0)
         self.callback(self._release, "cuMemFreeHost", address)
-        return np.frombuffer((ctypes.c_uint64 * count).from_address(int(address)), np.uint64)
+        return np.ctypeslib.as_array((ctypes.c_uint64 * count).from_address(int(address)))
 
     def stopwatch(self) -> "Stopwatch":
         # A blocking event lets the core sleep while it waits, where the default would spin.

@@ -55,7 +55,7 @@ def _result_named_by(error: BaseException | None) -> int | None:
     bindings = sys.modules.get("cuda.bindings.driver")
     while bindings and error:
         for name in re.findall(r"CUDA_ERROR_\w+", str(error)):
-            if name in bindings.CUresult.__members__:
-                return int(bindings.CUresult[name])
+            if hasattr(bindings.CUresult, name):
+                return int(getattr(bindings.CUresult, name))
         error = error.__cause__
     return None

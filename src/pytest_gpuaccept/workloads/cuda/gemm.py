@@ -8,10 +8,9 @@ from dataclasses import replace
 from pytest_gpuaccept.workloads.errors import SoftwareError
 from pytest_gpuaccept.workloads.results import Gemm, Precision
 
-from .cublas import Cublas
 from .device import Device
-from .operands import permutation, random_operands, small_integers
-from .products import Products, Shape
+from .operands import exact_operands
+from .products import Multiplier, Products, Shape
 
 LEAST_PRODUCTS = 1000
 # Hottest first. Before capability 7.0 there are no tensor cores.
@@ -37,18 +36,16 @@ def check_precisions() -> Iterator[Gemm]:
 
 def _check(precision: Precision, count: int) -> Gemm:
     """Most of the count is made of exact products, which are shallow and so cost little time."""
-    runs = []
+    runs, shape = [], Shape.for_card(Device(), precision)
+    shallow = replace(shape, depth=min(shape.depth, _EXACT_DEPTH))
+    for operands in exact_operands(precision, shallow.side, shallow.depth):
+        with Device() as device:
+            products = Products(Multiplier(device, precision, shallow, operands))
+            products.run(0, at_least=math.ceil(count / 2))
+            products.finish()
+            runs.append(products.report())
     with Device() as device:
-        cublas, shape = Cublas(device), Shape.for_card(device, precision)
-        shallow = replace(shape, depth=min(shape.depth, _EXACT_DEPTH))
-        sizes = shallow.side, shallow.depth
-        for operands in (small_integers(*sizes), permutation(precision, *sizes)):
-            with Device() as scope:
-                products = Products(scope, cublas, precision, shallow, operands)
-                products.run(0, batch_s=0.02, at_least=math.ceil(count / 2))
-                products.finish()
-                runs.append(products.report())
-        products = random_products(device, precision)
+        products = _random_products(device, precision)
         products.run(_WARM_UP_S)
         runs.append(products.report())
         products.run(_TIMED_S)
@@ -64,20 +61,18 @@ def _check(precision: Precision, count: int) -> Gemm:
     )
 
 
-def random_products(device: Device, precision: Precision | None) -> Products:
+def _random_products(device: Device, precision: Precision | None) -> Products:
     precision = precision or precisions_of(device)[0]
     if precision not in precisions_of(device):
         raise SoftwareError(
             "A card of capability {}.{} has no {}.".format(*device.capability, precision)
         )
-    shape = Shape.for_card(device, precision)
-    operands = random_operands(precision, shape.side, shape.depth)
-    return Products(device, Cublas(device), precision, shape, operands)
+    return Products(Multiplier.random(device, precision))
 
 
 def burn(precision: Precision | None) -> Iterator[Gemm]:
     with Device() as device:
-        products = random_products(device, precision)
+        products = _random_products(device, precision)
         while True:
             products.run(_REPORT_S)
             yield products.report()
@@ -87,7 +82,7 @@ def pulse_burn(period_s: float) -> Iterator[Gemm]:
     half_s = period_s / 2
     batch_s = min(0.02, period_s / 20)  # the card falls idle at most two batches late
     with Device() as device:
-        products = random_products(device, None)
+        products = _random_products(device, None)
         while True:
             report_at = time.monotonic() + _REPORT_S
             while (now := time.monotonic()) < report_at:

@@ -24,7 +24,7 @@ def copy_bytes(device: Device) -> int:
 
 
 def copies(local_cpus: tuple[int, ...], seconds: float) -> Iterator[Copies]:
-    with _running_on(local_cpus), Device() as device:
+    with running_on(local_cpus), Device() as device:
         trips = _RoundTrips(device)
         until = time.monotonic() + seconds
         yield trips.run(min(seconds, _REPORT_S))
@@ -33,7 +33,7 @@ def copies(local_cpus: tuple[int, ...], seconds: float) -> Iterator[Copies]:
 
 
 @contextmanager
-def _running_on(cpus: tuple[int, ...]) -> Iterator[None]:
+def running_on(cpus: tuple[int, ...]) -> Iterator[None]:
     """Linux takes new pages from the NUMA node of the core that asks for them."""
     before = os.sched_getaffinity(0)
     os.sched_setaffinity(0, before.intersection(cpus) or before)  # a job may have none of them

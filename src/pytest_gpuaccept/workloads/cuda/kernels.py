@@ -35,6 +35,7 @@ _WORDS = types.CPointer(types.uint64)
 _INT = types.int64
 _PATTERN = (_INT, _INT, types.uint64, types.uint64)  # first vector, kind, seed, mask
 _VECTOR = ir.VectorType(ir.IntType(64), 2)
+_intrinsic: Callable[[Any], Any] = intrinsic
 _LANES = [ir.IntType(32)(lane) for lane in range(2)]
 
 
@@ -65,7 +66,7 @@ def _vector_at(builder: Any, words: Any, index: Any) -> Any:
     return builder.gep(builder.bitcast(words, _VECTOR.as_pointer()), [index])
 
 
-@intrinsic
+@_intrinsic
 def _load_vector(_: Any, words: Any, index: Any) -> Any:
     """One 128-bit load, which numba has no way to ask for."""
     pair = types.UniTuple(types.uint64, 2)
@@ -78,7 +79,7 @@ def _load_vector(_: Any, words: Any, index: Any) -> Any:
     return pair(_WORDS, _INT), generate
 
 
-@intrinsic
+@_intrinsic
 def _store_vector(_: Any, words: Any, index: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         vector = _VECTOR(ir.Undefined)
@@ -90,7 +91,7 @@ def _store_vector(_: Any, words: Any, index: Any, low: Any, high: Any) -> Any:
     return types.void(_WORDS, _INT, types.uint64, types.uint64), generate
 
 
-@intrinsic
+@_intrinsic
 def _multiprocessor_id(_: Any) -> Any:
     def generate(_: Any, builder: Any, *__: Any) -> Any:
         returns_int = ir.FunctionType(ir.IntType(32), [])
@@ -109,7 +110,7 @@ def _atomic(operation: str) -> Any:
     def typed(_: Any, words: Any, index: Any, value: Any) -> Any:
         return types.uint64(_WORDS, _INT, types.uint64), generate
 
-    return intrinsic(typed)
+    return _intrinsic(typed)
 
 
 _atomic_add, _atomic_or, _atomic_min, _atomic_max = map(_atomic, ("add", "or", "umin", "umax"))

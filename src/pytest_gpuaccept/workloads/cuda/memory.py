@@ -15,7 +15,7 @@ from .failures import OUT_OF_MEMORY
 from .patterns import Pattern, Tally, spread
 
 TESTED_SHARE = 0.97  # the rest is for the driver, and for a desktop that shares the card
-_CHUNK_BYTES = GIB  # one launch covers one chunk: 0.1 s at 20 GB/s, far from a display's watchdog
+CHUNK_BYTES = GIB  # one launch covers one chunk: 0.1 s at 20 GB/s, far from a display's watchdog
 _SMALLEST_CHUNK_BYTES = 2 * MIB
 _PAGE_BYTES = 4096
 
@@ -43,7 +43,7 @@ class Region:
     def claim(cls, device: Device, size: int) -> "Region":
         """As much of `size` as the driver gives, in smaller chunks where it refuses large ones."""
         tally, chunks = Tally(device), {}
-        offset, chunk_bytes, size = 0, _CHUNK_BYTES, max(size - size % _PAGE_BYTES, _PAGE_BYTES)
+        offset, chunk_bytes, size = 0, CHUNK_BYTES, max(size - size % _PAGE_BYTES, _PAGE_BYTES)
         while offset < size:
             chunk_bytes = min(chunk_bytes, size - offset)
             try:

@@ -2,7 +2,6 @@
 
 from importlib import metadata
 
-import numba_cuda
 import numpy as np
 
 from pytest_gpuaccept.workloads.results import KernelResult, Launch
@@ -13,6 +12,7 @@ from .kernels import THREADS
 
 _BLOCKS_PER_SM = 16  # twice what any SM holds at once, so every one is given some
 _EXTRA_LAUNCHES = 8
+_LIBRARIES = ("cuda-bindings", "numba-cuda", "numpy")
 
 
 def first_kernel() -> Launch:
@@ -29,9 +29,7 @@ def first_kernel() -> Launch:
             faulty_sms=result.faulty_sms,
             versions={
                 "CUDA driver": "{}.{}".format(*driver_version()),
-                "cuda-bindings": metadata.version("cuda-bindings"),
-                "numba-cuda": numba_cuda.__version__,
-                "numpy": np.__version__,
+                **{name: metadata.version(name) for name in _LIBRARIES},
             },
         )
 

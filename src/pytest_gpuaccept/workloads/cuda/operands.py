@@ -43,15 +43,20 @@ def random_operands(precision: Precision, side: int, depth: int) -> Operands:
     return Operands("random", a, b, tolerance=depth * 2.0**-23 * 2 * result_rms)
 
 
-def small_integers(side: int, depth: int) -> Operands:
-    """Exact, and exercises the adders."""
+def exact_operands(precision: Precision, side: int, depth: int) -> list[Operands]:
+    """Those whose products need no rounding, and which between them use every bit."""
+    return [_small_integers(side, depth), _permutation(precision, side, depth)]
+
+
+def _small_integers(side: int, depth: int) -> Operands:
+    """These exercise the adders."""
     shape = (2, min(side, _DISTINCT_ROWS), depth)
     a, b = np.random.default_rng(3).integers(-SMALL_INTEGER, SMALL_INTEGER + 1, shape, np.int8)
     return Operands("small integers", a.astype(np.float32), b.astype(np.float32))
 
 
-def permutation(precision: Precision, side: int, depth: int) -> Operands:
-    """Exact, and exercises the low bits that small integers leave at zero."""
+def _permutation(precision: Precision, side: int, depth: int) -> Operands:
+    """These exercise the low bits that small integers leave at zero."""
     a = _full_mantissas(precision, side, depth, seed=4)
     b = np.zeros_like(a)
     b[np.arange(len(b)), np.random.default_rng(5).permutation(depth)[: len(b)]] = 1
@@ -76,8 +81,14 @@ def encoded(rows: Matrix, precision: Precision) -> NDArray[Any]:
 
 
 def wrong_rows(operands: Operands, product: Matrix) -> int:
-    """Freivalds' check that `product` is a @ b.T: both sides are applied to a random vector.
+    errors, allowed = row_errors(operands, product)
+    return len(errors) - int(np.count_nonzero(errors <= allowed))  # NaN is wrong too
 
+
+def row_errors(operands: Operands, product: Matrix) -> tuple[NDArray[np.float64], float]:
+    """Freivalds' check that `product` is a @ b.T: each row's error, and the error allowed.
+
+    Both sides are applied to one random vector.
     For exact operands float64 holds every sum exactly. For rounded ones the vector's random signs
     make errors add in quadrature however they are biased (Hoeffding), so a row is allowed six
     standard deviations of the greatest error that a healthy card could make.
@@ -89,8 +100,7 @@ def wrong_rows(operands: Operands, product: Matrix) -> int:
     expected = np.resize(_times(operands.a, _times(operands.b.T, folded)), side)
     allowed = 6 * operands.tolerance * math.sqrt(vector @ vector)
     with np.errstate(invalid="ignore"):
-        right = np.abs(_times(product, vector) - expected) <= allowed  # false for NaN
-    return side - int(np.count_nonzero(right))
+        return np.abs(_times(product, vector) - expected), allowed
 
 
 def _times(matrix: Matrix, vector: NDArray[Any]) -> NDArray[np.float64]:

@@ -14,7 +14,7 @@ from . import kernels
 from .cublas import Cublas
 from .device import MIB, Buffer, Device, Stopwatch
 from .memory import usable_bytes
-from .operands import Operands, encoded, wrong_rows
+from .operands import Matrix, Operands, encoded, random_operands, wrong_rows
 from .patterns import Counts, Tally
 
 # Comparing costs 4 x FLOPS / (depth x bandwidth) of a product's time, which these depths keep
@@ -35,8 +35,8 @@ class Shape:
     def for_card(cls, device: Device, precision: Precision) -> "Shape":
         # Little memory means a small card, on which full-sized products would take too long.
         total_mib = device.total_bytes // MIB
-        side = min(_side_that_fills(device.sm_count), max(32, total_mib // 128 * 32))
-        depth = min(_DEPTHS[precision], side * max(1, total_mib // 512))
+        side = min(_side_that_fills(device.sm_count), max(64, total_mib // 128 * 32))
+        depth = min(_DEPTHS[precision], 64 * side)
         shape = cls(side, depth)
         while shape.most_bytes > usable_bytes(device) // 2 and shape.side > _TILE_ROWS:
             shape = cls(shape.side // 64 * 32, shape.depth)
@@ -44,7 +44,11 @@ class Shape:
 
     @property
     def most_bytes(self) -> int:
-        return 4 * self.side * (2 * self.depth + 3 * self.side)
+        return 2 * 4 * self.side * self.depth + 3 * self.product_bytes
+
+    @property
+    def product_bytes(self) -> int:
+        return 4 * self.side**2
 
     @property
     def flop(self) -> int:
@@ -62,6 +66,38 @@ def _side_that_fills(sm_count: int) -> int:
     return _TILE_ROWS * max(choices, key=busy_share)
 
 
+class Multiplier:
+    """Operands on a card, ready to be multiplied."""
+
+    def __init__(
+        self, device: Device, precision: Precision, shape: Shape, operands: Operands
+    ) -> None:
+        self.device, self.precision, self.shape, self.operands = device, precision, shape, operands
+        self._cublas = Cublas(device)
+        self._a, self._b = self._upload(operands.a), self._upload(operands.b)
+
+    @classmethod
+    def random(cls, device: Device, precision: Precision) -> "Multiplier":
+        shape = Shape.for_card(device, precision)
+        return cls(device, precision, shape, random_operands(precision, shape.side, shape.depth))
+
+    def queue(self, out: Buffer, swapped: bool = False) -> None:
+        a, b = (self._b, self._a) if swapped else (self._a, self._b)
+        self._cublas.multiply(self.precision, a, b, out, self.shape.side, self.shape.depth)
+
+    def new_product(self) -> Buffer:
+        return self.device.allocate(self.shape.product_bytes)
+
+    def read(self, product: Buffer) -> Matrix:
+        return product.read(np.float32).reshape(self.shape.side, -1)
+
+    def _upload(self, rows: Matrix) -> Buffer:
+        stored = encoded(rows, self.precision)
+        buffer = self.device.allocate(self.shape.side * self.shape.depth * stored.itemsize)
+        buffer.write(stored)
+        return buffer
+
+
 @dataclass(frozen=True)
 class _Batch:
     watch: Stopwatch
@@ -71,27 +107,23 @@ class _Batch:
 class Products:
     """a @ b.T and b @ a.T in turn into one buffer, so a product that writes nothing is wrong."""
 
-    def __init__(
-        self, device: Device, cublas: Cublas, precision: Precision, shape: Shape, operands: Operands
-    ) -> None:
-        self._cublas, self._precision, self._shape = cublas, precision, shape
-        self._name = operands.name
-        a, b = (self._upload(device, rows) for rows in (operands.a, operands.b))
-        self._pairs = [(a, b), (b, a)]
-        self._out, *self._references = (device.allocate(4 * shape.side**2) for _ in range(3))
+    def __init__(self, multiplier: Multiplier) -> None:
+        self._multiplier, device = multiplier, multiplier.device
+        self._out, *self._references = (multiplier.new_product() for _ in range(3))
         self._tally = Tally(device)
         fields = len(kernels.TALLY_FIELDS)
         self._spare = [_Batch(device.stopwatch(), device.pinned_words(fields)) for _ in range(2)]
         self._queued: deque[tuple[_Batch, int]] = deque()
-        self._batch_size, self._turn, self._seen_wrong = 1, 0, 0
+        self._batch_size, self._swapped, self._seen_wrong = 1, False, 0
         self._start_counting()
-        self._establish(0, operands)
-        self._establish(1, operands.swapped())
+        self._establish(swapped=False)
+        self._establish(swapped=True)
 
     def run(self, seconds: float, batch_s: float = 0.05, at_least: int = 0) -> None:
         """Keep the card busy. It is still working on the last batch when this returns."""
         until = time.monotonic() + seconds
-        while (began := time.monotonic()) < until or self._products < at_least:
+        while (began := time.monotonic()) < until or at_least > 0:
+            at_least -= self._batch_size
             self._queue_batch()
             if len(self._queued) > 1:
                 self._collect()
@@ -103,9 +135,12 @@ class Products:
 
     def report(self) -> Gemm:
         """What has been checked since the last report."""
-        tflops = self._timed * self._shape.flop / self._seconds / 1e12 if self._timed else 0.0
-        detail = "; ".join(f"{self._name} operands: {note}" for note in dict.fromkeys(self._notes))
-        gemm = Gemm(self._precision, self._shape.side, self._products, self._wrong, tflops, detail)
+        shape, name = self._multiplier.shape, self._multiplier.operands.name
+        tflops = self._timed * shape.flop / self._seconds / 1e12 if self._timed else 0.0
+        detail = "; ".join(f"{name} operands: {note}" for note in dict.fromkeys(self._notes))
+        gemm = Gemm(
+            self._multiplier.precision, shape.side, self._products, self._wrong, tflops, detail
+        )
         self._start_counting()
         return gemm
 
@@ -114,39 +149,29 @@ class Products:
         self._seconds = 0.0
         self._notes: list[str] = []
 
-    def _upload(self, device: Device, rows: NDArray[np.float32]) -> Buffer:
-        stored = encoded(rows, self._precision)
-        buffer = device.allocate(self._shape.side * self._shape.depth * stored.itemsize)
-        buffer.write(stored)
-        return buffer
-
-    def _multiply(self, turn: int, out: Buffer) -> None:
-        shape = self._shape
-        self._cublas.multiply(self._precision, *self._pairs[turn], out, shape.side, shape.depth)
-
-    def _establish(self, turn: int, operands: Operands) -> None:
+    def _establish(self, swapped: bool) -> None:
         """A reference must come out the same twice: the CPU cannot judge its lowest bits."""
-        reference = self._references[turn]
+        reference, operands = self._references[swapped], self._multiplier.operands
         for _ in range(_ATTEMPTS):
             for out in (reference, self._out):
                 out.poison()
-                self._multiply(turn, out)
+                self._multiplier.queue(out, swapped)
             self._tally.compare(self._out, reference)
             self._products += 2
             if not (words := self._tally.take().wrong_words):
                 break
             self._note_wrong(1, f"the first two products differ in {words} words")
-        product = reference.read(np.float32).reshape(self._shape.side, -1)
-        if rows := wrong_rows(operands, product):
+        product = self._multiplier.read(reference)
+        if rows := wrong_rows(operands.swapped() if swapped else operands, product):
             self._note_wrong(1, f"the first product differs from the CPU's in {rows} rows")
 
     def _queue_batch(self) -> None:
         batch = self._spare.pop()
         with batch.watch.running():
             for _ in range(self._batch_size):
-                self._multiply(self._turn, self._out)
-                self._tally.compare(self._out, self._references[self._turn])
-                self._turn ^= 1
+                self._multiplier.queue(self._out, self._swapped)
+                self._tally.compare(self._out, self._references[self._swapped])
+                self._swapped = not self._swapped
             self._tally.buffer.queue_read(batch.counts)
         self._queued.append((batch, self._batch_size))
 
