@@ -82,7 +82,7 @@ def boards_named(driver_name: str) -> tuple[Model, ...]:
 
 def short_name(driver_name: str) -> str:
     """Older drivers leave out the maker's name."""
-    return " ".join(driver_name.split()).removeprefix("NVIDIA ")
+    return re.sub("(?i)^NVIDIA ", "", " ".join(driver_name.split()))
 
 
 def models_with_pci_id(device_id: int) -> tuple[Model, ...]:

@@ -1,0 +1,14 @@
+"""Suppliers' packing lists, and how the cards that were found compare with them."""
+
+from .listing import ListedCard, PackingList, read_packing_list
+from .matching import Machine, NodeMatch, Reconciliation, reconcile
+
+__all__ = [
+    "ListedCard",
+    "Machine",
+    "NodeMatch",
+    "PackingList",
+    "Reconciliation",
+    "read_packing_list",
+    "reconcile",
+]

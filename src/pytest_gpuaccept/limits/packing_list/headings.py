@@ -1,0 +1,84 @@
+"""What a column holds, by the words of its heading; and what a row lists, by its description."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+Role = Literal["gpu-serial", "node-serial", "other-serial", "serial", "gpu", "node", "description"]
+Part = Literal["gpu", "node", "other"]
+
+_LONGEST_HEADING = 60
+
+
+def _any_of(words: str, stems: str) -> re.Pattern[str]:
+    """Words stand alone. Stems may be part of one, as in German and Chinese."""
+    return re.compile(rf"(?<![a-z])(?:{words})s?(?![a-z])|{stems}")
+
+
+_SERIAL = _any_of(
+    r"s ?n|s n o|ser (?:no|nr|num)|s[eé]rie",
+    "serial|serien|序列号|序列號|序號|シリアル|製造番号|시리얼|일련|серийн",
+)
+_GPU = _any_of("card|carte|karte|tarjeta|module|sxm|nvidia", "gpu|graphi|grafik|accelerat|显卡")
+_NODE = _any_of(
+    "host|node|server|system|machine|chassis|computer|workstation|serveur|servidor|nodo|noeud|hôte",
+    "hostname|nodename|servername|fqdn|rechner|knoten|主机|节点|服务器|整机|ホスト|ノード|サーバ",
+)
+_OTHER = _any_of(
+    "cpu|processor|psu|power supply|nic|hca|hba|dpu|adapter|connect ?x|dimm|rdimm|ram|ssd|nvme|hdd"
+    "|disk|drive|bmc|switch|nvswitch|bridge|cable|rail|riser|pdu|rack|carton|pallet|licen[cs]e",
+    "baseboard|motherboard|mainboard",
+)
+_PARTS: dict[Part, re.Pattern[str]] = {"gpu": _GPU, "node": _NODE, "other": _OTHER}
+_SERIAL_ROLES: dict[Part, Role] = {
+    "gpu": "gpu-serial",
+    "node": "node-serial",
+    "other": "other-serial",
+}
+_DESCRIPTION = _any_of("item|part|model|type|product|component|device", "descr|bezeichnung")
+_ABOUT_A_NODE = _any_of(
+    "ip|mac|address|os|qty|quantity|count|per|location|position|slot|sku|vendor|price|weight|bios"
+    "|memory|status|date|note|p n",
+    "型号",
+)
+_GPU_MODEL = re.compile(r"\b(?:gpu|[rg]tx|geforce|quadro|tesla|g?[ahbv][1-8]00|[al]40s?)\b")
+
+
+@lru_cache(maxsize=4096)
+def role_of(heading: str) -> Role | None:
+    if len(heading) > _LONGEST_HEADING:
+        return None
+    words = plain(heading)
+    if "service tag" in words:
+        return "node-serial"
+    if serial := _SERIAL.search(words):
+        # In "GPU server S/N" the word next to S/N decides.
+        owners = [
+            (max(found.start() - serial.end(), serial.start() - found.end()), part)
+            for part, pattern in _PARTS.items()
+            for found in pattern.finditer(words)
+        ]
+        return _SERIAL_ROLES[min(owners)[1]] if owners else "serial"
+    if _DESCRIPTION.search(words):
+        return "description"
+    if _ABOUT_A_NODE.search(words) or _OTHER.search(words):
+        return None
+    if _NODE.search(words):
+        return "node"
+    return "gpu" if _GPU.search(words) else None
+
+
+def part_of(description: str) -> Part | None:
+    """The kind of thing that a row lists. A server's description names its parts as well."""
+    words = plain(description)
+    if _NODE.search(re.sub(r"(server|workstation) edition", "", words)):
+        return "node"
+    if _OTHER.search(words):
+        return "other"
+    return "gpu" if _GPU_MODEL.search(words) or _GPU.search(words) else None
+
+
+def plain(text: str) -> str:
+    """Lower-case words, parted by single spaces: "GPU_SerialNo." gives "gpu serial no"."""
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})", " ", text)
+    return re.sub(r"[\W_]+", " ", parted.lower()).strip()

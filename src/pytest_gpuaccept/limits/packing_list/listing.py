@@ -1,0 +1,166 @@
+"""From a supplier's sheets to the list of cards, each with its node and its place in the file."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pytest_gpuaccept.record.errors import InputError
+
+from .headings import part_of
+from .serials import holds_nvidia_serial, is_nvidia_serial, restored, serial_key, serials_in
+from .sheets import Row, Sheet, read_sheets
+from .tables import Table, node_label, tables_of
+
+_TOTAL = re.compile(
+    r"(grand |sub[- ]?)?(totals?|sum|summe|gesamt)\b(?![-.]\w)|合计|总计|合計", re.I
+)
+_DITTO = ('"', "''", "〃", "ditto", "same", "-", "同上")
+_NODE_SHEET = re.compile(r"(node|host|server|srv|gpu|dgx|hgx)[\w .-]*\d", re.IGNORECASE)
+
+
+class ListedCard(Struct, frozen=True):
+    serial: str
+    node: str  # empty where the list names no nodes
+    place: str  # "line 7", or "sheet 'GPUs', row 7"
+    node_serial: str = ""
+
+
+class PackingList(Struct, frozen=True):
+    name: str
+    cards: tuple[ListedCard, ...]
+    blanks: tuple[ListedCard, ...] = ()  # rows with words such as "TBD" in place of a serial
+
+
+def read_packing_list(path: Path | str) -> PackingList:
+    path = Path(path)
+    sheets = read_sheets(path)
+    try:
+        by_sheet = [list(_entries(sheet, among_several=len(sheets) > 1)) for sheet in sheets]
+        entries = _merged(by_sheet)
+        cards = tuple(entry for entry in entries if _is_serial(entry.serial))
+        _refuse_rounded(cards)
+    except InputError as error:
+        raise InputError(f"{path}, {error}") from None
+    if not cards:
+        raise InputError(
+            f"{path}: no GPU serial numbers were found. Head their column 'GPU serial', "
+            "and the nodes' column 'Node'."
+        )
+    return PackingList(path.name, cards, tuple(x for x in entries if not _is_serial(x.serial)))
+
+
+def node_key(name: str) -> tuple[str, ...]:
+    """What "Node 01" and "node1" share."""
+    return tuple(word.lstrip("0") for word in re.findall(r"\d+|[^\W\d_]+", name.casefold()))
+
+
+def _entries(sheet: Sheet, *, among_several: bool) -> Iterator[ListedCard]:
+    """A node's name holds for the rows below it, until the next: merged cells read so."""
+    named_by_sheet = among_several and _NODE_SHEET.fullmatch(sheet.name)
+    owner = ListedCard("", sheet.name if named_by_sheet else "", "")
+    for table in tables_of(sheet):
+        begun = False
+        numeric = any(holds_nvidia_serial(row.cell(n)) for row in table.rows for n in table.serials)
+        for row in table.rows:
+            if label := node_label(row):
+                owner = ListedCard("", label, "")
+            elif table.serials and not _is_aside(table, row):
+                owner = _owner(table, row, owner)
+                in_body = not row.is_lone and (begun or bool(row.cell(table.node)))
+                try:
+                    for serial in _serials(table, row, numeric=numeric, in_body=in_body):
+                        begun = True
+                        yield replace(owner, serial=serial, place=sheet.place(row))
+                except InputError as error:
+                    raise InputError(f"{sheet.place(row)}: {error}") from None
+
+
+def _is_aside(table: Table, row: Row) -> bool:
+    """A total, a page number, or a sentence that stands where a node's name would."""
+    first = next(cell for cell in row.cells if cell)
+    if row.is_lone and row.cell(table.node):
+        return bool(_TOTAL.match(first)) or len(first.split()) > 2 or first.startswith("Page ")
+    return any(_TOTAL.match(cell) for cell in (first, row.cell(table.node)))
+
+
+def _owner(table: Table, row: Row, above: ListedCard) -> ListedCard:
+    name, serial = (
+        "" if cell.lower() in _DITTO else " ".join(cell.split())
+        for cell in (row.cell(table.node), row.cell(table.node_serial))
+    )
+    if _part(table, row) == "node":
+        serial = serial or row.cell(table.serials[0])
+    if name and node_key(name) != node_key(above.node):
+        return ListedCard("", name, "", serial)
+    if serial and not name and above.node_serial not in ("", serial):
+        return ListedCard("", serial, "", serial)  # another chassis, as yet unnamed
+    return ListedCard("", above.node or serial, "", above.node_serial or serial)
+
+
+def _part(table: Table, row: Row) -> str | None:
+    """In a list of all parts, one column holds the serials of servers, cards and disks alike."""
+    if table.only_gpus:
+        return "gpu"
+    part = part_of(" ".join(row.cell(column) for column in table.descriptions))
+    # "GPU server" may describe the machine that the card in this row belongs to.
+    return "gpu" if part == "node" and holds_nvidia_serial(row.cell(table.serials[0])) else part
+
+
+def _serials(table: Table, row: Row, *, numeric: bool, in_body: bool) -> Iterator[str]:
+    if _part(table, row) in ("node", "other"):
+        return
+    if row.is_lone and holds_nvidia_serial(row.cell(table.node)):
+        raise InputError("a serial stands in the column of nodes. Move it, or add a heading row.")
+    for cell in filter(None, map(row.cell, table.serials)):
+        words = serials_in(cell)
+        if numeric:  # among 13-digit serials, a date or a model is none; a mistyped one stays
+            words = [word for word in words if sum(map(str.isdigit, word)) >= 10]
+        yield from map(restored, filter(_is_serial, words))
+        if in_body and not any(map(_is_serial, words)) and re.search(r"[^\W_]|\?", cell):
+            yield repr(cell[:40])
+
+
+def _is_serial(text: str) -> bool:
+    """A blank keeps its words, in quotes."""
+    return text[0].isalnum() and bool(serial_key(text))
+
+
+def _merged(by_sheet: Sequence[Sequence[ListedCard]]) -> list[ListedCard]:
+    """A summary sheet may repeat the cards of another. Within a sheet, repeats are kept."""
+    first: dict[str, ListedCard] = {}
+    kept: Counter[str] = Counter()
+    entries = []
+    for sheet in sorted(by_sheet, key=lambda sheet: not any(entry.node for entry in sheet)):
+        seen: Counter[str] = Counter()
+        for entry in sheet:
+            key = serial_key(entry.serial) if _is_serial(entry.serial) else entry.place
+            earlier = first.setdefault(key, entry)
+            if entry.node and earlier.node and node_key(entry.node) != node_key(earlier.node):
+                raise InputError(
+                    f"{entry.place}: {entry.serial} is listed for {entry.node!r} here, and for "
+                    f"{earlier.node!r} at {earlier.place}. Ask the supplier which is right."
+                )
+            seen[key] += 1
+            if seen[key] > kept[key]:
+                kept[key] += 1
+                entries.append(entry)
+    stray = next((x for x in entries if not x.node and _is_serial(x.serial)), None)
+    if stray and any(entry.node for entry in entries):
+        raise InputError(
+            f"{stray.place}: {stray.serial} has no node, while other cards have one. "
+            "Name the node in the first row of its group."
+        )
+    return entries
+
+
+def _refuse_rounded(cards: Sequence[ListedCard]) -> None:
+    """1.65012E+12, opened and saved once more, turns into 1650120000000."""
+    if cards and all(is_nvidia_serial(x.serial) and x.serial.endswith("000000") for x in cards):
+        raise InputError(
+            f"{cards[0].place}: every serial ends in zeros, as {cards[0].serial} does, so a "
+            "spreadsheet has rounded them. Ask for the original file."
+        )

@@ -1,0 +1,66 @@
+"""Serial numbers in a cell, after a spreadsheet has had its way with them."""
+
+import re
+from decimal import Decimal
+
+from pytest_gpuaccept.record.errors import InputError
+
+_SERIAL_DIGITS = 13  # NVIDIA's; older cards' begin with a 0, which Excel drops
+
+_GROUPED = re.compile(r"(\d{1,4}(?:[ ,.'\u2019-]\d{3,5}){2,4}?)(?:[.,]00?)?")
+_EXPONENT = re.compile(r"(?<![\w.])\d(?:[.,](\d+))?E\+?(\d\d)(?!\w)", re.IGNORECASE)
+_RANGE = re.compile(
+    r"\d{11}\s*(?:[-~\u2013\u2014]|\.{2,3}|to|thru|through)\s*\d{1,13}(?![\dA-Z])", re.IGNORECASE
+)
+_TOKEN = re.compile(r"[A-Z\d][A-Z\d-]*")
+_WHOLE_FLOAT = re.compile(r"(?<=\d{9})[.,]00?(?!\d)")
+_LABEL = re.compile(r"\bS/?N-?(?=\d{11})")
+
+
+def serials_in(cell: str) -> list[str]:
+    """Every word of the cell that could be a serial. Raises where digits cannot be known."""
+    if cell.isascii() and cell.isdigit() and len(cell) >= 6:
+        return [cell]  # nearly every cell
+    if len(cell) < 24 and (grouped := _GROUPED.fullmatch(cell.lstrip("'"))):
+        digits = re.sub(r"\D", "", grouped[1])
+        if is_nvidia_serial(digits):
+            return [digits]
+    if _RANGE.search(cell):
+        raise InputError(
+            f"{cell[:60]!r} looks like a range. List each serial, with commas between them."
+        )
+    text = _LABEL.sub("", _WHOLE_FLOAT.sub("", _EXPONENT.sub(_written_out, cell))).upper()
+    words = (word.strip("-") for word in _TOKEN.findall(text))
+    return [word for word in words if len(word) >= 6 and sum(map(str.isdigit, word)) >= 4]
+
+
+def holds_nvidia_serial(cell: str) -> bool:
+    """One that has lost digits counts, so that its column is found and the loss is reported."""
+    try:
+        return any(map(is_nvidia_serial, serials_in(cell)))
+    except InputError:
+        return True
+
+
+def is_nvidia_serial(word: str) -> bool:
+    return word.isdigit() and _SERIAL_DIGITS - 1 <= len(word) <= _SERIAL_DIGITS
+
+
+def restored(serial: str) -> str:
+    """With the leading zero that a spreadsheet dropped."""
+    return serial.zfill(_SERIAL_DIGITS) if is_nvidia_serial(serial) else serial
+
+
+def serial_key(serial: str | None) -> str:
+    """What two spellings of one serial share. Empty for none, "N/A", "REDACTED" or all zeros."""
+    key = re.sub(r"[\W_]", "", serial or "").upper().lstrip("0")
+    return key if re.search(r"\d", key) else ""
+
+
+def _written_out(number: re.Match[str]) -> str:
+    if len(number[1] or "") < int(number[2]):
+        raise InputError(
+            f"the serial {number[0]} has lost digits: a spreadsheet rounded it. Use the original "
+            "workbook, or format the column as text and enter the serials again."
+        )
+    return str(int(Decimal(number[0].replace(",", "."))))

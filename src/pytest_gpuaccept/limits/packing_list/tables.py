@@ -1,0 +1,158 @@
+"""The tables of a sheet, and which of their columns hold the cards' serials and the node."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pytest_gpuaccept.record.errors import InputError
+
+from .headings import Role, plain, role_of
+from .serials import holds_nvidia_serial
+from .sheets import Row, Sheet
+
+_NO_ROW = Row(0, ())
+_SERIAL_ROLES = ("gpu-serial", "node-serial", "serial")
+_NUMBERED_GPU = re.compile(r"(gpu|card|slot|sxm) ?\d{1,2}")
+_REMARK = re.compile(r"\d{4}|:\s*\S|follow|pending|missing|unknown|unread|^no s|without", re.I)
+_NODE_LABEL = re.compile(r"([^:]{2,20}):\s*([^\s:]+( \d+)?)")
+
+
+class Table(NamedTuple):
+    """Rows under one heading row. Columns are counted from 0."""
+
+    rows: Sequence[Row]
+    serials: tuple[int, ...] = ()
+    only_gpus: bool = False  # the heading says so; otherwise rows may list other parts
+    node: int | None = None
+    node_serial: int | None = None
+    descriptions: tuple[int, ...] = ()
+
+
+def tables_of(sheet: Sheet) -> Iterator[Table]:
+    """Each heading row starts one, so titles, page breaks and several tables are all alike."""
+    starts = _heading_places(sheet.rows)
+    for start, end in zip([-1, *starts], [*starts, len(sheet.rows)], strict=True):
+        heading = sheet.rows[start] if start >= 0 else _NO_ROW
+        above = sheet.rows[start - 1] if start > 0 else _NO_ROW
+        rows = sheet.rows[start + 1 : end]
+        # Above the last heading, a title or an address block may hold any long number.
+        if (
+            heading.is_lone
+            and end < len(sheet.rows)
+            and not _is_page(heading, sheet.rows[end], rows)
+        ):
+            yield Table(rows)
+            continue
+        try:
+            yield _table(_headings(heading, above, rows), rows)
+        except InputError as error:
+            raise InputError(
+                f"{sheet.place(heading if start >= 0 else rows[0])}: {error}"
+            ) from None
+
+
+def node_label(row: Row) -> str:
+    """The name in a row that holds only "Host: node01", in one cell or two."""
+    filled = [cell for cell in row.cells if cell]
+    label = _NODE_LABEL.fullmatch(" ".join(filled)) if len(filled) <= 2 else None
+    return label[2] if label and role_of(label[1]) == "node" else ""
+
+
+def _is_page(heading: Row, following: Row, rows: Sequence[Row]) -> bool:
+    """Whether rows under a heading of one cell, or none, are cards and not a letterhead."""
+    found = sum(any(map(holds_nvidia_serial, row.cells)) for row in rows)
+    return heading.cells == following.cells or found > max(1, len(rows) // 2)
+
+
+def _heading_places(rows: Sequence[Row]) -> list[int]:
+    places: list[int] = []
+    for place, row in enumerate(rows):
+        # Inside a table of several columns, one cell about serials is a remark.
+        if _is_heading(row) and not (places and row.is_lone and not rows[places[-1]].is_lone):
+            places.append(place)
+    if places:
+        return places
+    # No wording that we know: the heading, if any, is the row above the first serial.
+    first = (n for n, row in enumerate(rows) if any(map(holds_nvidia_serial, row.cells)))
+    return [place - 1] if (place := next(first, 0)) else []
+
+
+def _is_heading(row: Row) -> bool:
+    if any(map(holds_nvidia_serial, row.cells)):
+        return False
+    words = [cell for cell in row.cells if cell and not _REMARK.search(cell)]
+    if sum(bool(_NUMBERED_GPU.fullmatch(plain(cell))) for cell in words) > 2:
+        return True
+    serial_headings = [cell for cell in words if role_of(cell) in _SERIAL_ROLES]
+    # A remark about a serial has a node, a slot or a quantity beside it.
+    others = (cell for cell in row.cells if cell not in serial_headings)
+    return bool(serial_headings) and not any(re.search(r"\d$", cell) for cell in others)
+
+
+def _headings(heading: Row, above: Row, rows: Sequence[Row]) -> list[str]:
+    """One for each column, with what a merged cell above or to the left says of it."""
+    width = max(len(row.cells) for row in (heading, *rows))
+    two_rows = not above.is_lone and not any(map(holds_nvidia_serial, above.cells))
+    headings: list[str] = []
+    group = ""
+    for column in range(width):
+        own, over = heading.cell(column), above.cell(column) if two_rows else ""
+        group = over or group
+        vague = plain(own) == "name" or (role_of(own) == "serial" and heading.cells.count(own) > 1)
+        text = f"{group} {own}".strip() if vague else own or over
+        if not text and headings and role_of(headings[-1]) in ("gpu-serial", "serial", "gpu"):
+            text = headings[-1]
+        headings.append(text)
+    return headings
+
+
+def _table(headings: list[str], rows: Sequence[Row]) -> Table:
+    def columns(*roles: Role | None) -> list[int]:
+        return [column for column, text in enumerate(headings) if role_of(text) in roles]
+
+    filled = {n for row in rows for n, cell in enumerate(row.cells) if re.search(r"\d{4}", cell)}
+    shaped = {n for row in rows for n, cell in enumerate(row.cells) if holds_nvidia_serial(cell)}
+    named = [n for n in columns("gpu-serial") if n in filled | shaped]
+    named = named or [n for n in columns("gpu") if n in shaped]
+    serials = (
+        named
+        or [n for n in columns("serial") if n in shaped]
+        or [n for n in columns("serial") if n in filled]
+    )
+    if not columns("gpu-serial", "serial"):
+        serials = serials or [n for n in columns(None) if n in shaped]
+    if not serials:
+        return Table(rows)
+    _refuse_rivals(headings, serials, rows)
+    return Table(
+        rows,
+        serials=tuple(serials),
+        only_gpus=bool(named),
+        node=_node_column(headings, [n for n in columns("node") if n not in serials], rows),
+        node_serial=next(iter(columns("node-serial")), None),
+        descriptions=tuple(columns("description")),
+    )
+
+
+def _refuse_rivals(headings: list[str], serials: list[int], rows: Sequence[Row]) -> None:
+    """Numbered columns make one list. "Old S/N" and "New S/N" do not."""
+    if len({re.sub(r"[\d ]|\b[a-h]\b", "", plain(headings[n])) for n in serials}) > 1:
+        rivals = " and ".join(repr(headings[n]) for n in serials[:4])
+        raise InputError(
+            f"the columns {rivals} could each hold the cards' serials. "
+            "Head only the right one 'GPU serial'."
+        )
+    beside = (cell for row in rows for n, cell in enumerate(row.cells) if n not in serials)
+    if not any(headings) and any(beside):
+        raise InputError("the columns have no headings. Add a row with 'Node' and 'GPU serial'.")
+
+
+def _node_column(headings: list[str], candidates: list[int], rows: Sequence[Row]) -> int | None:
+    candidates = [n for n in candidates if any(row.cell(n) for row in rows)]
+    for telling in ("host|fqdn", "name", "node"):
+        best = [n for n in candidates if re.search(telling, plain(headings[n]))]
+        candidates = best or candidates
+    if len(candidates) > 1:
+        rivals = " and ".join(repr(headings[n]) for n in candidates[:4])
+        raise InputError(f"the columns {rivals} could each name the node. Head one 'Host name'.")
+    return candidates[0] if candidates else None

@@ -1,0 +1,325 @@
+"""The machine that was found against the one that was ordered."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.limits.models import VRAM_ALLOWANCE, is_laptop, model_of, short_name
+from pytest_gpuaccept.limits.order import Order
+from pytest_gpuaccept.limits.packing_list import Machine, PackingList, reconcile
+from pytest_gpuaccept.limits.spec import Spec
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.check import Check, Limit, Outcome, Value, judge, show, worst
+from pytest_gpuaccept.record.entries import Ordered
+from pytest_gpuaccept.record.host import Driver, Host
+from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+
+# Each check, and the fields of the order that call for it.
+_FIELDS = {
+    "order.model": ("model", "exact_name"),
+    "order.vram": ("vram_gib", "min_vram_gib"),
+    "order.link": ("pcie_gen", "pcie_lanes"),
+    "order.uniform": ("uniform",),
+    "host.ram": ("ram_gib", "ram_per_vram"),
+    "host.cores": ("cores", "cores_per_gpu"),
+    "host.disk": ("disk_gb", "disk_gb_per_gpu"),
+    "host.shm": ("shm_gib",),
+    "host.cpu": ("cpu",),
+    "network.infiniband": ("infiniband_ports", "infiniband_gbps"),
+}
+# Firmware and the kernel keep about 2% of RAM. One module missing in 32 still shows.
+_RAM_ALLOWANCE = 0.97
+_RAM_RESERVED_GIB = 0.5
+_DISK_ALLOWANCE = 0.93  # partitions and the file system's own tables
+_NO_CARDS = Absent("not-run", "No card was found")
+_PROBLEMS_SHOWN = 4
+
+
+class _Found(NamedTuple):
+    host: Host
+    cards: Sequence[Card]
+
+
+def ordered_checks(spec: Spec, packing_list: PackingList | None) -> set[str]:
+    """The checks that only this spec and packing list make necessary."""
+    names = {name for name in _FIELDS if _ordered_fields(spec, name)}
+    return names | {"order.serials"} if packing_list else names
+
+
+def judge_order(
+    spec: Spec,
+    packing_list: PackingList | None,
+    driver: Driver,
+    host: Host,
+    cards: Sequence[Card],
+    states: Sequence[State],
+) -> list[Check]:
+    """`cards` are all of the machine's, selected or not, and `states` are parallel to them."""
+    checks = []
+    for name, of_card in _CARD_RULES.items():
+        if origin := _origin(spec, name):
+            checks += [
+                replace(worst(*of_card(spec.order, origin, card, state)), name=name, gpu=card.index)
+                for card, state in zip(cards, states, strict=True)
+            ]
+    for name, of_machine in _MACHINE_RULES.items():
+        if origin := _origin(spec, name):
+            parts = of_machine(spec.order, origin, _Found(host, cards))
+            checks.append(replace(worst(*parts), name=name))
+    if packing_list:
+        checks.append(_serials(packing_list, spec.order.count, host, cards))
+    return checks
+
+
+def order_lines(
+    spec: Spec, driver: Driver, host: Host, cards: Sequence[Card], states: Sequence[State]
+) -> list[Ordered]:
+    """Ordered beside found, for the certificate."""
+    names = _tally([short_name(known_or(card.name, "unknown")) for card in cards])
+    vram = _tally([_words(_vram_gib(card), "{} GiB") for card in cards])
+    gens = _tally([_words(card.pcie_max_gen, "Gen {}") for card in cards])
+    lanes = _tally([_words(state.pcie_width, "x{}") for state in states])
+    ecc = _tally([_words(state.ecc_enabled) for state in states])
+    cuda = "unknown" if isinstance(driver.cuda, Absent) else _as_text(driver.cuda)
+    ram, disk = _words(host.ram_gib, "{} GiB"), _words(host.disk_gb, "{} GB")
+    ports = _tally(
+        [_words(x.gbps, "{} Gb/s") if x.active else "down" for x in known_or(host.infiniband, ())]
+    )
+    active = sum(port.active for port in known_or(host.infiniband, ()))
+    rows = (
+        ("model", "Model", "{}", names, "order.model"),
+        ("exact_name", "Model", "{}", names, "order.model"),
+        ("count", "Cards", "{}", str(len(cards)), "gpu.count"),
+        ("uniform", "One model", "{}", names, "order.uniform"),
+        ("vram_gib", "VRAM", "{} GiB", vram, "order.vram"),
+        ("min_vram_gib", "VRAM", "at least {} GiB", vram, "order.vram"),
+        ("pcie_gen", "PCIe generation", "Gen {}", gens, "order.link"),
+        ("pcie_lanes", "PCIe lanes", "x{}", lanes, "order.link"),
+        ("driver", "Driver", "{} or newer", _words(driver.version), "driver.version"),
+        ("cuda", "Driver's CUDA", "{} or newer", cuda, "driver.version"),
+        ("ecc", "ECC", "{}", ecc, "ecc.enabled"),
+        ("ram_gib", "RAM", "{} GiB", ram, "host.ram"),
+        ("ram_per_vram", "RAM", "{} of all VRAM", ram, "host.ram"),
+        ("cores", "CPU cores", "{}", _words(host.cores), "host.cores"),
+        ("cores_per_gpu", "CPU cores", "{} a card", _words(host.cores), "host.cores"),
+        ("disk_gb", "Disk", "{} GB", disk, "host.disk"),
+        ("disk_gb_per_gpu", "Disk", "{} GB a card", disk, "host.disk"),
+        ("shm_gib", "/dev/shm", "{} GiB", _words(host.shm_gib, "{} GiB"), "host.shm"),
+        ("cpu", "CPU instructions", "{}", _features(host), "host.cpu"),
+        ("infiniband_ports", "InfiniBand ports", "{}", str(active), "network.infiniband"),
+        ("infiniband_gbps", "InfiniBand rate", "{} Gb/s", ports, "network.infiniband"),
+    )
+    return [
+        Ordered(item=item, ordered=form.format(_as_text(value)), found=found, check=check)
+        for field, item, form, found, check in rows
+        if (value := getattr(spec.order, field)) or (field == "ecc" and value is not None)
+    ]
+
+
+def _model(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:
+    wanted = order.model.name if order.model else short_name(order.exact_name or "")
+    if isinstance(card.name, Absent):
+        yield _unread(card.name)
+        return
+    found = short_name(card.name)
+    if order.model and found == wanted and model_of(card) is None:
+        found += " (laptop)" if is_laptop(card) else " (vGPU)"
+    same = found.casefold() == wanted.casefold()
+    yield judge("", wanted if same else found, Limit(equals=wanted, origin=origin))
+
+
+def _vram(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:
+    if order.vram_gib:
+        words = f"{origin}: {show(order.vram_gib)} GiB, less what ECC and the driver reserve"
+        yield _at_least(_vram_gib(card), order.vram_gib * VRAM_ALLOWANCE, "GiB", words)
+    if order.min_vram_gib:
+        yield _at_least(_vram_gib(card), order.min_vram_gib, "GiB", origin)
+
+
+def _link(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:
+    """An idle link drops to Gen 1, so the generation is the one on offer."""
+    if order.pcie_lanes:
+        yield _at_least(state.pcie_width, order.pcie_lanes, "lanes", origin)
+    if order.pcie_gen:
+        yield _at_least(card.pcie_max_gen, order.pcie_gen, "generation", origin)
+
+
+def _uniform(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    kinds = [_kind(card) for card in found.cards if not isinstance(card.name, Absent)]
+    if kinds:
+        limit = Limit(at_most=1, origin=origin)
+        yield judge("", len(set(kinds)), limit, unit="models", seen=_tally(kinds))
+    names = [card.name for card in found.cards] or [_NO_CARDS]
+    yield from (_unread(name) for name in names if isinstance(name, Absent))
+
+
+def _ram(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    def less_reserve(gib: float) -> float:
+        return max(gib * _RAM_ALLOWANCE - _RAM_RESERVED_GIB, gib * 0.9)
+
+    if order.ram_gib:
+        words = f"{origin}: {show(order.ram_gib)} GiB, less what the kernel reserves"
+        yield _at_least(found.host.ram_gib, less_reserve(order.ram_gib), "GiB", words)
+    if order.ram_per_vram:
+        sizes = [_vram_gib(card) for card in found.cards] or [_NO_CARDS]
+        yield from (_unread(size) for size in sizes if isinstance(size, Absent))
+        vram_gib = sum(known_or(size, 0.0) for size in sizes)
+        need = order.ram_per_vram * vram_gib
+        need = min(need, order.ram_cap_gib or need)
+        words = f"{origin}: {show(order.ram_per_vram)} of {show(vram_gib)} GiB of VRAM"
+        yield _at_least(found.host.ram_gib, less_reserve(need), "GiB", words, warn_below=need)
+
+
+def _cores(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    if order.cores:
+        yield _at_least(found.host.cores, order.cores, "cores", origin)
+    if order.cores_per_gpu:
+        need = order.cores_per_gpu * max(len(found.cards), 1)
+        yield _at_least(found.host.cores, need, "cores", f"{origin}: {order.cores_per_gpu} a card")
+
+
+def _disk(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    if order.disk_gb:
+        words = f"{origin}: {show(order.disk_gb)} GB, less what the file system takes"
+        yield _at_least(found.host.disk_gb, order.disk_gb * _DISK_ALLOWANCE, "GB", words)
+    if order.disk_gb_per_gpu:
+        need = order.disk_gb_per_gpu * max(len(found.cards), 1)
+        words = f"{origin}: {show(order.disk_gb_per_gpu)} GB a card"
+        yield _at_least(found.host.disk_gb, need * _DISK_ALLOWANCE, "GB", words, warn_below=need)
+
+
+def _shm(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    if order.shm_gib:
+        yield _at_least(found.host.shm_gib, order.shm_gib, "GiB", origin)
+
+
+def _cpu(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    features = found.host.cpu_features
+    if isinstance(features, Absent):
+        yield _unread(features)
+    elif order.cpu:
+        has = order.cpu if order.cpu in features else _features(found.host)
+        yield judge("", has, Limit(equals=order.cpu, origin=origin))
+
+
+def _infiniband(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    """With only a rate ordered, every port must have it. With a count, spare ports may be down."""
+    ports, rate = found.host.infiniband, order.infiniband_gbps or 0
+    if isinstance(ports, Absent):
+        yield _unread(ports)
+        return
+    bad = [
+        f"{port.name} is {_words(port.gbps, 'at {} Gb/s') if port.active else 'down'}"
+        for port in ports
+        if not port.active or known_or(port.gbps, 0) < rate
+    ]
+    unit = f"ports active at {show(rate)} Gb/s" if rate else "ports active"
+    limit = Limit(at_least=order.infiniband_ports or max(len(ports), 1), origin=origin)
+    yield judge("", len(ports) - len(bad), limit, unit=unit, seen=", ".join(bad))
+
+
+def _serials(listing: PackingList, count: int | None, host: Host, cards: Sequence[Card]) -> Check:
+    serials = tuple(known(card.serial) for card in cards)
+    whole = reconcile(listing, [Machine(known_or(host.name, ""), serials, known(host.serial))])
+    (node,) = whole.nodes
+    names_nodes = bool(listing.cards[0].node)
+    # A list without nodes is this machine's alone, unless it could fill several such.
+    may_be_shared = not names_nodes and len(listing.cards) >= 2 * len(cards)
+    if not names_nodes and not may_be_shared:
+        node = replace(node, missing=whole.missing)
+    problems = list(node.problems)
+    outcome: Outcome = "warn" if problems else "pass"
+    if node.is_wrong:
+        outcome = "fail"
+    elif node.unreadable or not cards:
+        outcome = "not-run"
+    elif may_be_shared:
+        outcome = "warn" if count == len(cards) else "not-run"
+        problems.append(
+            f"{len(whole.missing)} listed cards are not here, and the list names no nodes: "
+            "add a Node column, or order a count and reconcile the whole delivery as a fleet"
+        )
+    which = f" as {node.listed_as} (by {node.matched_by})" if node.listed_as else ""
+    more = len(problems) - _PROBLEMS_SHOWN
+    seen = (
+        f"{len(node.confirmed)} of {len(cards)} cards match {listing.name}{which}",
+        *problems[:_PROBLEMS_SHOWN],
+        *([f"and {more} more"] if more > 0 else []),
+    )
+    evidence = tuple(problems) if more > 0 else ()
+    return Check(name="order.serials", outcome=outcome, seen="; ".join(seen), evidence=evidence)
+
+
+_CARD_RULES: dict[str, Callable[[Order, str, Card, State], Iterator[Check]]] = {
+    "order.model": _model,
+    "order.vram": _vram,
+    "order.link": _link,
+}
+_MACHINE_RULES: dict[str, Callable[[Order, str, _Found], Iterator[Check]]] = {
+    "order.uniform": _uniform,
+    "host.ram": _ram,
+    "host.cores": _cores,
+    "host.disk": _disk,
+    "host.shm": _shm,
+    "host.cpu": _cpu,
+    "network.infiniband": _infiniband,
+}
+
+
+def _ordered_fields(spec: Spec, name: str) -> list[str]:
+    return [field for field in _FIELDS[name] if getattr(spec.order, field)]
+
+
+def _origin(spec: Spec, name: str) -> str:
+    """Empty where nothing calls for the check."""
+    origins = (spec.order_origins.get(field, "the spec") for field in _ordered_fields(spec, name))
+    return ", ".join(dict.fromkeys(origins))
+
+
+def _at_least(
+    value: Reading[float], need: float, unit: str, origin: str, warn_below: float | None = None
+) -> Check:
+    if isinstance(value, Absent):
+        return _unread(value)
+    warn_below = warn_below and round(warn_below, 3)
+    limit = Limit(at_least=round(need, 3), warn_below=warn_below, origin=origin)
+    return judge("", round(value, 3), limit, unit=unit)
+
+
+def _unread(reason: Absent) -> Check:
+    """What was ordered and cannot be read has not been shown to be there."""
+    return Check(name="", outcome="not-run", seen=str(reason))
+
+
+def _vram_gib(card: Card) -> Reading[float]:
+    return card.vram_mib if isinstance(card.vram_mib, Absent) else card.vram_mib / 1024
+
+
+def _kind(card: Card) -> str:
+    model = model_of(card)
+    if model and len({board.vram_gib for board in model.variants}) > 1:
+        return f"{model.name} {model.vram_gib}GB"
+    return short_name(known_or(card.name, ""))
+
+
+def _features(host: Host) -> str:
+    return ", ".join(known_or(host.cpu_features, ("unknown",))) or "none of them"
+
+
+def _words(reading: Reading[Value], form: str = "{}") -> str:
+    return "unknown" if isinstance(reading, Absent) else form.format(show(reading))
+
+
+def _tally(words: Sequence[str]) -> str:
+    """One word where all are alike; otherwise each with its count."""
+    counts = Counter(words)
+    each = (f"{word} ({n})" if len(counts) > 1 else word for word, n in counts.items())
+    return ", ".join(each) or "none"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ".".join(map(str, value))
+    return show(value) if isinstance(value, Value) else str(getattr(value, "name", value))

@@ -1,0 +1,234 @@
+"""Packing lists as suppliers send them read like a clean one, or are refused with the cause."""
+
+import csv
+import io
+import zipfile
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_gpuaccept.limits.packing_list import read_packing_list
+from pytest_gpuaccept.record.errors import InputError
+
+A, B, C, D = "1650124031592", "1650124031607", "0324217004816", "1324521052681"
+CLEAN = [("node01", A), ("node01", B), ("node02", C), ("node02", D)]
+PLAIN = f"Node,GPU serial\nnode01,{A}\nnode01,{B}\nnode02,{C}\nnode02,{D}\n"
+
+LAYOUTS = {
+    "plain": PLAIN,
+    "title rows": "ACME Ltd,\nGPU serial number list,\nOrder:,4500012345678\n,\n" + PLAIN,
+    "letterhead": "Tel,8613800138000\nACME Ltd,\nDate,2025-01-31\n" + PLAIN,
+    "title with a number under it": "Serial numbers\n4500012345678\n" + PLAIN,
+    "other order and wording": f"S/N,Qty,HostName\n{A},1,node01\n{B},1,node01\n"
+    f"{C},1,node02\n{D},1,node02\n",
+    "German": PLAIN.replace("Node,GPU serial", "Rechner,Seriennummer"),
+    "Chinese, with row numbers": f"S/N,主机名,显卡序列号\n1,node01,{A}\n2,node01,{B}\n"
+    f"3,node02,{C}\n4,node02,{D}\n",
+    "unknown wording": PLAIN.replace("GPU serial", "Barcode"),
+    "headed only GPU": PLAIN.replace("GPU serial", "GPUs"),
+    "node written once": f"Node,GPU serial\nnode01,{A}\n,{B}\nnode02,{C}\n\n,{D}\n",
+    "ditto marks": f"Node,GPU serial\nnode01,{A}\n〃,{B}\nnode02,{C}\nditto,{D}\n",
+    "node on its own row": f"Node,GPU serial\nnode01,\n,{A}\n,{B}\nnode02,\n,{C}\n,{D}\n",
+    "a table for each node": f"Host: node01\nSlot,Serial\n1,{A}\n2,{B}\n\n"
+    f"Host:,node02\nSlot,Serial\n1,{C}\n2,{D}\n",
+    "several in a cell": f'Node,Serials\nnode01,"{A}, {B}"\nnode02,"{C}\n{D}"\n',
+    "several, unquoted": f"Node,Serials\nnode01,{A},{B}\nnode02,{C} / {D}\n",
+    "several, with other marks": f"Node,Serials\nnode01,{A};{B}\nnode02,{C};{D}\n",
+    "labelled in the cell": f"Node,Serials\nnode01,GPU0: {A} GPU1: {B} (H100-SXM5-80GB)\n"
+    f"node02,SN{C} S/N:{D}\n",
+    "a column for each card": f"Node,GPU 0 S/N,GPU 1 S/N\nnode01,{A},{B}\nnode02,{C},{D}\n",
+    "heading merged across": f"Node,GPU serials,\nnode01,{A},{B}\nnode02,{C},{D}\n",
+    "two heading rows": f"Node,GPU serials,,\n,GPU0,GPU1,GPU2\nnode01,{A},{B},\nnode02,{C},{D},\n",
+    "two heading rows of numbers": f"Node,GPU serials,\n,0,1\nnode01,{A},{B}\nnode02,{C},{D}\n",
+    "grouped headings": f"Server,,GPU,\nName,Serial,Model,Serial\nnode01,9990000000011,H100,{A}\n"
+    f",,H100,{B}\nnode02,9990000000022,H100,{C}\n,,H100,{D}\n",
+    "chassis serials beside": f"Host,GPU server S/N,GPU S/N,GPU baseboard S/N\n"
+    f"node01,9990000000011,{A},1660000000111\n,,{B},\n"
+    f"node02,9990000000022,{C},1660000000222\n,,{D},\n",
+    "server model beside": f"Server model,System,Host name,Host IP,Serial\n"
+    f"R760,Rack A,node01,10.0.0.1,{A}\n,,,,{B}\nR760,Rack A,node02,10.0.0.2,{C}\n,,,,{D}\n",
+    "every part listed": f"Node,Description,Serial\nnode01,GPU server SYS-421GE,S452817X3C01\n"
+    f",NVIDIA H100 SXM5,{A}\n,NVIDIA H100 SXM5,{B}\n,NVMe SSD 3.84TB,2231450000123\n"
+    f"node02,NVIDIA ConnectX-7,MT2310X01234\n,RTX PRO 6000 Server Edition,{C}\n,H100,{D}\n",
+    "totals": f"Node,GPU serial\nnode01,{A}\n,{B}\nSubtotal,2 pcs\nnode02,{C}\n,{D}\n"
+    "Total,4948986120696\nReceived by: ____\n",
+    "page break": f"Node,GPU serial\nnode01,{A}\nPage 1 of 2\nNode,GPU serial\n,{B}\n"
+    f"node02,{C}\n,{D}\n",
+    "a remark in the middle": PLAIN.replace(f"node01,{B}", f"Check each serial,\nnode01,{B}"),
+    "leading zero dropped": PLAIN.replace(C, C[1:]),
+    "floats": PLAIN.replace(A, A + ".0").replace(C, C[1:] + ".00"),
+    "whole exponent form": PLAIN.replace(A, "1.650124031592E+12"),
+    "thousands marks": PLAIN.replace(A, '"1,650,124,031,592"').replace(B, "1 650 124 031 607"),
+    "kept as text": PLAIN.replace(C, f'="{C}"').replace(A, f"'{A}"),
+    "semicolons": f"List, as packed, today\nNode;Serials\nnode01;{A},{B}\nnode02;{C},{D}\n",
+    "decimal commas": PLAIN.replace(",", ";").replace(A, A + ",00"),
+    "declared delimiter": "sep=;\n" + PLAIN.replace(",", ";"),
+    "tabs": PLAIN.replace(",", "\t"),
+    "stray spaces": PLAIN.replace(",", " ,\u00a0").replace(A, "\u200b" + A),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, encoding="utf-8"):
+        path = tmp_path / "list.csv"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode(encoding))
+        return path
+
+    return write
+
+
+def workbook(*, merged=(), hidden=(), **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for row in rows:
+            sheet.append(row)
+        for cells in merged:
+            sheet.merge_cells(cells)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def pairs(path):
+    return [(card.node, card.serial) for card in read_packing_list(path).cards]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_reads_like_the_clean_list(save, layout):
+    path = save(LAYOUTS[layout])
+    assert pairs(path) == CLEAN
+    assert read_packing_list(path).blanks == ()
+
+
+@pytest.mark.parametrize("layout", ["title rows", "every part listed", "several in a cell"])
+def test_a_workbook_reads_like_its_csv(save, layout):
+    assert pairs(save(workbook(List=csv.reader(io.StringIO(LAYOUTS[layout]))))) == CLEAN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_other_encodings(save, encoding):
+    text = PLAIN.replace("GPU serial", "N° de série").replace("\n", "\r\n")
+    assert pairs(save(text, encoding)) == CLEAN
+
+
+def test_merged_cells_and_serials_that_excel_made_numbers(save):
+    rows = [["Node", "GPU serial"], ["node01", int(A)], [None, float(B)], ["node02", int(C)]]
+    assert pairs(save(workbook(List=[*rows, [None, D]], merged=["A2:A3", "A4:A5"]))) == CLEAN
+
+
+def test_several_sheets_add_up_and_a_summary_repeats_nothing(save):
+    heading = ["Node", "Serial"]
+    data = workbook(
+        Cover=[["ACME Ltd"], ["Order", 4500012345]],
+        Summary=[["Serial"], [A], [B], [C], [D]],
+        First=[heading, *CLEAN[:2]],
+        Second=[heading, *CLEAN[2:]],
+        Old=[heading, ["node09", A]],
+        hidden=["Old"],
+    )
+    assert pairs(save(data)) == CLEAN
+
+
+def test_a_sheet_for_each_node(save):
+    assert pairs(save(workbook(node01=[["S/N"], [A], [B]], node02=[["S/N"], [C], [D]]))) == CLEAN
+
+
+def test_sheets_that_are_not_nodes_name_none(save):
+    data = workbook(Pallet1=[["S/N"], [A]], Pallet2=[["S/N"], [B]])
+    assert pairs(save(data)) == [("", A), ("", B)]
+
+
+@pytest.mark.parametrize("text", [f"{A}\n{B}\n", f"{A},{B}", f"Serial\n{A}\nSerial\n{B}\n"])
+def test_a_bare_list_of_serials(save, text):
+    assert pairs(save(text)) == [("", A), ("", B)]
+
+
+def test_chassis_serials_stand_for_nodes_that_have_no_names(save):
+    text = f"Chassis S/N,GPU S/N\nS100001,{A}\n,{B}\nS100002,{C}\n"
+    assert pairs(save(text)) == [("S100001", A), ("S100001", B), ("S100002", C)]
+
+
+def test_a_servers_row_begins_its_node_in_a_list_of_all_parts(save):
+    text = f"Item,Serial\nServer,S100001\nH100,{A}\nServer,S100002\nH100 GPU,{C}\n"
+    assert pairs(save(text)) == [("S100001", A), ("S100002", C)]
+
+
+def test_a_mistyped_serial_stays_on_the_list(save):
+    assert pairs(save(PLAIN.replace(B, "165O124031607")))[1] == ("node01", "165O124031607")
+
+
+@pytest.mark.parametrize("words", ["TBD", "serial to follow", "0000000000000", "16501"])
+def test_words_in_place_of_a_serial_are_kept_in_sight(save, words):
+    listing = read_packing_list(save(PLAIN.replace(B, words)))
+    assert [card.serial for card in listing.cards] == [A, C, D]
+    assert [(x.node, x.serial, x.place) for x in listing.blanks] == [
+        ("node01", repr(words), "line 3")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (PLAIN.replace(B, "1.65012E+12"), r"line 3: the serial 1.65012E\+12 has lost digits"),
+        (PLAIN.replace(B, "1.65012403160E+12"), "line 3: .* has lost digits"),
+        ("Node;S/N\nn1;1,65E+12\n", "line 2: .* has lost digits"),
+        ("Node,S/N\nn1,1650120000000\n", "line 2: every serial ends in zeros"),
+        (PLAIN.replace(B, f"{B}-{int(B) + 6}"), "line 3: .* looks like a range"),
+        (PLAIN.replace(B, f"{B} to 613"), "line 3: .* looks like a range"),
+        (PLAIN.replace(D, A), f"line 5: {A} is listed for 'node02' here, and .* at line 2"),
+        (PLAIN.replace(f"node01,{A}", f",{A}"), f"line 2: {A} has no node"),
+        (f"Node,Old S/N,New S/N\nn1,{A},{B}\n", "line 1: the columns 'Old S/N' and 'New S/N'"),
+        (f"Server,System,S/N\nn1,n2,{A}\n", "'Server' and 'System' could each name the node"),
+        (f"n1,{A}\nn1,{B}\n", "the columns have no headings"),
+        (f"Node,Chassis serial\nn1,{A}\n", "no GPU serial numbers were found"),
+        ("Node,GPU serial\n", "no GPU serial numbers were found"),
+        ("", "no GPU serial numbers were found"),
+        (PLAIN.replace(B, '"' + B), "the quote that opens on line 3 is never closed"),
+        ("<html><table>", "web page"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), r"old .xls workbook.*Save it .* as .xlsx or CSV"),
+        (b"PK\x03\x04 cut off", "not a whole .xlsx workbook"),
+        (b"1" * (4 * 2**20 + 1), "at most 4 MiB"),
+    ],
+    ids=lambda value: str(value)[-24:],
+)
+def test_what_is_ambiguous_or_unreadable_is_refused_by_name(save, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_packing_list(save(text))
+
+
+def test_a_number_longer_than_excel_keeps_is_refused(save):
+    with pytest.raises(InputError, match=r"sheet 'List', row 2: .* has lost digits"):
+        read_packing_list(save(workbook(List=[["Serial"], [1650124031592123000]])))
+
+
+def test_a_zip_bomb_is_refused_unopened(save):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as bomb:
+        bomb.writestr("xl/sharedStrings.xml", bytes(33 * 2**20))
+    with pytest.raises(InputError, match="unpacks to over 32 MiB"):
+        read_packing_list(save(file.getvalue()))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"cannot read the packing list .*none\.csv"):
+        read_packing_list(tmp_path / "none.csv")
+
+
+CELLS = st.sampled_from([A, B, "Node", "Serial", "GPU", "n1", "", "Total", "1E+12", '"', "Host:"])
+
+
+@given(rows=st.lists(st.lists(CELLS | st.text(max_size=5), max_size=4), max_size=6))
+def test_any_table_is_read_or_refused(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text("\n".join(map(",".join, rows)), encoding="utf-8")
+    try:
+        listing = read_packing_list(path)
+    except InputError as error:
+        refusal = str(error)
+    else:
+        refusal = "any.csv" if listing.cards else ""
+    assert "any.csv" in refusal
