@@ -5,18 +5,20 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.simulator import cards, drivers
 from pytest_gpuaccept.simulator.blueprint import Blueprint
-from pytest_gpuaccept.simulator.conditions import Placed, catalogue, place
+from pytest_gpuaccept.simulator.conditions import catalogue, place_all
+from pytest_gpuaccept.simulator.launch import launch
 from pytest_gpuaccept.simulator.layout import DEFINES, STRUCTS, Part, assign
 
 DEFAULT_GPUS = 2
 _EXAMPLE = "gpuaccept simulate -- pytest --gpu-minutes=2"
-_DECIDED_BY_A_CAPTURE = ("gpus", "name", "capability", "vram_mib", "driver")
+_DECIDED_BY_A_CAPTURE = ("gpus", "name", "capability", "vram_mib", "free_mib", "driver")
 _MEBIBYTES = range(8, 2**20 + 1)
 
 
@@ -27,12 +29,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         textwrap.fill(f"{title}: {', '.join(names)}", break_on_hyphens=False)
         for title, names in (("faults", catalogue("fault")), ("oddities", catalogue("oddity")))
     )
-    add, many = parser.add_argument, {"action": "append", "default": []}
+    add = parser.add_argument
+    add_many = partial(add, action="append", default=[])
     gpus = _number_in(range(DEFINES["MAX_GPUS"] + 1))
     add("--gpus", type=gpus, metavar="N", help=f"how many cards (default {DEFAULT_GPUS})")
-    add("--fault", **many, metavar="NAME[:GPU][@SECONDS]", help="break something; repeatable")
-    add("--oddity", **many, metavar="NAME[:GPU]", help="be strange but healthy; repeatable")
-    add("--capture", **many, type=Path, metavar="FILE", help="serve saved nvidia-smi -q output")
+    add_many("--fault", metavar="NAME[:GPU][@SECONDS]", help="break something; repeatable")
+    add_many("--oddity", metavar="NAME[:GPU]", help="be strange but healthy; repeatable")
+    add("--capture", type=Path, metavar="FILE", help="serve saved nvidia-smi -q output")
     add("--driver", metavar="VERSION", help=f"default {drivers.DEFAULT_VERSION}")
     add("--capability", type=_capability, metavar="X.Y", help="compute capability (default 8.0)")
     add("--name", metavar="TEXT", help="the cards' name; a real model brings its specification")
@@ -48,10 +51,11 @@ def run(arguments: argparse.Namespace) -> NoReturn:
         raise InputError(f"give a command to run, as in: {_EXAMPLE}")
     if sys.platform != "linux":
         raise InputError("the simulator runs only on Linux")
-    from pytest_gpuaccept.simulator.launch import launch
+    launch(blueprint_of(arguments), command, arguments.overlay)
 
-    blueprint = _described(arguments)
-    launch(blueprint, command, arguments.overlay)
+
+def blueprint_of(arguments: argparse.Namespace) -> Blueprint:
+    return _described(arguments) if arguments.capture is None else _recorded(arguments)
 
 
 def _described(arguments: argparse.Namespace) -> Blueprint:
@@ -60,7 +64,19 @@ def _described(arguments: argparse.Namespace) -> Blueprint:
     assign(driver, {"version": version, "cuda_version": drivers.cuda_version(version)})
     count = DEFAULT_GPUS if arguments.gpus is None else arguments.gpus
     described = [_card(index, arguments) for index in range(count)]
-    return Blueprint(driver, described, _conditions(arguments, count))
+    return Blueprint(driver, described, place_all(arguments.oddity, arguments.fault, count))
+
+
+def _recorded(arguments: argparse.Namespace) -> Blueprint:
+    # The capture readers cost every other run a noticeable share of its start.
+    from pytest_gpuaccept.simulator.recording import read_recording
+
+    for name in _DECIDED_BY_A_CAPTURE:
+        if getattr(arguments, name) is not None:
+            option = name.replace("_", "-")
+            raise InputError(f"--{option} cannot go with --capture, which decides that itself")
+    driver, recorded = read_recording(arguments.capture)
+    return Blueprint(driver, recorded, place_all(arguments.oddity, arguments.fault, len(recorded)))
 
 
 def _card(index: int, arguments: argparse.Namespace) -> Part:
@@ -74,14 +90,6 @@ def _card(index: int, arguments: argparse.Namespace) -> Part:
         raise InputError(f"--free-mib is more than the card's {total_mib} MiB: raise --vram-mib")
     cards.set_memory(card, total_mib, arguments.free_mib)
     return card
-
-
-def _conditions(arguments: argparse.Namespace, gpu_count: int) -> list[Placed]:
-    """Oddities first, so that a fault has the last word."""
-    return [
-        *(placed for word in arguments.oddity for placed in place("oddity", word, gpu_count)),
-        *(placed for word in arguments.fault for placed in place("fault", word, gpu_count)),
-    ]
 
 
 def _number_in(allowed: range) -> Callable[[str], int]:

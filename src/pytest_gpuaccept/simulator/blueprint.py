@@ -8,6 +8,7 @@ from pytest_gpuaccept.record.errors import InputError
 
 from . import cards
 from .conditions import Condition, Placed
+from .drivers import branch_of
 from .layout import DEFINES, STRUCTS, Part, assign
 
 # What WSL's driver 555 gave as a name began with a byte that UTF-8 never uses.
@@ -29,7 +30,6 @@ class Blueprint:
     driver: Part
     cards: Sequence[Part]
     conditions: Sequence[Placed] = ()
-    kernel_lines: Sequence[str] = ()
 
     @property
     def listed(self) -> list[int]:
@@ -41,6 +41,13 @@ class Blueprint:
             for gpu in placed.gpus
         ]
         return [gpu for gpu in range(len(self.cards)) if gpu not in unlisted]
+
+    @property
+    def branch(self) -> int | None:
+        """The driver's. None for a recording, from which all that its driver lacked is absent."""
+        if any(card.is_recording for card in self.cards):
+            return None
+        return branch_of(self.driver_at(0).version.decode())
 
     def driver_at(self, moment_s: float) -> Part:
         driver = STRUCTS["driver"].from_buffer_copy(self.driver)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_gpuaccept.limits.models import boards_named
+from pytest_gpuaccept.limits.models import Model, boards_named
 
 from .layout import ABSENT, STRUCTS, Part, assign
 
@@ -37,16 +37,20 @@ def name_card(card: Part, name: str) -> None:
     """A name from the card table brings that model's specification, but not more free memory."""
     assign(card, {"name": name})
     for model in boards_named(name)[:1]:
-        card.capability_major, card.capability_minor = model.capability
-        card.sm_count, card.vram_bytes = model.sm_count, model.vram_gib * 1024 * MIB
-        card.bus_bits = model.bus_bits or card.bus_bits
-        power, pcie = card.power, card.pcie
-        power.max_sm_mhz = power.loaded_sm_mhz = model.boost_mhz
-        power.max_memory_mhz = round(model.mem_gbps * 4000 / card.bus_bits)  # 2 transfers a clock
-        power.default_limit_mw = power.limit_mw = model.tdp_w * 1000
-        pcie.device_id = next(iter(model.pci_device_ids), pcie.device_id)
-        pcie.max_gen = pcie.loaded_gen = model.pcie_gen or pcie.max_gen
-        pcie.width = model.pcie_lanes or pcie.width
+        specify(card, model)
+
+
+def specify(card: Part, model: Model) -> None:
+    card.capability_major, card.capability_minor = model.capability
+    card.sm_count, card.vram_bytes = model.sm_count, model.vram_gib * 1024 * MIB
+    card.bus_bits = model.bus_bits or card.bus_bits
+    power, pcie = card.power, card.pcie
+    power.max_sm_mhz = power.loaded_sm_mhz = model.boost_mhz
+    power.max_memory_mhz = round(model.mem_gbps * 4000 / card.bus_bits)  # 2 transfers a clock
+    power.default_limit_mw = power.limit_mw = model.tdp_w * 1000
+    pcie.device_id = next(iter(model.pci_device_ids), pcie.device_id)
+    pcie.max_gen = pcie.loaded_gen = model.pcie_gen or pcie.max_gen
+    pcie.width = model.pcie_lanes or pcie.width
 
 
 def made_up_uuid(seed: str) -> uuid.UUID:

@@ -14,6 +14,8 @@ import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from pytest_gpuaccept.probes.system import SIMULATION_VARIABLE
+
 from .blueprint import Xid
 
 _POLL_S = 0.02
@@ -27,6 +29,7 @@ def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) ->
         os.setsid()  # a signal to the command's whole group must not end it
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
+        os.environ[SIMULATION_VARIABLE] = str(folder)
         machine = _open_machine(machine_library)
         waiting = _raise_due(machine, xids)
         # A second fork, so that the command has no child that it did not start.
@@ -65,7 +68,7 @@ def _raise_due(machine: ctypes.CDLL, xids: Sequence[Xid]) -> Sequence[Xid]:
 
 
 def _watch(command_pid: int, folder: Path, machine: ctypes.CDLL, xids: Sequence[Xid]) -> None:
-    os.closerange(0, 1)
+    os.closerange(0, 1)  # the command alone reads its input, which may be closed already
     while _is_running(command_pid):
         xids = _raise_due(machine, xids)
         time.sleep(_POLL_S)

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -54,8 +55,20 @@ def catalogue(kind: Kind) -> dict[str, Condition]:
     return msgspec.toml.decode(text, type=dict[str, Condition])
 
 
-def place(kind: Kind, request: str, gpu_count: int) -> list[Placed]:
-    """What one option asks for, after whatever that needs."""
+def place_all(oddities: Sequence[str], faults: Sequence[str], gpu_count: int) -> list[Placed]:
+    """What is merely brought along comes first, and faults last, for the later has its way."""
+    odd = [_place("oddity", request, gpu_count) for request in oddities]
+    broken = [_place("fault", request, gpu_count) for request in faults]
+    # A fault's setting is the whole machine's, so that the faulty card has healthy peers.
+    settings = [
+        *((need, tuple(range(gpu_count))) for fault in broken for need in fault.condition.needs),
+        *((need, oddity.gpus) for oddity in odd for need in oddity.condition.needs),
+    ]
+    brought = [Placed(catalogue("oddity")[need], gpus) for need, gpus in settings]
+    return [*brought, *odd, *broken]
+
+
+def _place(kind: Kind, request: str, gpu_count: int) -> Placed:
     option = f"--{kind}={request}"
     match = _REQUEST.fullmatch(request.strip())
     if not match or (kind == "oddity" and match[3]):
@@ -63,8 +76,8 @@ def place(kind: Kind, request: str, gpu_count: int) -> list[Placed]:
         raise InputError(f"{option} is not of the form {form}")
     name, gpu, begins_s = match.groups()
     condition = _look_up(kind, name.lower().replace("_", "-"))
-    if gpu_count < condition.least_gpus:
-        raise InputError(f"{option} needs at least {condition.least_gpus} cards")
+    if condition.concerns_cards and gpu_count < condition.least_gpus:
+        raise InputError(f"{option} needs --gpus={condition.least_gpus} or more")
     if gpu is None:
         on_all = condition.placed == "all" or (kind == "oddity" and condition.placed is None)
         gpus = tuple(range(gpu_count if on_all else min(1, gpu_count)))
@@ -74,10 +87,7 @@ def place(kind: Kind, request: str, gpu_count: int) -> list[Placed]:
         raise InputError(f"{option}: there is no GPU {gpu} among {gpu_count}; they count from 0")
     else:
         gpus = (int(gpu),)
-    # A fault's setting is the whole machine's, so that the faulty card has healthy peers.
-    setting = tuple(range(gpu_count)) if kind == "fault" else gpus
-    needed = [Placed(catalogue("oddity")[need], setting) for need in condition.needs]
-    return [*needed, Placed(condition, gpus, float(begins_s or 0))]
+    return Placed(condition, gpus, float(begins_s or 0))
 
 
 def _look_up(kind: Kind, name: str) -> Condition:

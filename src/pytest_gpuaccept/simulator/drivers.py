@@ -61,12 +61,12 @@ def cuda_version(version: str) -> int:
     return max(cuda for branch, cuda in _CUDA_BY_BRANCH.items() if branch <= branch_of(version))
 
 
-def nvml_library(version: str | None) -> Path:
+def nvml_library(branch: int | None) -> Path:
     """libnvidia-ml without the symbols that are newer than this driver; with all, for None."""
     too_new = [
         symbol
-        for symbol, branch in _ADDED_IN_BRANCH.items()
-        if version is not None and branch > branch_of(version)
+        for symbol, added in _ADDED_IN_BRANCH.items()
+        if branch is not None and added > branch
     ]
     return build_library(
         "libnvidia-ml.so.1",

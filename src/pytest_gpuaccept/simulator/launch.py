@@ -1,6 +1,8 @@
 """Sets up a simulated machine, and becomes the command that runs on it."""
 
+import ctypes
 import os
+import secrets
 import shutil
 import signal
 import sys
@@ -15,28 +17,23 @@ from pytest_gpuaccept.record.errors import InputError
 from .blueprint import Blueprint
 from .caretaker import start_caretaker
 from .compiler import machine_library
+from .cuda import build as cuda_build
 from .drivers import nvml_library
+from .layout import Part
 from .overlay import write_overlay
-
-try:
-    from .cuda import build as cuda_build
-except ImportError:
-    cuda_build = None
 
 
 def launch(blueprint: Blueprint, command: Sequence[str], extra_files: Path | None) -> NoReturn:
     program = _find_program(command[0])
-    # A recording has every call: what its driver lacked is absent from it already.
-    is_recording = any(card.is_recording for card in blueprint.cards)
-    version = None if is_recording else blueprint.driver_at(0).version.decode()
-    libraries = [nvml_library(version), *(cuda_build.libraries() if cuda_build else ())]
-
-    folder = Path(tempfile.mkdtemp(prefix="gpuaccept-simulation-")).absolute()
+    folder = Path(tempfile.gettempdir(), f"gpuaccept-simulation-{secrets.token_hex(6)}")
+    # Compiling comes first: the machine's clock must not count it, nor a signal leave a folder.
+    libraries = [nvml_library(blueprint.branch), *cuda_build.libraries()]
+    environment = _environment(folder)
+    folder.mkdir(mode=0o700)
     try:
-        _furnish(folder, blueprint, libraries, extra_files)
-        os.environ[SIMULATION_VARIABLE] = str(folder)
+        furnish(folder, blueprint, libraries, extra_files)
         start_caretaker(folder, machine_library(), blueprint.xids())
-        _become(program, command, _environment(folder / "lib"))
+        _become(program, command, environment)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -49,9 +46,10 @@ def _find_program(name: str) -> str:
     return program
 
 
-def _furnish(
+def furnish(
     folder: Path, blueprint: Blueprint, libraries: Sequence[Path], extra_files: Path | None
 ) -> None:
+    """Fill the state folder. The machine's clock starts as this returns."""
     (folder / "lib").mkdir()
     for library in libraries:
         (folder / "lib" / library.name).symlink_to(library)
@@ -62,12 +60,19 @@ def _furnish(
         except OSError as error:
             raise InputError(f"cannot copy --overlay={extra_files}: {error}") from error
     (folder / "locks").touch()
-    (folder / "machine").write_bytes(blueprint.machine())
+    _write_machine(folder / "machine", blueprint.machine())
 
 
-def _environment(library_folder: Path) -> dict[str, str]:
-    environment = {**os.environ, **(cuda_build.environment(library_folder) if cuda_build else {})}
-    _put_first(environment, "LD_LIBRARY_PATH", library_folder)
+def _write_machine(path: Path, machine: Part) -> None:
+    used = type(machine).stages.offset + machine.stage_count * ctypes.sizeof(machine.stages[0])
+    path.write_bytes(ctypes.string_at(ctypes.byref(machine), used))
+    os.truncate(path, ctypes.sizeof(machine))
+
+
+def _environment(folder: Path) -> dict[str, str]:
+    environment = {**os.environ, **cuda_build.environment(folder / "lib")}
+    environment[SIMULATION_VARIABLE] = str(folder)
+    _put_first(environment, "LD_LIBRARY_PATH", folder / "lib")
     _put_first(environment, "PATH", Path(sys.executable).parent)
     return environment
 

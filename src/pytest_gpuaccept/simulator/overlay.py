@@ -75,7 +75,6 @@ def _write_kernel_log(root: Path, blueprint: Blueprint, driver_version: str | No
     lines = ["Linux version 6.8.0 (simulated)"]
     if driver_version is not None:
         lines.append(f"NVRM: loading NVIDIA UNIX x86_64 Kernel Module  {driver_version}")
-    lines += blueprint.kernel_lines
     records = (f"4,{number},{number * 1000},-;{line}\n" for number, line in enumerate(lines))
     _write(root, {"dev/kmsg": "".join(records)})
 
@@ -88,7 +87,7 @@ def _hide(path: Path) -> None:
 
 
 def _link(link: Path, target: Path) -> None:
-    """Captures of several machines may put two cards at one address: the first keeps it."""
+    """An edited capture may put two cards at one address: the first keeps it."""
     if not link.is_symlink():
         link.symlink_to(os.path.relpath(target, link.parent))
 

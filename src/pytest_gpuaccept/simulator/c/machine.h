@@ -15,11 +15,11 @@
 #define MAX_GPUS 16
 #define MAX_STAGES 16
 #define MAX_CLIENTS 256
-#define MAX_STRANGERS 32
+#define MAX_STRANGERS 64
 #define MAX_FANS 4
 #define MAX_NVLINKS 18
 #define MAX_MIG_INSTANCES 7
-#define MAX_REFUSALS 32
+#define MAX_REFUSALS 64
 #define MAX_XIDS 64
 
 /* A reading that this card does not give. An absent text is empty. */
@@ -29,12 +29,13 @@
 
 struct driver {
     char version[32];
-    int32_t cuda_version; /* as cuDriverGetVersion gives it: 12080 */
-    int32_t nvml_error;   /* what nvmlInit, and every later call, returns */
-    int32_t cuda_error;   /* what cuInit returns: 100, 802, 803 */
-    double start_up_s;    /* added to nvmlInit, to cuInit and to each new context */
-    int32_t pid_offset;   /* in a container NVML gives the host's process ids... */
-    bool hides_processes; /* ...or none */
+    int32_t cuda_version;          /* as cuDriverGetVersion gives it: 12080 */
+    int32_t recorded_cuda_version; /* if not 0, what NVML says in its place */
+    int32_t nvml_error;            /* what nvmlInit, and every later call, returns */
+    int32_t cuda_error;            /* what cuInit returns: 100, 802, 803 */
+    double start_up_s;             /* added to nvmlInit, to cuInit and to each new context */
+    int32_t pid_offset;            /* in a container NVML gives the host's process ids... */
+    bool hides_processes;          /* ...or none */
     bool fastest_is_last; /* CUDA's own order is the reverse of NVML's: see machine_cuda_order */
 };
 
@@ -147,7 +148,7 @@ struct ecc {
 /* A process that is on the card from the start, and is none of the command's. */
 struct stranger {
     int32_t pid;
-    char name[128];
+    char name[1024];
     int64_t bytes;
     bool computes;
     bool draws;
@@ -239,11 +240,11 @@ struct machine {
     double started_s; /* CLOCK_MONOTONIC */
     int32_t gpu_count;
     int32_t stage_count;
-    struct stage stages[MAX_STAGES];
     struct history histories[MAX_GPUS];
     struct client clients[MAX_CLIENTS];
     int64_t xid_count;
-    struct xid xids[MAX_XIDS]; /* a ring */
+    struct xid xids[MAX_XIDS];       /* a ring */
+    struct stage stages[MAX_STAGES]; /* last, so that unused ones are a hole in the file */
 };
 
 /* ---- What the stand-ins call. All of it is safe across threads and processes. ---- */

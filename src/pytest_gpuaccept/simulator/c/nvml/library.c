@@ -94,8 +94,10 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
     TRY(reach_driver(version));
-    *version = machine_driver()->cuda_version;
-    return NVML_SUCCESS;
+    const struct driver *driver = machine_driver();
+    return give_number((unsigned *)version, driver->recorded_cuda_version
+                                                ? driver->recorded_cuda_version
+                                                : driver->cuda_version);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {
@@ -108,7 +110,7 @@ nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
 }
 
 static nvmlReturn_t give_handle(nvmlDevice_t *answer, nvmlDevice_t device) {
-    TRY(reach_card(device, true, "nvmlDeviceGetHandle"));
+    TRY(reach_card(device, true, "nvmlDeviceGetHandleByIndex_v2"));
     *answer = device;
     return NVML_SUCCESS;
 }

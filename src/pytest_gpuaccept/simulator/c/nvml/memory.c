@@ -8,7 +8,8 @@ static nvmlMemory_v2_t memory_of(int gpu) {
     int64_t free = machine_free_bytes(gpu);
     int64_t used = card->used_bytes + card->usable_bytes - free;
     int64_t reserved = card->vram_bytes - used - free;
-    return (nvmlMemory_v2_t){nvmlMemory_v2, card->vram_bytes, reserved, free, used};
+    return (nvmlMemory_v2_t){nvmlMemory_v2, card->vram_bytes, reserved > 0 ? reserved : 0, free,
+                             used};
 }
 
 /* The first version counts what the driver reserves as used. */

@@ -1,0 +1,187 @@
+"""A saved `nvidia-smi -q` as a simulated machine, whose NVML gives the file's readings."""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from pytest_gpuaccept.limits.models import model_of
+from pytest_gpuaccept.probes.capture import read_captures
+from pytest_gpuaccept.record.card import Card, Process, State
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.host import Driver
+from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+
+from . import cards, drivers
+from .layout import ABSENT, DEFINES, STRUCTS, Part, assign
+
+_NOT_SUPPORTED, _CORRUPTED_INFOROM, _UNKNOWN = 3, 14, 999
+_NVML_ERRORS = {"denied": 4, "lost": 15, "error": _UNKNOWN}
+_START_ERRORS = {None: 0, "no-library": 9, "not-loaded": 9, "mismatch": 18, "denied": 4}
+_RECOVERY_ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4}
+_FABRIC_STATES = {"not started": 1, "in progress": 2, "ready": 3}
+
+# Each reading's field in `struct card`, and the NVML call (after nvmlDeviceGet) that gives it
+# alone. Where it is absent, that call is refused; with no such call, the field is ABSENT.
+_READINGS: dict[str, tuple[str | None, str | None]] = {
+    "uuid": (None, "UUID"),
+    "name": ("name", "Name"),
+    "serial": ("serial", "Serial"),
+    "part_number": ("part_number", "BoardPartNumber"),
+    "vbios": ("vbios", "VbiosVersion"),
+    "pci": (None, "PciInfo"),
+    "pci_device_id": ("pcie.device_id", None),
+    "capability": (None, "CudaComputeCapability"),
+    "vram_mib": (None, "MemoryInfo"),
+    "bus_bits": ("bus_bits", "MemoryBusWidth"),
+    "max_sm_mhz": ("power.max_sm_mhz", "MaxClockInfo"),
+    "max_memory_mhz": ("power.max_memory_mhz", "MaxClockInfo"),
+    "default_power_limit_w": ("power.default_limit_mw", "PowerManagementDefaultLimit"),
+    "pcie_max_gen": ("pcie.max_gen", "MaxPcieLinkGeneration"),
+    "pcie_max_width": ("pcie.max_width", "MaxPcieLinkWidth"),
+    "slowdown_c": ("cooling.slowdown_c", None),
+    "shutdown_c": ("cooling.shutdown_c", None),
+    "max_operating_c": ("cooling.max_operating_c", None),
+    "memory_max_c": ("cooling.memory_max_c", None),
+    "slowdown_margin_c": ("cooling.slowdown_margin_c", None),
+    "shutdown_margin_c": ("cooling.shutdown_margin_c", None),
+    "mig_enabled": ("mig_enabled", "MigMode"),
+    "vgpu": ("vgpu", "VirtualizationMode"),
+    "temperature_c": ("recording.core_c", None),
+    "margin_c": ("recording.margin_c", "MarginTemperature"),
+    "memory_temperature_c": ("recording.memory_c", None),
+    "fans_percent": (None, "FanSpeed"),
+    "power_w": ("recording.power_mw", "PowerUsage"),
+    "power_limit_w": ("power.limit_mw", "EnforcedPowerLimit"),
+    "sm_mhz": ("recording.sm_mhz", None),
+    "memory_mhz": ("recording.memory_mhz", None),
+    "clock_events": ("recording.clock_events", "CurrentClocks"),
+    "utilization_percent": ("recording.utilization_percent", "UtilizationRates"),
+    "processes": (None, "ComputeRunningProcesses"),
+    "pcie_gen": ("recording.pcie_gen", "CurrPcieLinkGeneration"),
+    "pcie_width": ("pcie.width", "CurrPcieLinkWidth"),
+    "pcie_replays": ("pcie.replays.count", "PcieReplayCounter"),
+    "ecc_enabled": ("ecc.enabled", "EccMode"),
+    "corrected_errors": ("ecc.corrected.count", None),
+    "uncorrected_errors": ("ecc.uncorrected", None),
+    "lifetime_corrected_errors": ("ecc.lifetime_corrected", None),
+    "lifetime_uncorrected_errors": ("ecc.lifetime_uncorrected", None),
+    "sram_threshold_exceeded": ("ecc.sram_threshold_exceeded", "SramEccErrorStatus"),
+    "remapped_correctable": ("ecc.remapped_correctable", "RemappedRows"),
+    "remapped_uncorrectable": ("ecc.remapped_uncorrectable", None),
+    "remap_pending": ("ecc.remap_pending", None),
+    "remap_failed": ("ecc.remap_failed", None),
+    "retired_single_bit": ("ecc.retired_single_bit", None),
+    "retired_double_bit": ("ecc.retired_double_bit", None),
+    "retirement_pending": ("ecc.retirement_pending", "RetiredPagesPendingStatus"),
+    "fabric": (None, "GpuFabricInfo"),
+    "licensed": ("licensed", "GridLicensableFeatures"),
+}
+
+
+def read_recording(path: Path) -> tuple[Part, list[Part]]:
+    """The capture's `struct driver` and each `struct card`."""
+    capture = read_captures([path])
+    if not isinstance(capture.kernel_events, Absent):
+        raise InputError(f"{path} is a kernel log; only nvidia-smi -q output can be simulated")
+    if len(capture.cards) > DEFINES["MAX_GPUS"]:
+        raise InputError(f"{path} has more cards than the simulator's {DEFINES['MAX_GPUS']}")
+    return _driver(capture.driver), list(map(_card, capture.cards, capture.states))
+
+
+def _driver(recorded: Driver) -> Part:
+    """CUDA itself stays that of the default driver, so that work runs above the oldest capture."""
+    driver = STRUCTS["driver"](cuda_version=drivers.cuda_version(drivers.DEFAULT_VERSION))
+    assign(driver, {"version": known_or(recorded.version, "")})
+    cuda = known(recorded.cuda)
+    driver.recorded_cuda_version = cuda[0] * 1000 + cuda[1] * 10 if cuda else ABSENT
+    driver.nvml_error = _START_ERRORS.get(recorded.problem, _UNKNOWN)
+    return driver
+
+
+def _card(recorded: Card, state: State) -> Part:
+    card = cards.healthy_card(recorded.index)
+    card.is_recording = True
+    if model := model_of(recorded):
+        cards.specify(card, model)
+    readings = asdict(recorded) | asdict(state)
+    card.lost = isinstance(recorded.name, Absent) and recorded.name.why == "lost"
+    if not card.lost:
+        _copy_readings(card, readings)
+    _copy_identity(card, recorded)
+    _copy_use(card, recorded, state)
+    _copy_standing(card, state)
+    # Links are woken by load, and no capture says how far.
+    card.pcie.loaded_gen = card.pcie.max_gen
+    return card
+
+
+def _copy_readings(card: Part, readings: Mapping[str, Any]) -> None:
+    for name, (field, call) in _READINGS.items():
+        reading = readings[name]
+        if isinstance(reading, Absent) and call:
+            _refuse(card, f"Get{call}", _NVML_ERRORS.get(reading.why, _NOT_SUPPORTED))
+        elif field:
+            in_watts = name.endswith("_w") and not isinstance(reading, Absent)
+            _set(card, field, round(reading * 1000) if in_watts else known_or(reading, ABSENT))
+
+
+def _copy_identity(card: Part, recorded: Card) -> None:
+    if uuid := known(recorded.uuid):
+        cards.set_uuid(card.uuid, uuid)
+    if address := known(recorded.pci):
+        numbers = address.partition(".")[0].split(":")
+        card.pcie.domain, card.pcie.bus, card.pcie.device = (int(word, 16) for word in numbers)
+    if capability := known(recorded.capability):
+        card.capability_major, card.capability_minor = capability
+    for instance, uuid in zip(card.mig, recorded.mig_uuids, strict=False):
+        cards.set_uuid(instance, uuid)
+        card.mig_count += 1
+
+
+def _copy_use(card: Part, recorded: Card, state: State) -> None:
+    if vram_mib := known(recorded.vram_mib):
+        card.vram_bytes = vram_mib * cards.MIB
+    card.used_bytes = known_or(state.memory_used_mib, 0) * cards.MIB
+    assign(card, {"strangers": [_stranger(process) for process in known_or(state.processes, ())]})
+    fans = known_or(state.fans_percent, (0,))[: DEFINES["MAX_FANS"]]
+    card.cooling.fan_count = len(fans)
+    card.recording.fans_percent[: len(fans)] = fans
+
+
+def _stranger(process: Process) -> dict[str, Any]:
+    return {
+        "pid": process.pid,
+        "name": process.name,
+        "bytes": ABSENT if process.memory_mib is None else process.memory_mib * cards.MIB,
+        "computes": "C" in process.type,
+        "draws": "G" in process.type,
+    }
+
+
+def _copy_standing(card: Part, state: State) -> None:
+    if fabric := known(state.fabric):
+        # Any other words are those of a registration that completed and failed.
+        card.nvlink.fabric_state = _FABRIC_STATES.get(fabric, _FABRIC_STATES["ready"])
+        card.nvlink.fabric_status = 0 if fabric in _FABRIC_STATES else _UNKNOWN
+    action = known(state.recovery_action)
+    card.recovery_action = _RECOVERY_ACTIONS.get(action, 1) if action else ABSENT
+    if not card.lost and (error := _inforom_error(state.inforom_valid)):
+        _refuse(card, "ValidateInforom", error)
+
+
+def _inforom_error(valid: Reading[bool]) -> int:
+    if isinstance(valid, Absent):
+        return _NVML_ERRORS.get(valid.why, _NOT_SUPPORTED)
+    return 0 if valid else _CORRUPTED_INFOROM
+
+
+def _refuse(card: Part, call: str, error: int) -> None:
+    assign(card, {"refusals": [{"call": f"nvmlDevice{call}", "error": error}]})
+
+
+def _set(card: Part, field: str, value: object) -> None:
+    inner, _, name = field.rpartition(".")
+    assign(attrgetter(inner)(card) if inner else card, {name: value})
