@@ -1,69 +1,122 @@
 """A run's certificate, result and summaries, kept up as it goes or rebuilt from its journal."""
 
-import html
 import socket
 import threading
+from contextlib import suppress
 from pathlib import Path
 
-from pytest_gpuaccept.record.entries import Entry
+from pytest_gpuaccept.probes.host import boot_id
+from pytest_gpuaccept.record.entries import Entry, Start
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import is_being_written, read_journal
 from pytest_gpuaccept.record.result import RESULT_NAME, Result, Unfinished
 from pytest_gpuaccept.record.tally import Tally
 
+from .certificate import certificate_html
 from .files import replace_files
 from .github import summary_markdown
+from .history import History
 from .prometheus import metrics
 from .results import read_result, result_json
-from .terminal import verdict_lines
 
 CERTIFICATE_NAME = "certificate.html"
 
 
 class Outputs:
+    """Give it each entry; have it write at any time. Any thread may do either."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.tally = Tally()
-        self._lock = threading.RLock()
+        self._history = History()
+        self._adding = threading.Lock()
+        self._writing = threading.Lock()
 
     def add(self, entry: Entry | None) -> None:
-        with self._lock:
+        with self._adding:
             self.tally.add(entry)
+            self._history.add(entry)
+
+    def render(self, unfinished: Unfinished = "in-progress") -> tuple[Result, dict[str, bytes]]:
+        """The result, and each file's content. Entries may keep arriving meanwhile."""
+        with self._adding:
+            result = self.tally.result(unfinished)
+            story = self._history.story(self.tally.start, self.tally.inventory, result.duration_s)
+        texts = {
+            CERTIFICATE_NAME: certificate_html(result, story),
+            "summary.md": summary_markdown(result),
+            "metrics.prom": metrics(result),
+            RESULT_NAME: result_json(result),  # last: whoever sees it finds the others as new
+        }
+        return result, {name: text.encode() for name, text in texts.items()}
 
     def write(self, unfinished: Unfinished = "in-progress") -> Result:
-        with self._lock:
-            result = self.tally.result(unfinished)
-            page = "<!doctype html><meta charset=utf-8><pre>" + html.escape(
-                "\n".join(verdict_lines(result))
-            )
-            texts = {
-                CERTIFICATE_NAME: page,
-                "summary.md": summary_markdown(result),
-                "metrics.prom": metrics(result),
-                RESULT_NAME: result_json(result),
-            }
-            replace_files(self.folder, {name: text.encode() for name, text in texts.items()})
+        """On a full disk this raises OSError, and the earlier files stay as they were."""
+        with self._writing:
+            result, files = self.render(unfinished)
+            replace_files(self.folder, files)
         return result
 
 
-def rebuild(folder: Path) -> Result:
+def replay(folder: Path) -> tuple[Outputs, Unfinished]:
+    """Read a journal, and tell how its run stands should it have no end."""
+    entries = read_journal(folder)
     outputs = Outputs(folder)
-    for entry in read_journal(folder):
+    outputs.add(next(entries, None))
+    # Asked before the rest is read: a run that ends meanwhile must not be taken for dead.
+    was_alive = is_being_written(folder)
+    for entry in entries:
         outputs.add(entry)
-    return outputs.write("in-progress" if is_being_written(folder) else "cut-off")
+    if not was_alive:
+        return outputs, _how_it_died(folder, outputs.tally.start)
+    return (outputs, "in-progress") if is_being_written(folder) else replay(folder)
+
+
+def result_of(folder: Path) -> Result:
+    """What the journal says, whatever result.json may."""
+    outputs, unfinished = replay(folder)
+    return outputs.tally.result(unfinished)
+
+
+def rebuild(folder: Path) -> Result:
+    outputs, unfinished = replay(folder)
+    return outputs.write(unfinished)
 
 
 def recover_cut_off(parent_folder: Path) -> list[tuple[Path, Result]]:
+    """Rebuild this host's runs that died. A folder that cannot be read or written is left be."""
     recovered = []
-    for path in sorted(parent_folder.glob(f"*/{RESULT_NAME}")):
-        try:
-            last = read_result(path)
-            if (
-                last.ending == "in-progress"
-                and last.hostname == socket.gethostname()
-                and not is_being_written(path.parent)
-            ):
-                recovered.append((path.parent, rebuild(path.parent)))
-        except (InputError, OSError):
-            continue
+    for folder in sorted(parent_folder.glob("*/")):
+        with suppress(InputError, OSError):
+            if _died_here_unnoticed(folder):
+                recovered.append((folder, rebuild(folder)))
     return recovered
+
+
+def _died_here_unnoticed(folder: Path) -> bool:
+    start = next(read_journal(folder), None)
+    if not isinstance(start, Start) or start.hostname != socket.gethostname():
+        return False
+    if is_being_written(folder):
+        return False
+    written = _written_result(folder)
+    return written is None or written.ending == "in-progress"
+
+
+def _how_it_died(folder: Path, start: Start) -> Unfinished:
+    # Only the machine itself can tell, and only until its next boot: its first answer stands.
+    match _written_result(folder):
+        case Result(ending="process-died" | "rebooted" as ending, started=start.started):
+            return ending
+    if not start.boot_id or not (this_boot := boot_id()):
+        return "cut-off"
+    if start.boot_id == this_boot:
+        return "process-died"
+    return "rebooted" if start.hostname == socket.gethostname() else "cut-off"
+
+
+def _written_result(folder: Path) -> Result | None:
+    try:
+        return read_result(folder / RESULT_NAME)
+    except InputError:
+        return None

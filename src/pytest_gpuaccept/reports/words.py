@@ -9,6 +9,7 @@ from pytest_gpuaccept.record.result import GpuResult, Result
 from .causes import findings
 
 __all__ = [
+    "CUT_OFF",
     "cards",
     "circumstances",
     "clip",
@@ -25,6 +26,7 @@ __all__ = [
     "verdict",
 ]
 
+CUT_OFF = ("rebooted", "process-died", "cut-off")
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic spelling
 
 

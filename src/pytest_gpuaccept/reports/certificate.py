@@ -1,0 +1,114 @@
+"""The certificate: one HTML file that needs nothing else, for the screen and for A4."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+
+from pytest_gpuaccept.record.check import show
+from pytest_gpuaccept.record.reading import known
+from pytest_gpuaccept.record.result import Result
+
+from . import plots, tables, words
+from .causes import findings, omissions
+from .history import Story
+from .pages import environment
+
+_SHORTEST_PLOT_S = 5  # a few samples make no curve, and a gate should not pay for drawing them
+_OUTSIDE_SCOPE = {
+    "gate": (
+        "The standard tier: memory patterns, matrix products, copy speeds and training.",
+        "The soak: heat, fans, power steps and faults that take hours to show.",
+    ),
+    "standard": ("The soak: heat, fans, power steps and faults that take hours to show.",),
+    "soak": (),
+    "custom": ("The shipped acceptance suite, apart from any checks listed above.",),
+}
+
+
+def certificate_html(result: Result, story: Story) -> str:
+    is_plotted = result.duration_s >= _SHORTEST_PLOT_S
+    return (
+        environment()
+        .get_template("certificate.html")
+        .render(
+            result=result,
+            story=story,
+            gpus={gpu.index: gpu for gpu in result.gpus},
+            statement=_statement(result),
+            machine=_machine(result, story),
+            findings=findings(result),
+            not_run=omissions(result),
+            not_available=omissions(result, "not-available"),
+            not_tested=list(_not_tested(result)),
+            software=_software(result, story),
+            tables=tables,
+            plots=plots.Plots(result, story) if is_plotted else None,
+            frame=plots,
+        )
+    )
+
+
+def _statement(result: Result) -> str:
+    found = findings(result)
+    failed = [finding for finding in found if finding.outcome == "fail"]
+    warnings = _count(len(found) - len(failed), "warning")
+    if result.verdict == "fail":
+        where = words.cards(gpu for finding in failed for gpu in finding.gpus)
+        return f"{_count(len(failed), 'fault')} found, on {where}."
+    if result.verdict == "incomplete":
+        return "Nothing has failed, but not every required check has run."
+    if found:
+        return f"Every required check ran and none failed. Read the {warnings} below."
+    return "Every required check ran and none failed."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _machine(result: Result, story: Story) -> dict[str, str]:
+    host = story.inventory.host
+    models = Counter(gpu.name or "unknown model" for gpu in result.gpus)
+    cores, ram_gib = known(host.cores), known(host.ram_gib)
+    inside = [word for word, is_so in (("container", host.container), ("WSL", host.wsl)) if is_so]
+    details = {
+        "Cards": ", ".join(f"{n} \N{MULTIPLICATION SIGN} {name}" for name, n in models.items())
+        or "none found",
+        "Driver": result.driver,
+        "Machine": _joined(known(host.product), known(host.serial) and f"serial {host.serial}"),
+        "Processor": _joined(
+            known(host.cpu),
+            f"{show(cores)} cores" if cores else None,
+            f"{ram_gib:,.0f} GiB RAM" if ram_gib else None,
+        ),
+        "System": _joined(known(host.system), known(host.architecture), *inside),
+        "Held to": ", ".join(result.specs),
+        "Captures": ", ".join(story.start.captures),
+    }
+    return {name: value for name, value in details.items() if value}
+
+
+def _joined(*parts: str | None) -> str:
+    return ", ".join(filter(None, parts))
+
+
+def _not_tested(result: Result) -> Iterator[str]:
+    if result.source == "capture":
+        yield "Anything that takes load or time: a capture shows one moment."
+    else:
+        yield from _OUTSIDE_SCOPE[result.scope]
+    if left_out := [gpu.index for gpu in result.gpus if not gpu.selected]:
+        yield f"{words.cards(left_out)}: not selected for this run."
+    yield from result.not_tested
+
+
+def _software(result: Result, story: Story) -> dict[str, str]:
+    versions = {
+        "pytest-gpuaccept": story.start.version,
+        "NVIDIA driver": result.driver,
+        "Driver's CUDA": ".".join(map(str, known(story.inventory.driver.cuda) or ())),
+        "Kernel": known(story.inventory.host.kernel),
+        **result.software,
+        "Command": shlex.join(story.start.command),
+    }
+    return {name: version for name, version in versions.items() if version}

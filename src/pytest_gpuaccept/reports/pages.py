@@ -1,0 +1,40 @@
+"""The template environment, in which whatever is not markup stays text."""
+
+from functools import cache
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from pytest_gpuaccept.record.check import show
+
+from . import words
+
+TEMPLATES = Path(__file__).with_name("templates")
+
+
+@cache
+def environment(*more_templates: Path) -> jinja2.Environment:
+    """A page starts its <head> with {% include "head.html" %}, for the shared look."""
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([*more_templates, TEMPLATES]),
+        autoescape=True,
+        finalize=_visible,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    pages.globals["words"] = words
+    pages.filters.update(show=show, clip=words.clip, css_string=_css_string)
+    return pages
+
+
+def _visible(value: object) -> object:
+    return value if isinstance(value, Markup | int) else words.plain(str(value))
+
+
+def _css_string(text: str) -> Markup:
+    """HTML's escapes mean nothing inside <style>, so all but letters and digits go by number."""
+    escaped = (c if c.isalnum() else f"\\{ord(c):06x}" for c in words.plain(text))
+    return Markup('"{}"').format("".join(escaped))

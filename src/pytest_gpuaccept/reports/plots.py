@@ -1,0 +1,190 @@
+"""The geometry of the certificate's plots, which all share one time axis."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pytest_gpuaccept.record import entries as e
+from pytest_gpuaccept.record.card import ClockEvent
+from pytest_gpuaccept.record.check import show
+from pytest_gpuaccept.record.result import Result
+
+from . import words
+from .history import PHASE, THROTTLE, Story
+from .plot_limits import Bound, core_limits, machine_power_limit, memory_limits, power_limits
+from .traces import Key, Stretch
+
+# In the units of the SVG, which are tenths of a pixel so that whole numbers are fine enough.
+LEFT, RIGHT, TOP, BOTTOM = 420, 7120, 80, 1000
+
+_SAMPLE_GAP_S = 3
+_RATE_GAP_S = 12
+_MAX_MARKERS = 12
+_TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+_THROTTLES = {
+    ClockEvent.POWER_BRAKE: ("Power brake", "fail"),
+    ClockEvent.HW_THERMAL: ("Hardware thermal slowdown", "fail"),
+    ClockEvent.HW_SLOWDOWN: ("Hardware slowdown", "fail"),
+    ClockEvent.SW_THERMAL: ("Software thermal slowdown", "warn"),
+    ClockEvent.SW_POWER_CAP: ("Power cap (usual under full load)", "usual"),
+    ClockEvent.APPLICATION_SETTING: ("Application clock setting", "usual"),
+    ClockEvent.SYNC_BOOST: ("Sync boost", "usual"),
+    ClockEvent.DISPLAY_SETTING: ("Display clock setting", "usual"),
+}
+
+_Label = tuple[int, str]  # a place along one axis, and what is written there
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    peak: str
+    ticks: list[_Label]
+    limits: list[_Label]
+    paths: list[tuple[int | None, str]]
+
+
+@dataclass(frozen=True)
+class Lane:
+    """When something was so: bars as (x, width)."""
+
+    label: str
+    kind: str
+    bars: list[tuple[int, int]]
+
+
+@dataclass(frozen=True)
+class Marker:
+    x: int
+    when: str
+    what: str
+
+
+class Plots:
+    def __init__(self, result: Result, story: Story) -> None:
+        self._result, self._story, self._traces = result, story, story.traces
+        self._end_s = (self._traces.bucket_at(result.duration_s) + 1) * self._traces.bucket_s
+        self.panels = [panel for panel in self._panels() if panel]
+
+    def time_ticks(self) -> list[_Label]:
+        days_s = math.ceil(self._end_s / 8 / 86400) * 86400
+        step_s = next((s for s in _TIME_STEPS_S if self._end_s / s <= 8), days_s)
+        return [(self._x(t), words.duration(t)) for t in range(0, self._end_s + 1, step_s)]
+
+    def phases(self) -> list[Lane]:
+        keys = [key for key in self._traces if key[0].startswith(PHASE)]
+        return [Lane(key[0].removeprefix(PHASE), "phase", self._bars([key])) for key in keys]
+
+    def throttles(self) -> Iterator[Lane]:
+        """What is usual takes one lane for all cards; the rest take one for each card."""
+        for reason, (label, kind) in _THROTTLES.items():
+            keys = self._keys(f"{THROTTLE}{reason.name}")
+            for group in filter(None, [keys] if kind == "usual" else [[key] for key in keys]):
+                where = words.cards(gpu for _, gpu in group)
+                yield Lane(f"{label}: {where}", kind, self._bars(group))
+
+    def markers(self) -> list[Marker]:
+        """What happens within one bucket of time shares a marker."""
+        moments: dict[int, list[e.Judged | e.Event]] = defaultdict(list)
+        for incident in self._story.incidents:
+            moments[self._traces.bucket_at(incident.t)].append(incident)
+        told = [(group[0].t, _tell(group)) for _, group in sorted(moments.items())][:_MAX_MARKERS]
+        if self._result.ending in words.CUT_OFF:
+            told.append((self._result.duration_s, "the journal ends"))
+        return [Marker(self._x(t), words.duration(t), what) for t, what in told]
+
+    def _panels(self) -> Iterator[Panel | None]:
+        result, story = self._result, self._story
+        core, memory = core_limits(result, story), memory_limits(result, story)
+        yield self._panel("Core temperature", "°C", self._keys("temperature_c"), core)
+        yield self._panel("Memory temperature", "°C", self._keys("memory_temperature_c"), memory)
+        cards = [key for key in self._keys("power_w") if key[1] is not None]
+        yield self._panel("Power of each card", "W", cards, power_limits(story))
+        if len(cards) > 1:
+            total = machine_power_limit(story, [gpu for _, gpu in cards])
+            yield self._panel("Power of all cards together", "W", [("power_w", None)], total)
+        yield self._panel("Core clock", "MHz", self._keys("sm_mhz"))
+        yield self._panel("Fan speed, as commanded", "%", self._keys("fans_percent"))
+        for name, title, unit in (
+            ("resnet.speed", "ResNet-50 training", "images/s"),
+            ("compute.flops", "Matrix products", "TFLOPS"),
+        ):
+            yield self._panel(title, unit, self._keys(name), gap_s=_RATE_GAP_S)
+
+    def _panel(
+        self,
+        title: str,
+        unit: str,
+        keys: list[Key],
+        limits: Iterable[Bound] = (),
+        gap_s: float = _SAMPLE_GAP_S,
+    ) -> Panel | None:
+        runs = {key[1]: list(self._traces.runs(key, gap_s)) for key in keys}
+        points = [(x, gpu) for gpu in runs for run in runs[gpu] for x in run]
+        if not points:
+            return None
+        bounds = sorted(set(limits), key=lambda bound: (bound.value, bound.label))
+        highest, on = max(points, key=lambda point: point[0].high)
+        lowest = min(point.low for point, _ in points) if unit == "°C" else 0
+        scale = _Scale([lowest, highest.high, *(bound.value for bound in bounds)])
+        where = "" if on is None else f" on {words.cards([on])}"
+        return Panel(
+            title=f"{title}, {unit}",
+            peak=f"highest {show(highest.high)} {unit}{where}",
+            ticks=[(scale.y(value), show(value)) for value in scale.ticks],
+            limits=[(scale.y(x.value), f"{x.label} {show(x.value)} {unit}") for x in bounds],
+            paths=[(gpu, "".join(self._path(run, scale) for run in runs[gpu])) for gpu in runs],
+        )
+
+    def _path(self, run: list[Stretch], scale: "_Scale") -> str:
+        """Through both extremes of every bucket, the nearer one first."""
+        points: list[tuple[int, int]] = []
+        for stretch in run:
+            x = self._x((stretch.from_s + stretch.to_s) / 2)
+            heights = sorted({scale.y(stretch.low), scale.y(stretch.high)})
+            if points and abs(points[-1][1] - heights[-1]) < abs(points[-1][1] - heights[0]):
+                heights.reverse()
+            points += [(x, y) for y in heights]
+        # The closing step of no length makes a lone reading show as a dot.
+        return "M" + " ".join(f"{x},{y}" for x, y in points) + "h0"
+
+    def _bars(self, keys: list[Key]) -> list[tuple[int, int]]:
+        runs = (run for key in keys for run in self._traces.runs(key))
+        edges = sorted({(self._x(run[0].from_s), self._x(run[-1].to_s)) for run in runs})
+        return [(left, right - left) for left, right in edges]
+
+    def _keys(self, name: str) -> list[Key]:
+        keys = (key for key in self._traces if key[0] == name)
+        return sorted(keys, key=lambda key: -1 if key[1] is None else key[1])
+
+    def _x(self, t: float) -> int:
+        return round(LEFT + (RIGHT - LEFT) * min(t / self._end_s, 1))
+
+
+class _Scale:
+    """A vertical axis with round ticks that holds all the values."""
+
+    def __init__(self, values: list[float]) -> None:
+        low, high = min(values), max(values)
+        span = max(high - low, abs(high) / 10, 1e-3) if high else max(-low, 1)
+        unit = 10.0 ** math.floor(math.log10(span / 4))
+        step = next(unit * size for size in (1, 2, 2.5, 5, 10) if span / (unit * size) <= 4.5)
+        first = math.floor(low / step)
+        last = max(math.ceil(high / step), first + 1)
+        self.ticks = [place * step for place in range(first, last + 1)]
+        self._low = self.ticks[0]
+        self._high = max(self.ticks[-1], high + span * 0.1)  # room for a limit's label
+
+    def y(self, value: float) -> int:
+        return round(BOTTOM - (BOTTOM - TOP) * (value - self._low) / (self._high - self._low))
+
+
+def _tell(incidents: list[e.Judged | e.Event]) -> str:
+    groups: dict[str, list[int | None]] = defaultdict(list)
+    for incident in incidents:
+        if isinstance(incident, e.Judged):
+            groups[f"{incident.check.name} {incident.check.outcome}ed"].append(incident.check.gpu)
+        else:
+            groups["testing ended"].append(incident.gpu)
+    return "; ".join(f"{what} on {words.cards(gpus)}" for what, gpus in groups.items())

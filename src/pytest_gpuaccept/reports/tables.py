@@ -1,0 +1,199 @@
+"""The certificate's tables, as rows of text."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.catalogue import title_of
+from pytest_gpuaccept.record.check import Check, show, worst
+from pytest_gpuaccept.record.reading import Absent, Reading, known
+from pytest_gpuaccept.record.result import Figure, GpuResult, Result
+
+from . import words
+from .history import Story
+from .plot_limits import slowdown_c
+
+_CARDS_ACROSS = 8  # what fits the width of A4
+_LAST_SECONDS = 8
+_NOTHING = "\N{EN DASH}"
+_SIGNS = {"pass": "✓", "warn": "WARN", "fail": "FAIL", "not-run": "not run", "not-available": "n/a"}
+_MEASURED = {
+    "memory.tested": "Memory tested",
+    "power.peak": "Peak power",
+    "resnet.scaling": "ResNet-50 scaling",
+    "thermal.peak": "Peak temperature",
+}
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str = ""
+    note: str = ""
+    outcome: str = ""
+    hint: str = ""
+
+    @property
+    def sign(self) -> str:
+        """An outcome is never told by colour alone."""
+        return _SIGNS.get(self.outcome, "")
+
+
+@dataclass(frozen=True)
+class Table:
+    head: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    style: str = ""
+
+
+def card_checks(result: Result) -> Iterator[Table]:
+    rows: dict[str, dict[int, Check]] = defaultdict(dict)
+    for check in result.checks:
+        if check.gpu is not None:
+            rows[check.name][check.gpu] = check
+    yield from _across(
+        "Check",
+        [
+            (_check_label(name, list(row.values())), {g: _check_cell(row[g]) for g in row})
+            for name, row in rows.items()
+        ],
+    )
+
+
+def machine_checks(result: Result) -> Table:
+    rows = [
+        (Cell(title_of(x.name), x.name), Cell(outcome=x.outcome), Cell(words.clip(x.summary, 240)))
+        for x in result.checks
+        if x.gpu is None
+    ]
+    return Table(("Check of the machine", "Outcome", "Seen"), rows, "machine")
+
+
+def order(result: Result, story: Story) -> Table:
+    def outcome(name: str) -> str:
+        checks = [check for check in result.checks if check.name == name]
+        return worst(*checks).outcome if checks else "not-run"
+
+    rows = [
+        (Cell(line.item), Cell(line.ordered), Cell(line.found), Cell(outcome=outcome(line.check)))
+        for line in story.order
+    ]
+    return Table(("Item", "Ordered", "Found", "Outcome"), rows)
+
+
+def measurements(result: Result) -> Iterator[Table]:
+    rows: dict[Cell, dict[int, Cell]] = defaultdict(dict)
+    together = []
+    for figure in result.measurements:
+        if figure.gpu is None:
+            together.append((_figure_label(figure), Cell(f"{show(figure.value)} {figure.unit}")))
+        elif figure.peer is None:
+            rows[_figure_label(figure)][figure.gpu] = Cell(show(figure.value))
+    yield from _across("Each card", list(rows.items()))
+    yield Table(("All cards together", ""), together, "machine")
+
+
+def peer_copies(result: Result) -> Iterator[Table]:
+    rows: dict[tuple[int, str], dict[int, Cell]] = defaultdict(dict)
+    for x in result.measurements:
+        if x.gpu is not None and x.peer is not None:
+            rows[x.gpu, x.unit][x.peer] = Cell(show(x.value), x.variant)
+    labelled = [(Cell(f"From GPU {gpu}, {unit}"), rows[gpu, unit]) for gpu, unit in sorted(rows)]
+    yield from _across("Peer copies to", labelled)
+
+
+def identities(result: Result) -> Table:
+    rows = [
+        [Cell(str(x.index)), *map(_fact, (x.name, x.pci, x.slot, x.serial, x.uuid))]
+        for x in result.gpus
+    ]
+    return _without_blank_columns(("GPU", "Model", "PCI", "Slot", "Serial", "UUID"), rows)
+
+
+def card_facts(result: Result, story: Story) -> Table:
+    facts = [
+        _facts(card, story.first_states.get(card.index, State()), gpu)
+        for card, gpu in zip(story.inventory.cards, result.gpus, strict=True)
+    ]
+    rows = [list(map(_fact, card.values())) for card in facts]
+    return _without_blank_columns(list(facts[0]) if facts else [], rows)
+
+
+def last_seconds(result: Result, story: Story) -> Iterator[Table]:
+    """Each card's power and temperature just before the journal ends."""
+    rows: dict[int, dict[int, Cell]] = defaultdict(dict)
+    for x in story.last_samples:
+        cell = Cell(_amount(x.power_w, "W") or _NOTHING, _amount(x.temperature_c, "°C"))
+        rows[int(result.duration_s - x.t)][x.gpu] = cell
+    ages_s = sorted(rows)[:_LAST_SECONDS][::-1]
+    labelled = [(Cell(f"{age} s" if age else "the last second"), rows[age]) for age in ages_s]
+    yield from _across("Before the end", labelled)
+
+
+def _across(corner: str, rows: Sequence[tuple[Cell, Mapping[int, Cell]]]) -> Iterator[Table]:
+    """Cards go across the page, in as many tables as they need."""
+    gpus = sorted({gpu for _, cells in rows for gpu in cells})
+    for first in range(0, len(gpus), _CARDS_ACROSS):
+        some = gpus[first : first + _CARDS_ACROSS]
+        body = [[label, *(cells.get(gpu, Cell()) for gpu in some)] for label, cells in rows]
+        yield Table([corner, *(f"GPU {gpu}" for gpu in some)], body, "across")
+
+
+def _check_label(name: str, checks: list[Check]) -> Cell:
+    unit = next((check.unit for check in checks if check.unit), "")
+    limits = dict.fromkeys(x.limit for x in checks if x.limit)
+    if len(limits) > 1:
+        held_to = "limit differs by card"
+    else:
+        held_to = "".join(f"{str(limit) or 'no limit'} ({limit.origin})" for limit in limits)
+    title = title_of(name)
+    note = " · ".join(filter(None, (name if name != title else "", words.clip(held_to, 120))))
+    return Cell(f"{title}, {unit}" if unit else title, note)
+
+
+def _check_cell(check: Check) -> Cell:
+    value = "" if check.value is None or isinstance(check.value, bool) else show(check.value)
+    note = "waived" if check.waiver else ""
+    return Cell(words.clip(value, 20), note, check.outcome, words.clip(check.summary, 240))
+
+
+def _figure_label(figure: Figure) -> Cell:
+    title = _MEASURED.get(figure.name) or title_of(figure.name)
+    shows_unit = figure.unit and figure.gpu is not None
+    return Cell(f"{title}, {figure.unit}" if shows_unit else title, figure.variant)
+
+
+def _facts(card: Card, state: State, gpu: GpuResult) -> dict[str, Reading[object]]:
+    link = (known(card.pcie_max_gen), known(card.pcie_max_width))
+    return {
+        "GPU": card.index,
+        "Memory": _amount(card.vram_mib, "MiB"),
+        "VBIOS": card.vbios,
+        "Part number": card.part_number,
+        "Capability": ".".join(map(str, known(card.capability) or ())),
+        "SMs": card.sm_count,
+        "Best link": "Gen {} x{}".format(*link) if all(link) else "",
+        "Power limit": _amount(state.power_limit_w, "W"),
+        "Slows at": _amount(slowdown_c(card, state), "°C"),
+        "ECC": state.ecc_enabled,
+        "MIG": card.mig_enabled,
+        "vGPU": "guest" if card.vgpu is True else "",
+        "Under load": words.duration(gpu.load_s) if gpu.selected else "not selected",
+    }
+
+
+def _amount(value: Reading[float] | None, unit: str) -> str:
+    return "" if value is None or isinstance(value, Absent) else f"{value:,.0f} {unit}"
+
+
+def _fact(reading: object) -> Cell:
+    if isinstance(reading, bool):
+        return Cell("on" if reading else "off")
+    if isinstance(reading, Absent):
+        return Cell(_NOTHING, hint=str(reading))
+    return Cell(_NOTHING if reading in (None, "") else words.clip(str(reading), 120))
+
+
+def _without_blank_columns(head: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Table:
+    kept = [i for i in range(len(head)) if any(row[i].text != _NOTHING for row in rows)]
+    return Table([head[i] for i in kept], [[row[i] for i in kept] for row in rows], "facts")
