@@ -171,6 +171,11 @@ def test_words_in_place_of_a_serial_are_kept_in_sight(save, words):
     ]
 
 
+def test_a_card_listed_with_an_empty_serial_is_kept_in_sight(save):
+    listing = read_packing_list(save(f"Node,Model,S/N\nn1,Server,\n,H100,{A}\n,H100,\n"))
+    assert [(blank.node, blank.place) for blank in listing.blanks] == [("n1", "line 4")]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -181,12 +181,13 @@ def _cores(order: Order, origin: str, found: _Found) -> Iterator[Check]:
 
 
 def _disk(order: Order, origin: str, found: _Found) -> Iterator[Check]:
+    where = "on the file system of --gpu-out"
     if order.disk_gb:
-        words = f"{origin}: {show(order.disk_gb)} GB, less what the file system takes"
+        words = f"{origin}: {show(order.disk_gb)} GB {where}, less its own tables"
         yield _at_least(found.host.disk_gb, order.disk_gb * _DISK_ALLOWANCE, "GB", words)
     if order.disk_gb_per_gpu:
         need = order.disk_gb_per_gpu * max(len(found.cards), 1)
-        words = f"{origin}: {show(order.disk_gb_per_gpu)} GB a card"
+        words = f"{origin}: {show(order.disk_gb_per_gpu)} GB a card {where}"
         yield _at_least(found.host.disk_gb, need * _DISK_ALLOWANCE, "GB", words, warn_below=need)
 
 

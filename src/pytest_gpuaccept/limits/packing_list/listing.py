@@ -105,9 +105,13 @@ def _part(table: Table, row: Row) -> str | None:
     """In a list of all parts, one column holds the serials of servers, cards and disks alike."""
     if table.only_gpus:
         return "gpu"
-    part = part_of(" ".join(row.cell(column) for column in table.descriptions))
+    part = _described(table, row)
     # "GPU server" may describe the machine that the card in this row belongs to.
     return "gpu" if part == "node" and holds_nvidia_serial(row.cell(table.serials[0])) else part
+
+
+def _described(table: Table, row: Row) -> str | None:
+    return part_of(" ".join(row.cell(column) for column in table.descriptions))
 
 
 def _serials(table: Table, row: Row, *, numeric: bool, in_body: bool) -> Iterator[str]:
@@ -115,7 +119,10 @@ def _serials(table: Table, row: Row, *, numeric: bool, in_body: bool) -> Iterato
         return
     if row.is_lone and holds_nvidia_serial(row.cell(table.node)):
         raise InputError("a serial stands in the column of nodes. Move it, or add a heading row.")
-    for cell in filter(None, map(row.cell, table.serials)):
+    cells = [cell for cell in map(row.cell, table.serials) if cell]
+    if in_body and not cells and _described(table, row) == "gpu":
+        yield repr("")
+    for cell in cells:
         words = serials_in(cell)
         if numeric:  # among 13-digit serials, a date or a model is none; a mistyped one stays
             words = [word for word in words if sum(map(str.isdigit, word)) >= 10]

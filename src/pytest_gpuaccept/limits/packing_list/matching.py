@@ -169,7 +169,7 @@ def _compare(
 
 
 def _unseen(listed: Sequence[ListedCard], found: Sequence[str | None]) -> tuple[ListedCard, ...]:
-    """The GPUs of a GB200 board share a serial, so one may be found more often than it is listed."""
+    """The GPUs of a GB200 board share a serial, which a list may give once or twice."""
     left = Counter(map(serial_key, found))
     unseen = []
     for card in listed:

@@ -114,7 +114,7 @@ def _workbook(path: Path, data: bytes) -> list[Sheet]:
             sheets = []
             for sheet in book.worksheets:
                 if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # type: ignore[attr-defined]  # often written wrongly
+                    sheet.reset_dimensions()  # often written wrongly
                     rows = enumerate(sheet.iter_rows(values_only=True), start=1)
                     sheets.append(Sheet(sheet.title, _tidy(path, rows)))
             return sheets

@@ -1,0 +1,64 @@
+"""`gpuaccept limits`."""
+
+import json
+
+import pytest
+
+from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.limits.models import all_models
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+
+
+@pytest.fixture
+def limits(capsys):
+    def as_json(*words):
+        assert main(["limits", *words, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return as_json
+
+
+def test_the_json_shape(limits):
+    speed = limits("RTX 2070 SUPER", "--framework=tensorflow", "--precision=fp16")["resnet.speed"]
+    assert "published" in speed.pop("origin")
+    assert speed == {"fail_below": 186, "warn_below": 289, "unit": "images/s"}
+
+
+def test_an_extrapolated_floor_cannot_fail(limits):
+    assert limits("l4")["resnet.speed"]["fail_below"] is None
+
+
+def test_options_and_defaults_follow_the_card(limits):
+    assert (
+        "torch fp32"
+        in limits("t4", "--framework=torch", "--precision=fp32")["resnet.speed"]["origin"]
+    )
+    assert "torch fp16" in limits("5090")["resnet.speed"]["origin"]
+    assert "tensorflow fp32" in limits("1080", "ti")["resnet.speed"]["origin"]
+
+
+def test_the_stated_board_is_the_one_shown(limits):
+    assert limits("3060")["memory.bandwidth"]["fail_below"] == 198
+    assert limits("3060 8gb")["memory.bandwidth"]["fail_below"] == 132
+
+
+def test_links(limits):
+    assert limits("h100 sxm")["collective.allreduce"]["fail_below"] == 315
+    assert limits("a100 80gb pcie")["collective.allreduce"]["fail_below"] == 165
+    assert limits("4060")["pcie.width"]["warn_below"] == 8
+
+
+def test_every_model_has_limits_under_check_names(limits):
+    for model in all_models():
+        assert set(limits(model.name)) <= set(CATALOGUE)
+
+
+def test_the_table_shows_every_check_that_needs_no_order(capsys):
+    assert main(["limits", "4090"]) == 0
+    shown = {line.split()[0] for line in capsys.readouterr().out.splitlines() if line}
+    assert shown >= {name for name, kind in CATALOGUE.items() if not kind.ordered}
+
+
+def test_an_ambiguous_name_exits_4_with_the_candidates(capsys):
+    assert main(["limits", "a100 80gb"]) == 4
+    assert "A100 80GB PCIe or A100-SXM4-80GB" in capsys.readouterr().err
