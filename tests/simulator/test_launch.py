@@ -108,6 +108,14 @@ def test_a_users_files_join_and_replace_the_machines_own(tmp_path):
     )
 
 
+def test_an_overlay_that_is_too_large_is_refused(tmp_path):
+    (tmp_path / "large").touch()
+    os.truncate(tmp_path / "large", 2**30)
+    done = simulate(f"--overlay={tmp_path}", "true")
+    assert done.returncode == 4
+    assert "more than 2000 files or 64 MiB" in done.stderr
+
+
 def test_a_program_that_cannot_start_leaves_nothing(tmp_path, state_folders):
     (program := tmp_path / "not-a-program").write_text("words")
     program.chmod(0o755)
@@ -136,7 +144,7 @@ def test_a_program_that_cannot_start_leaves_nothing(tmp_path, state_folders):
         ("--free-mib=100", "raise --vram-mib"),
         ("--capture=example --gpus=2", "--gpus cannot go with --capture"),
         ("--capture=no-such-file.xml", "no-such-file.xml"),
-        ("--overlay=no-such-folder", "cannot copy --overlay=no-such-folder"),
+        ("--overlay=no-such-folder", "--overlay=no-such-folder is not a folder"),
     ],
 )
 def test_a_wrong_option_is_named(options, message, capsys, tmp_path):

@@ -20,7 +20,7 @@ from .compiler import machine_library
 from .cuda import build as cuda_build
 from .drivers import nvml_library
 from .layout import Part
-from .overlay import write_overlay
+from .overlay import add_files, write_overlay
 
 
 def launch(blueprint: Blueprint, command: Sequence[str], extra_files: Path | None) -> NoReturn:
@@ -55,10 +55,7 @@ def furnish(
         (folder / "lib" / library.name).symlink_to(library)
     write_overlay(folder / "root", blueprint)
     if extra_files is not None:
-        try:
-            shutil.copytree(extra_files, folder / "root", symlinks=True, dirs_exist_ok=True)
-        except OSError as error:
-            raise InputError(f"cannot copy --overlay={extra_files}: {error}") from error
+        add_files(folder / "root", extra_files)
     (folder / "locks").touch()
     _write_machine(folder / "machine", blueprint.machine())
 

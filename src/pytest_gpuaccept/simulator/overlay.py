@@ -2,12 +2,17 @@
 
 import os
 import shutil
+from itertools import islice
 from pathlib import Path
+
+from pytest_gpuaccept.record.errors import InputError
 
 from .blueprint import Blueprint
 from .cards import pci_address
 from .layout import ABSENT, Part
 
+_MOST_ADDED_FILES = 2000
+_MOST_ADDED_MIB = 64
 _DRIVER_NOT_LOADED = 9
 _AER_FILES = {
     "aer_dev_correctable": "RxErr 0\nBadTLP 0\nBadDLLP 0\nTOTAL_ERR_COR 0\n",
@@ -34,6 +39,27 @@ def write_overlay(root: Path, blueprint: Blueprint) -> None:
             _write(root, {path.lstrip("/"): text})
         for path in placed.condition.hides:
             _hide(root / path.lstrip("/"))
+
+
+def add_files(root: Path, source: Path) -> None:
+    """A user's own files and links, without their modes, so that all can be removed again."""
+    if not source.is_dir():
+        raise InputError(f"--overlay={source} is not a folder")
+    try:
+        paths = list(islice(source.rglob("*"), _MOST_ADDED_FILES + 1))
+        size_mib = sum(path.lstat().st_size for path in paths) / 2**20
+        if len(paths) > _MOST_ADDED_FILES or size_mib > _MOST_ADDED_MIB:
+            limits = f"{_MOST_ADDED_FILES} files or {_MOST_ADDED_MIB} MiB"
+            raise InputError(f"--overlay={source} holds more than {limits}")
+        for path in sorted(paths):
+            copy = root / path.relative_to(source)
+            if path.is_dir() and not path.is_symlink():
+                copy.mkdir(exist_ok=True)
+            else:
+                copy.unlink(missing_ok=True)
+                shutil.copyfile(path, copy, follow_symlinks=False)
+    except OSError as error:
+        raise InputError(f"cannot copy --overlay={source}: {error}") from error
 
 
 def _write_slot(root: Path, card: Part, number: int, *, bound: bool) -> None:

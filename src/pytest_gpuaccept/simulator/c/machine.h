@@ -209,7 +209,7 @@ struct stage {
     struct card cards[MAX_GPUS];
 };
 
-/* ---- What has happened to it. Only machine.c changes this, under the lock. ---- */
+/* ---- What has happened to it. This changes only under the lock. ---- */
 
 /* One process's hold on one card. */
 struct client {

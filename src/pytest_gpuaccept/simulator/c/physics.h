@@ -1,4 +1,4 @@
-/* How a card answers to load. Pure functions, for machine.c alone. */
+/* How a card answers to load. Pure functions, for clients.c alone. */
 #pragma once
 
 #include "machine.h"
