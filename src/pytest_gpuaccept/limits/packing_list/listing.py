@@ -70,7 +70,7 @@ def _entries(sheet: Sheet, *, among_several: bool) -> Iterator[ListedCard]:
                 owner = ListedCard("", label, "")
             elif table.serials and not _is_aside(table, row):
                 owner = _owner(table, row, owner)
-                in_body = not row.is_lone and (begun or bool(row.cell(table.node)))
+                in_body = begun or bool(row.cell(table.node))
                 try:
                     for serial in _serials(table, row, numeric=numeric, in_body=in_body):
                         begun = True
@@ -127,7 +127,8 @@ def _serials(table: Table, row: Row, *, numeric: bool, in_body: bool) -> Iterato
         if numeric:  # among 13-digit serials, a date or a model is none; a mistyped one stays
             words = [word for word in words if sum(map(str.isdigit, word)) >= 10]
         yield from map(restored, filter(_is_serial, words))
-        if in_body and not any(map(_is_serial, words)) and re.search(r"[^\W_]|\?", cell):
+        says_something = re.search(r"[^\W_]|\?", cell) and not row.is_lone  # or it is a footer
+        if in_body and says_something and not any(map(_is_serial, words)):
             yield repr(cell[:40])
 
 
