@@ -165,7 +165,7 @@ class Tally:
         return tuple(sorted(rows.values(), key=lambda c: order.get(c.name, len(order))))
 
     def _missing(self, ending: e.Ending | Unfinished) -> Iterator[Check]:
-        unreached = "It was deselected" if ending == "completed" else _ENDINGS[ending][1]
+        unreached = "Its test did not run" if ending == "completed" else _ENDINGS[ending][1]
         for need in self._required:
             if need in self._judged:
                 continue
@@ -204,9 +204,10 @@ class Tally:
             return f"{self._damaged_lines} lines of the journal are damaged"
         if self.start.source == "capture":
             return "A capture shows one moment: no load was run"
-        if self._said("set-aside"):
+        outcomes = {check.outcome for check in self._checks.values()}
+        if self._said("set-aside") and "fail" not in outcomes:
             return "Not every card was tested to the end"
-        if not any(check.outcome in ("pass", "warn", "fail") for check in self._checks.values()):
+        if not outcomes & {"pass", "warn", "fail"}:
             return "Nothing was judged"
         return ""
 

@@ -7,11 +7,14 @@ import pickle
 import signal
 import sys
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
 from multiprocessing.connection import Connection
+from typing import Any, TypeVar
 
 import cloudpickle
+
+T = TypeVar("T")
 
 STOP = b""
 _PR_SET_PDEATHSIG = 1
@@ -27,6 +30,15 @@ def main(descriptor: int, parent: int) -> None:
                 _serve(connection, request)
     except (EOFError, OSError):
         os._exit(0)  # an orderly exit would call into a driver that may be hung
+
+
+def once(function: Callable[..., T], *args: object) -> Generator[T, None, None]:
+    """A plain function as a stream of one result."""
+    yield function(*args)
+
+
+def set_environment(variables: Mapping[str, str]) -> None:
+    os.environ.update(variables)
 
 
 def _die_with(parent: int) -> None:
@@ -50,7 +62,7 @@ def _serve(connection: Connection, request: bytes) -> None:
     connection.send_bytes(reply)
 
 
-def _relay(connection: Connection, results: Generator[object, None, None]) -> None:
+def _relay(connection: Connection, results: Generator[object, Any, object]) -> None:
     with closing(results):
         for result in results:
             connection.send_bytes(cloudpickle.dumps(("yielded", result)))

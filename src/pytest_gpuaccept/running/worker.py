@@ -81,12 +81,17 @@ class Worker:
         return result
 
     def stream(
-        self, function: Callable[..., Iterator[T]], /, *args: object, timeout_s: float
+        self,
+        function: Callable[..., Iterator[T]],
+        /,
+        *args: object,
+        timeout_s: float,
+        start_s: float = 0.0,
     ) -> Generator[T, None, None]:
-        """What a generator function yields, each within `timeout_s` of the last."""
+        """A generator function's yields, each within `timeout_s`; the first gets `start_s` more."""
         self._request(function, args)
         try:
-            yield from self._yields(timeout_s)
+            yield from self._yields(timeout_s, start_s)
         except GeneratorExit:
             with suppress(WorkerError):
                 self.ask_to_stop()
@@ -142,8 +147,9 @@ class Worker:
         except OSError:
             raise self._died() from None
 
-    def _yields(self, timeout_s: float) -> Iterator[Any]:
-        while (reply := self._reply(timeout_s))[0] == "yielded":
+    def _yields(self, timeout_s: float, start_s: float = 0.0) -> Iterator[Any]:
+        while (reply := self._reply(timeout_s + start_s))[0] == "yielded":
+            start_s = 0.0
             yield reply[1]
 
     def _reply(self, timeout_s: float) -> tuple[str, Any]:

@@ -1,0 +1,51 @@
+"""Is the driver there, and is every card?"""
+
+import os
+
+import pytest
+
+from pytest_gpuaccept.record.check import Check, unmeasured
+from pytest_gpuaccept.record.reading import NOT_CAPTURED
+from pytest_gpuaccept.rules import driver, peers
+from pytest_gpuaccept.running.standard import installed_cuda_major
+
+pytestmark = pytest.mark.gpu_tier("gate")
+
+
+def test_driver_answers(machine):
+    machine.record(machine.rig.survey.driver_check)
+
+
+def test_driver_is_new_enough(machine, spec):
+    """A capture comes from a machine whose CUDA libraries are unknown, so only a spec judges it."""
+    machine.record(driver.as_ordered(machine.driver, spec.order.driver, spec.order.cuda))
+    if not machine.rig.survey.is_capture:
+        machine.record(driver.serves_libraries(machine.driver, installed_cuda_major()))
+
+
+def test_every_card_is_present(machine, spec, everyone):
+    if machine.rig.survey.driver_check.outcome != "pass":  # a kernel log lists no cards
+        machine.record(unmeasured("gpu.count", NOT_CAPTURED))
+        return
+    subset = machine.host.container or "CUDA_VISIBLE_DEVICES" in os.environ
+    cards = [history.card for history in everyone]
+    machine.record(driver.count(cards, machine.host, spec.order.count, whole_machine=not subset))
+
+
+def test_card_is_on_the_bus(gpu):
+    """A card that is lost or hung has failed before this test is set up."""
+    answered = gpu.card.name != NOT_CAPTURED
+    gpu.record(
+        Check(name="gpu.reachable", outcome="pass")
+        if answered
+        else unmeasured("gpu.reachable", NOT_CAPTURED)
+    )
+
+
+def test_nobody_else_uses_the_card(gpu, machine):
+    machine.rig.claim_all()
+    gpu.record(machine.rig.claim(gpu.station))
+
+
+def test_like_cards_share_their_firmware(gpu, everyone):
+    gpu.record(peers.firmware(gpu.card, [history.card for history in everyone]))

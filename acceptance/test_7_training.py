@@ -1,0 +1,61 @@
+"""Does ResNet-50 train on each card, learn, and reach its images a second?"""
+
+import pytest
+
+from pytest_gpuaccept.limits.floors import resnet_floor
+from pytest_gpuaccept.record.check import Check, Limit, judge
+from pytest_gpuaccept.rules import loads, peers
+
+NO_FLOOR = Limit(origin="no floor: a simulated card trains on the CPU")
+
+
+@pytest.fixture
+def run(gpu, machine):
+    run = machine.trainer.alone.get(gpu.index)
+    return run if run and run.smoke else None
+
+
+def test_framework_computes_on_this_card(gpu, run):
+    """A framework that cannot find its CUDA libraries falls back to the CPU without a word."""
+    if run is None:
+        return
+    if not run.on_card:
+        seen = f"{run.setup.variant} computed on {run.smoke.device}, not on this card"
+        gpu.record(Check(name="resnet.device", outcome="warn", seen=seen))
+        gpu.record(
+            *(Check(name=x, outcome="not-run", seen=seen) for x in ("resnet.loss", "resnet.speed"))
+        )
+        return
+    inverse = Limit(at_most=run.smoke.tolerance, origin="a matrix times its inverse")
+    gpu.record(judge("resnet.device", run.smoke.error, inverse, seen=f"On {run.smoke.device}"))
+
+
+def test_model_learns(gpu, run):
+    if run and run.learning and run.on_card:
+        gpu.record(loads.learning(run.learning), *map(loads.window, run.windows))
+
+
+def test_training_is_fast_enough(gpu, run):
+    if run and run.images_per_s is not None:
+        setup = run.setup
+        floor = resnet_floor(gpu.card, setup.framework, setup.precision, setup.batch_size)
+        floor = floor if setup.device == "gpu" else NO_FLOOR
+        gpu.record(
+            loads.speed(
+                "resnet.speed", run.images_per_s, floor, "images/s", gpu.history, setup.variant
+            )
+        )
+
+
+def test_training_keeps_up_with_like_cards(gpu, run, machine, everyone):
+    """A busy host slows training too, so this only warns."""
+    if run and run.setup.device == "gpu":
+        runs = machine.trainer.alone.items()
+        speeds = {i: x.images_per_s for i, x in runs if x.images_per_s and x.setup == run.setup}
+        gpu.record(peers.spread(gpu.history, everyone, "ResNet-50", speeds, "warn"))
+
+
+def test_cards_train_together(machine, pytestconfig):
+    """Scaling has no floor, but the replicas must agree. A soak trains this way at length."""
+    if pytestconfig.option.gpu_tier == "standard":
+        machine.trainer.measure_replicated()

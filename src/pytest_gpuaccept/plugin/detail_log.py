@@ -1,0 +1,70 @@
+"""pytest-html's report and the JUnit file, beside the certificate."""
+
+import html
+import shutil
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from pytest_gpuaccept.record.result import Result
+from pytest_gpuaccept.reports.outputs import CERTIFICATE_NAME
+from pytest_gpuaccept.reports.words import headline, plain
+
+from .run_folder import DETAIL_NAME, JUNIT_NAME
+
+
+class DetailLog:
+    """Made before those two plugins are configured. A path that the user gave gets a copy."""
+
+    def __init__(self, config: pytest.Config, folder: Path, result: Callable[[], Result]) -> None:
+        self._result = result
+        self._copies: dict[Path, Path] = {}
+        for option, name in (("htmlpath", DETAIL_NAME), ("xmlpath", JUNIT_NAME)):
+            if asked := getattr(config.option, option, None):
+                self._copies[folder / name] = (
+                    config.invocation_params.dir / Path(asked).expanduser()
+                )
+            setattr(config.option, option, str(folder / name))
+        config.option.self_contained_html = True
+
+    @pytest.hookimpl(optionalhook=True, trylast=True)
+    def pytest_metadata(self, metadata: dict[str, object]) -> None:
+        """pytest-html puts these on its page as they are."""
+        escaped = _escaped(metadata)
+        assert isinstance(escaped, dict)
+        metadata.clear()
+        metadata.update(escaped)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_table_row(self, report: pytest.TestReport, cells: list[str]) -> None:
+        """And so it does with a test's id, which a parameter can fill with any text."""
+        cells[:] = [cell.replace(report.nodeid, _text(report.nodeid)) for cell in cells]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_summary(self, prefix: list[str]) -> None:
+        link = f'<a href="{CERTIFICATE_NAME}">certificate</a>'
+        verdict = _text(headline(self._result()))
+        prefix[:] = [f"<p><strong>{verdict}</strong>. This is the detail log of the {link}.</p>"]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self) -> Generator[None, None, None]:
+        with suppress(OSError):  # a full disk must not change the exit code
+            yield
+        for ours, theirs in self._copies.items():
+            with suppress(OSError):
+                theirs.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(ours, theirs)
+
+
+def _text(words: str) -> str:
+    return html.escape(plain(words))
+
+
+def _escaped(value: object) -> object:
+    if isinstance(value, dict):
+        return {_text(str(key)): _escaped(item) for key, item in value.items()}
+    return (
+        [_escaped(x) for x in value] if isinstance(value, list | tuple | set) else _text(str(value))
+    )

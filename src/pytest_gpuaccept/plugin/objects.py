@@ -1,0 +1,199 @@
+"""What the fixtures give a test. docs/interface.md lists which attributes are public."""
+
+from collections.abc import Callable
+from numbers import Integral, Real
+from typing import TypeVar
+
+import pytest
+from msgspec.structs import replace
+
+from pytest_gpuaccept.limits.packing_list import PackingList
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.check import Check, Limit, Severity, Value, judge
+from pytest_gpuaccept.record.host import Driver, Host
+from pytest_gpuaccept.record.reading import Absent, Reading
+from pytest_gpuaccept.rules.history import History
+from pytest_gpuaccept.running.parallel import in_parallel
+from pytest_gpuaccept.running.rig import Rig
+from pytest_gpuaccept.running.sampler import Sampler
+from pytest_gpuaccept.running.soak import SoakRun
+from pytest_gpuaccept.running.standard import StandardLoads
+from pytest_gpuaccept.running.station import Station
+from pytest_gpuaccept.running.trainer import Trainer
+from pytest_gpuaccept.running.users_code import run_users_function
+
+from .outcomes import Outcomes
+
+T = TypeVar("T")
+
+
+class _Subject:
+    """Something that checks are about: a card, or the machine."""
+
+    def __init__(self, rig: Rig, outcomes: Outcomes, station: Station | None) -> None:
+        self.rig = rig
+        self._outcomes = outcomes
+        self._station = station
+
+    def check(
+        self,
+        name: str,
+        value: object,
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+        equals: object = None,
+        unit: str = "",
+        severity: Severity = "fail",
+        advice: str = "",
+    ) -> None:
+        """Record and judge a value. A failure fails the test at its end, not here."""
+        __tracebackhide__ = True
+        if severity not in ("warn", "fail"):
+            raise ValueError(f'severity must be "warn" or "fail", not {severity!r}')
+        limit = Limit(
+            at_least=_bound("at_least", at_least),
+            at_most=_bound("at_most", at_most),
+            equals=None if equals is None else _plain(equals),
+            origin="the test",
+        )
+        absent = Absent("not-run", "The value was None") if value is None else value
+        reading = absent if isinstance(absent, Absent) else _plain(value)
+        check = judge(str(name), reading, limit, unit=str(unit), severity=severity)
+        self.record(replace(check, advice=str(advice) if check.outcome != "pass" else ""))
+
+    def record(self, *checks: Check | None, bounded: bool = True) -> None:
+        """Record checks that a rule has judged."""
+        for check in filter(None, checks):
+            self._outcomes.add_own(self.rig.record(check, self._station, bounded=bounded))
+
+    def _call(
+        self,
+        groups: list[list[Station]],
+        function: Callable[..., T],
+        args: tuple[object, ...],
+        timeout_s: float,
+    ) -> list[T]:
+        __tracebackhide__ = True
+        if self.rig.survey.is_capture:
+            pytest.skip("a capture cannot run anything")
+        for station in (station for group in groups for station in group):
+            if not station.set_aside:
+                self.rig.claim(station)
+            if station.set_aside:
+                self._outcomes.unavailable(f"GPU {station.index} gets no load: {station.set_aside}")
+        return in_parallel(
+            lambda group: run_users_function(self.rig, group, function, args, timeout_s), groups
+        )
+
+
+class Gpu(_Subject):
+    """One card."""
+
+    def __init__(self, rig: Rig, outcomes: Outcomes, sampler: Sampler, station: Station) -> None:
+        super().__init__(rig, outcomes, station)
+        self.station = station
+        self._sampler = sampler
+
+    @property
+    def index(self) -> int:
+        """NVML's index, as nvidia-smi shows it."""
+        return self.station.index
+
+    @property
+    def card(self) -> Card:
+        return self.station.card
+
+    @property
+    def state(self) -> State:
+        """What it reads now: at most a second old."""
+        return self.rig.refresh(self.station)
+
+    @property
+    def history(self) -> History:
+        self._sampler.settle(self.station)
+        return self.station.history
+
+    def run(self, function: Callable[..., T], /, *args: object, timeout_s: float = 60) -> T:
+        """Call a function in a supervised process that sees this card alone."""
+        __tracebackhide__ = True
+        return self._call([[self.station]], function, args, timeout_s)[0]
+
+    def __repr__(self) -> str:
+        return f"<{self.card.label}>"
+
+
+class Machine(_Subject):
+    """The machine, with its selected cards."""
+
+    def __init__(self, rig: Rig, outcomes: Outcomes, sampler: Sampler) -> None:
+        super().__init__(rig, outcomes, None)
+        self.sampler = sampler
+        self.gpus = tuple(Gpu(rig, outcomes, sampler, station) for station in rig.stations)
+        self.loads = StandardLoads(rig, sampler)
+        self.trainer = Trainer(rig, self.loads)
+        self.packing_list: PackingList | None = None
+
+    @property
+    def host(self) -> Host:
+        return self.rig.survey.host
+
+    @property
+    def driver(self) -> Driver:
+        return self.rig.survey.driver
+
+    def run(self, function: Callable[..., T], /, *args: object, timeout_s: float = 60) -> T:
+        """Call a function in one supervised process that sees all the cards, in `gpus`' order."""
+        __tracebackhide__ = True
+        return self._call([self.rig.stations], function, args, timeout_s)[0]
+
+    def run_each(
+        self, function: Callable[..., T], /, *args: object, timeout_s: float = 60
+    ) -> dict[int, T]:
+        """`gpu.run` on all cards at once. The results are by `gpu.index`."""
+        __tracebackhide__ = True
+        results = self._call(
+            [[station] for station in self.rig.stations], function, args, timeout_s
+        )
+        return {gpu.index: result for gpu, result in zip(self.gpus, results, strict=True)}
+
+    def __repr__(self) -> str:
+        return f"<machine with {len(self.gpus)} GPUs>"
+
+
+class Soak:
+    """The record of the long load."""
+
+    def __init__(self, run: SoakRun) -> None:
+        self.run = run
+
+    @property
+    def duration_s(self) -> float:
+        return self.run.duration_s
+
+    def peak_temperature_c(self, gpu: Gpu) -> Reading[float]:
+        peak = gpu.history.core.peak
+        return gpu.state.temperature_c if peak is None else peak
+
+    def peak_power_w(self, gpu: Gpu) -> Reading[float]:
+        peak = gpu.history.power.peak
+        return gpu.state.power_w if peak is None else peak
+
+
+def _plain(value: object) -> Value:
+    """NumPy's and the frameworks' scalars as Python's own."""
+    if callable(item := getattr(value, "item", None)):
+        value = item()
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, Integral):
+        return int(value)
+    return float(value) if isinstance(value, Real) else str(value)
+
+
+def _bound(name: str, bound: object) -> int | float | None:
+    if bound is None:
+        return None
+    if isinstance(plain := _plain(bound), str) or plain != plain:
+        raise TypeError(f"{name} must be a number, not {bound!r}")
+    return plain

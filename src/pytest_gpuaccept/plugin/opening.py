@@ -1,0 +1,53 @@
+"""What goes on record before the first test: the plan, and all that is best known early."""
+
+from pytest_gpuaccept.limits.models import model_of
+from pytest_gpuaccept.limits.packing_list import PackingList
+from pytest_gpuaccept.probes.capture import Capture
+from pytest_gpuaccept.record.entries import Plan, Start
+from pytest_gpuaccept.record.reading import Absent
+from pytest_gpuaccept.rules.order import order_lines, ordered_checks
+from pytest_gpuaccept.rules.required import required
+from pytest_gpuaccept.running.station import indexes
+
+from .objects import Machine
+
+
+def open_the_record(
+    machine: Machine, start: Start, capture: Capture | None, packing_list: PackingList | None
+) -> None:
+    rig, recorder = machine.rig, machine.rig.recorder
+    spec, survey = recorder.spec, rig.survey
+    if start.scope != "custom":
+        needs = required(start.scope, indexes(rig.stations), ordered_checks(spec, packing_list))
+        recorder.write(Plan(required=tuple(needs)))
+        cards, states = [x.card for x in rig.histories], [x.state for x in rig.histories]
+        for line in order_lines(spec, survey.driver, survey.host, cards, states):
+            recorder.write(line)
+    for text in spec.not_tested:
+        recorder.not_tested(text)
+    for text in capture.notes if capture else ():
+        recorder.note(text)
+    if (missing := survey.no_gpu()) is not None:
+        rig.set_all_aside(missing)
+    elif start.scope in ("standard", "soak"):
+        _forewarn(machine, start)
+
+
+def _forewarn(machine: Machine, start: Start) -> None:
+    """Better said now than after the hours are spent."""
+    recorder = machine.rig.recorder
+    if (missing := machine.trainer.missing_framework()) is not None:
+        recorder.note(f"{missing.seen}, so this run cannot pass. {missing.advice}")
+    if start.minimum_soak_s and start.minimum_soak_s >= (start.budget_s or 0):
+        recorder.note(
+            f"The spec asks for a soak of {start.minimum_soak_s / 60:g} min after the other "
+            "checks, so this run cannot pass. Give it a longer --gpu-hours."
+        )
+    for gpu in machine.gpus:
+        model = model_of(gpu.card)
+        if model and model.gddr6x and isinstance(gpu.history.state.memory_temperature_c, Absent):
+            recorder.note(
+                "Its GDDR6X memory runs hot, and the driver hides that temperature. Thermal "
+                "slowdown with a cool core is the only sign.",
+                gpu.index,
+            )

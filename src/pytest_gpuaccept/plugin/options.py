@@ -1,0 +1,107 @@
+"""The command-line options and markers, and which of them make sense together."""
+
+import argparse
+import math
+
+import pytest
+
+MARKERS = (
+    'gpu_tier(tier): "gate", "standard" (the default) or "soak"; it also orders the tests.',
+    "gpu_needs(count=, vram_gib=, capability=): skip where the cards fall short of this.",
+)
+_STARTERS = "--gpu-hours, --gpu-minutes, --gpu-tier or --gpu-capture"
+_FOR_ACCEPTANCE = ("gpu_out", "gpu_packing_list", "gpu_count", "gpu_min_images_per_sec")
+_FOR_ANY_GPU_TEST = ("gpu_spec", "gpu_max_temp", "gpu_select", "gpu_wait", "gpu_required")
+_LONGEST_RUN_S = 30 * 24 * 3600
+
+
+def add_options(parser: pytest.Parser) -> None:
+    add = parser.getgroup("gpuaccept", "GPU acceptance").addoption
+    add("--gpu-hours", type=_amount, metavar="H", help="certify this machine, in H hours")
+    add("--gpu-minutes", type=_amount, metavar="M", help="certify this machine, in M minutes")
+    add(
+        "--gpu-tier",
+        choices=("gate", "standard"),
+        help="no soak: the gate takes seconds, the standard tier a few minutes",
+    )
+    add(
+        "--gpu-capture",
+        action="append",
+        metavar="FILE",
+        help="judge saved nvidia-smi -q [-x] output or a kernel log; repeatable; try 'example'",
+    )
+    add(
+        "--gpu-spec",
+        action="append",
+        metavar="FILE|vast|delivery",
+        help="what was ordered, and your own limits; repeatable, and later ones win",
+    )
+    add("--gpu-count", type=int, metavar="N", help="the machine must have N cards")
+    add("--gpu-min-images-per-sec", type=float, metavar="X", help="ResNet-50's floor on each card")
+    add("--gpu-max-temp", type=float, metavar="C", help="the highest core temperature allowed")
+    add("--gpu-packing-list", metavar="FILE", help="serial numbers to reconcile: CSV or Excel")
+    add("--gpu-select", metavar="LIST", help="cards by NVML index or UUID prefix")
+    add("--gpu-wait", type=_amount, metavar="SECONDS", help="wait this long for a busy card")
+    add("--gpu-out", metavar="DIR", help="the run's folder (gpuaccept-results/HOST-TIME)")
+    add(
+        "--gpu-required",
+        action="store_true",
+        default=None,
+        help="in your own suite: fail, not skip, where there is no GPU",
+    )
+
+
+def starts_acceptance(option: argparse.Namespace) -> bool:
+    return bool(_given(option, "gpu_hours", "gpu_minutes", "gpu_tier", "gpu_capture"))
+
+
+def budget_s(option: argparse.Namespace) -> float | None:
+    if option.gpu_hours is not None:
+        return float(option.gpu_hours * 3600)
+    return None if option.gpu_minutes is None else float(option.gpu_minutes * 60)
+
+
+def needs_gpu(item: pytest.Item) -> bool:
+    uses_fixture = "_gpuaccept_session" in getattr(item, "fixturenames", ())
+    return uses_fixture or item.get_closest_marker("gpu_needs") is not None
+
+
+def refuse_contradictions(option: argparse.Namespace) -> None:
+    if not starts_acceptance(option):
+        _refuse(_given(option, *_FOR_ACCEPTANCE), f"adjusts an acceptance run: add {_STARTERS}")
+        return
+    lengths = _given(option, "gpu_hours", "gpu_minutes", "gpu_tier")
+    _refuse(lengths[1:], f"cannot go with {' or '.join(lengths[:1])}: each sets the run's length")
+    if (seconds := budget_s(option)) is not None and not 0 < seconds <= _LONGEST_RUN_S:
+        _refuse(lengths, "must be more than 0, and at most 30 days")
+    if option.gpu_capture:
+        loading = _given(option, "gpu_hours", "gpu_minutes", "gpu_wait", "gpu_min_images_per_sec")
+        loading += ["--gpu-tier=standard"] * (option.gpu_tier == "standard")
+        _refuse(loading, "needs live cards, and --gpu-capture judges a saved file")
+    if option.gpu_tier == "gate":
+        _refuse(_given(option, "gpu_min_images_per_sec"), "is unused: the gate does not train")
+    if getattr(option, "numprocesses", None) or getattr(option, "tx", None):
+        _refuse(["xdist's -n"], "cannot go with an acceptance run, which tests all cards at once")
+
+
+def refuse_unused(option: argparse.Namespace) -> None:
+    why = f"is unused: no test asks for a GPU. To test this machine, add {_STARTERS}"
+    _refuse(_given(option, *_FOR_ANY_GPU_TEST), why)
+
+
+def _given(option: argparse.Namespace, *names: str) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in names if getattr(option, name) is not None]
+
+
+def _refuse(culprits: list[str], why: str) -> None:
+    if culprits:
+        raise pytest.UsageError(f"{culprits[0]} {why}.")
+
+
+def _amount(text: str) -> float:
+    try:
+        if 0 <= (number := float(text)) < math.inf:
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 2 or 0.5")

@@ -1,0 +1,69 @@
+"""From checks to pytest's outcomes: a failed check never leaves its test green."""
+
+import threading
+from collections.abc import Iterable
+from typing import NoReturn
+
+import pytest
+
+from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.entries import Entry, Judged
+from pytest_gpuaccept.reports.words import plain
+
+
+class ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """The test's failure is on record already."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, pytrace=False)
+
+
+def describe(check: Check) -> str:
+    where = "" if check.gpu is None else f" on GPU {check.gpu}"
+    summary = f": {check.summary}" if check.summary else ""
+    return plain(f"{check.outcome.upper()} {check.name}{where}{summary}")
+
+
+class Outcomes:
+    """A failure found between tests, or by the sampler, fails its card's next test."""
+
+    def __init__(self, *, gpu_required: bool) -> None:
+        self._gpu_required = gpu_required
+        self._lock = threading.Lock()
+        self._undelivered: list[Check] = []
+        self.own: list[Check] = []  # recorded by the test that is running
+
+    def listen(self, entry: Entry) -> None:
+        if isinstance(entry, Judged) and entry.check.outcome == "fail":
+            with self._lock:
+                self._undelivered.append(entry.check)
+
+    def add_own(self, check: Check) -> None:
+        self.own.append(check)
+
+    def unavailable(self, why: str) -> NoReturn:
+        if self._gpu_required:
+            raise ChecksFailed(f"--gpu-required: {plain(why)}")
+        pytest.skip(plain(why))
+
+    def take_failures(self, gpu: int | None) -> list[Check]:
+        """Those of this card, of the machine, and of the running test."""
+        with self._lock:
+            due = [x for x in self._undelivered if x.gpu in (gpu, None) or x in self.own]
+            self._undelivered = [check for check in self._undelivered if check not in due]
+        return due
+
+    def fail_on_failures(self, gpu: int | None) -> None:
+        if failures := self.take_failures(gpu):
+            raise ChecksFailed(explain(failures))
+
+    def skip_if_unearned(self) -> None:
+        """A test whose readings were absent has not passed."""
+        not_run = [check for check in self.own if check.outcome == "not-run"]
+        if not_run or (self.own and all(x.outcome == "not-available" for x in self.own)):
+            pytest.skip(describe((not_run or self.own)[0]))
+
+
+def explain(checks: Iterable[Check]) -> str:
+    lines = (f"{describe(check)}. {plain(check.advice)}".strip() for check in checks)
+    return "\n".join(dict.fromkeys(lines))

@@ -1,0 +1,150 @@
+"""What the user sees while the run goes: a live table on a terminal, plain lines in a log."""
+
+import os
+import queue
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING, TextIO, cast
+
+from pytest_gpuaccept.record import entries as e
+from pytest_gpuaccept.record.check import Check, worst
+from pytest_gpuaccept.record.reading import known_or
+from pytest_gpuaccept.reports.words import duration, plain
+from pytest_gpuaccept.running.parallel import in_background
+
+from .lifeline import Forgiving
+from .outcomes import describe
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_LINE_EVERY_S = 30.0
+_COLOURS = {"FAIL": "red", "WARN": "yellow"}
+
+
+class Board:
+    """The run as it stands, from its entries."""
+
+    def __init__(self) -> None:
+        self._start: e.Start | None = None
+        self._began = time.monotonic()
+        self._step = "Looking for cards"
+        self._names: dict[int, str] = {}
+        self._samples: dict[int, e.Sample] = {}
+        self._rates: dict[int | None, str] = {}
+        self._set_aside: dict[int | None, str] = {}
+        self._told: dict[tuple[str, int | None], Check] = {}
+
+    def add(self, entry: e.Entry) -> str | None:
+        """Returns a line for what is news."""
+        match entry:
+            case e.Start():
+                self._start = entry
+            case e.Inventory():
+                cards = (card for card in entry.cards if card.index in entry.selected)
+                self._names = {x.index: plain(known_or(x.name, "unknown model")) for x in cards}
+            case e.Step():
+                self._step, self._rates = plain(entry.name), {}
+            case e.Sample():
+                self._samples[entry.gpu] = entry
+            case e.Rate():
+                self._rates[entry.gpu] = f"{entry.value:.4g} {entry.unit}"
+            case e.Event(what="set-aside"):
+                self._set_aside[entry.gpu] = "set aside"
+            case e.Event(what="note"):
+                where = "" if entry.gpu is None else f" on GPU {entry.gpu}"
+                return plain(f"NOTE{where}: {entry.text}")
+            case e.Judged(check=check) if check.is_finding or check.cause == "software":
+                earlier = self._told.get((check.name, check.gpu))
+                if earlier is None or worst(earlier, check) is check:
+                    self._told[check.name, check.gpu] = check
+                    return describe(check)
+        return None
+
+    def heading(self) -> str:
+        start = self._start
+        budget = f" of {duration(start.budget_s)}" if start and start.budget_s else ""
+        mark = "SIMULATED " if start and start.source == "simulation" else ""
+        together = f", {self._rates[None]}" if None in self._rates else ""
+        elapsed = duration(int(time.monotonic() - self._began))
+        return f"{mark}[{elapsed}{budget}] {self._step}{together}"
+
+    def rows(self) -> list[list[str]]:
+        return [[f"GPU {x}", name, *self._readings(x)] for x, name in self._names.items()]
+
+    def line(self) -> str:
+        cards = (" ".join(filter(None, (row[0], *row[2:4], row[-1]))) for row in self.rows())
+        return " | ".join((self.heading(), *cards))
+
+    def _readings(self, index: int) -> list[str]:
+        sample = self._samples.get(index) or e.Sample(gpu=index)
+        fan = max(sample.fans_percent) if sample.fans_percent else None
+        values = (
+            (sample.temperature_c, " °C"),
+            (sample.power_w, " W"),
+            (sample.sm_mhz, " MHz"),
+            (fan, "% fan"),
+        )
+        shown = ["" if value is None else f"{value:.0f}{unit}" for value, unit in values]
+        return [*shown, self._set_aside.get(index) or self._rates.get(index, "")]
+
+
+class Progress:
+    """Its own thread writes, so that a stalled terminal cannot hold up the sampler."""
+
+    def __init__(self, *, live: bool, shares_lines: bool) -> None:
+        # pytest points the standard output at a file of its own while a test runs.
+        stream = os.fdopen(os.dup(1), "w", errors="replace")
+        self._stream = cast(TextIO, Forgiving(stream))
+        self._new_line = "\n" * shares_lines
+        self._board = Board()
+        self._entries: queue.SimpleQueue[e.Entry | None] = queue.SimpleQueue()
+        self._shown = in_background(
+            self._show_live if live and stream.isatty() else self._show_lines
+        )
+
+    def listen(self, entry: e.Entry) -> None:
+        if not self._shown.done():
+            self._entries.put(entry)
+
+    def close(self) -> None:
+        self._entries.put(None)
+        with suppress(Exception):
+            self._shown.result(timeout=1)
+            self._stream.close()
+
+    def _show_lines(self) -> None:
+        due = time.monotonic() + _LINE_EVERY_S
+        while (entry := self._entries.get()) is not None:
+            line = self._board.add(entry)
+            if line is None and time.monotonic() >= due:
+                line, due = self._board.line(), time.monotonic() + _LINE_EVERY_S
+            if line is not None:
+                print(self._new_line + line, file=self._stream, flush=True)
+
+    def _show_live(self) -> None:
+        from rich.console import Console
+        from rich.live import Live
+
+        console = Console(file=self._stream, markup=False, emoji=False, highlight=False)
+        with Live(
+            console=console,
+            get_renderable=self._table,
+            refresh_per_second=1,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        ):
+            while (entry := self._entries.get()) is not None:
+                if (line := self._board.add(entry)) is not None:
+                    console.print(line, style=_COLOURS.get(line[:4]))
+
+    def _table(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.table import Table
+        from rich.text import Text
+
+        table = Table.grid(padding=(0, 2))
+        for row in self._board.rows():
+            table.add_row(*map(Text, row))
+        return Group(Text(self._board.heading(), style="bold"), table)

@@ -1,0 +1,71 @@
+"""From pytest's outcomes to checks: a plain assert, an error or a skip counts in the verdict."""
+
+import re
+from collections.abc import Generator, Iterable
+
+import pytest
+
+from pytest_gpuaccept.record.check import Check, Outcome
+from pytest_gpuaccept.record.entries import Ending
+from pytest_gpuaccept.running.recorder import Recorder
+
+from .launch import suite_folder
+from .markers import gpu_of
+from .outcomes import ChecksFailed, Outcomes
+
+
+class RollCall:
+    """The shipped suite is held to the catalogue of checks instead, so it needs no rows here."""
+
+    def __init__(self, recorder: Recorder, outcomes: Outcomes, is_shipped: bool) -> None:
+        self._recorder = recorder
+        self._outcomes = outcomes
+        self._suite = suite_folder() if is_shipped else None
+        self._awaited: dict[pytest.Item, None] = {}
+
+    def is_of_the_suite(self, item: pytest.Item) -> bool:
+        return item.path.parent == self._suite
+
+    def expect(self, items: Iterable[pytest.Item]) -> None:
+        self._awaited = dict.fromkeys(item for item in items if not self.is_of_the_suite(item))
+
+    def record_absentees(self, ending: Ending) -> None:
+        why = "It was deselected" if ending == "completed" else "The run stopped first"
+        for item in self._awaited:
+            self._record(item, "not-run", why)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        error = call.excinfo
+        said = error.exconly().partition("\n")[0] if error else str(report.longrepr or "")
+        on_record = error is not None and error.errisinstance(ChecksFailed)
+        if self.is_of_the_suite(item):
+            if report.failed and not on_record:  # our own fault must not condemn a card
+                self._record(item, "not-run", f"The suite itself failed; see report.html. {said}")
+        elif report.when == "call" or not report.passed:
+            self._awaited.pop(item, None)
+            if report.skipped or (on_record and report.when == "setup"):
+                self._record(item, "not-run", said.removeprefix("Skipped: "))
+            elif report.failed and not on_record:
+                self._record(item, "fail", said)
+            elif report.passed and not self._outcomes.own:
+                self._record(item, "pass", "")
+        return report
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            outcome: Outcome = "fail" if report.failed else "not-run"
+            seen = report.longreprtext.strip().rpartition("\n")[2]
+            name = report.nodeid or "collection"
+            self._recorder.record(
+                Check(name=name, outcome=outcome, seen=seen, cause="software"), None
+            )
+
+    def _record(self, item: pytest.Item, outcome: Outcome, seen: str) -> None:
+        """One row a test, with a column for each card."""
+        index = gpu_of(item)
+        name = re.sub(rf"\[gpu{index}\]|gpu{index}-|-gpu{index}|\[no-gpu\]", "", item.name, count=1)
+        self._recorder.record(Check(name=name, outcome=outcome, seen=seen), index)

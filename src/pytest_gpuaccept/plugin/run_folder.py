@@ -1,0 +1,87 @@
+"""A run's folder: its journal, and the certificate that is kept up as the run goes."""
+
+import re
+import shutil
+import socket
+import threading
+from contextlib import suppress
+from datetime import datetime, timezone
+from itertools import count
+from pathlib import Path
+
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.journal import JOURNAL_NAME, Journal
+from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.reports.outputs import CERTIFICATE_NAME, Outputs
+from pytest_gpuaccept.running.parallel import in_background
+
+DEFAULT_PARENT = "gpuaccept-results"
+DETAIL_NAME, JUNIT_NAME, LOGS_NAME = "report.html", "junit.xml", "logs"
+_FIRST_REFRESH_S, _REFRESH_S = 4.0, 20.0
+
+
+class RunFolder:
+    def __init__(self, asked: Path | None, working_folder: Path) -> None:
+        self.started = datetime.now(timezone.utc)
+        try:
+            self.path = working_folder / asked.expanduser() if asked else self._new(working_folder)
+            self._is_new = asked is None or not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
+            if any((self.path / x).exists() for x in (JOURNAL_NAME, RESULT_NAME, CERTIFICATE_NAME)):
+                raise InputError(f"{self.path} holds an earlier run: give --gpu-out a new folder.")
+            self.logs = self.path / LOGS_NAME
+            self.logs.mkdir(exist_ok=True)
+            self.journal = Journal(self.path)
+        except OSError as error:
+            why = f"{error.filename}: {error.strerror}"
+            raise InputError(f"the run's folder cannot be made ({why}). Use --gpu-out.") from None
+        self.outputs = Outputs(self.path)
+        self.problem: OSError | None = None
+        self._writing = threading.Lock()
+        self._ended = threading.Event()
+        in_background(self._keep_fresh)
+
+    def finish(self) -> Result:
+        """The verdict stands even where the disk has no room for it."""
+        self._ended.set()
+        self.journal.close()
+        with self._writing:
+            self._write()
+        self.problem = self.problem or self.journal.problem
+        return self.outputs.tally.result()
+
+    def discard(self) -> None:
+        """For a run refused before any load, so that the corrected command can use the folder."""
+        self._ended.set()
+        self.journal.close()
+        with self._writing:
+            if self._is_new:
+                shutil.rmtree(self.path, ignore_errors=True)
+            for name in (JOURNAL_NAME, RESULT_NAME, CERTIFICATE_NAME):
+                (self.path / name).unlink(missing_ok=True)
+
+    def _new(self, working_folder: Path) -> Path:
+        host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII).lstrip(".")
+        base = working_folder / DEFAULT_PARENT / f"{host}-{self.started:%Y%m%dT%H%M%SZ}"
+        base.parent.mkdir(exist_ok=True)
+        for attempt in count(1):
+            path = base if attempt == 1 else Path(f"{base}-{attempt}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
+        return path
+
+    def _keep_fresh(self) -> None:
+        wait_s = _FIRST_REFRESH_S
+        while not self._ended.wait(wait_s):
+            with self._writing:
+                if not self._ended.is_set():
+                    self._write()
+            wait_s = _REFRESH_S
+
+    def _write(self) -> None:
+        try:
+            self.outputs.write()
+            self.problem = None
+        except OSError as error:
+            self.problem = error

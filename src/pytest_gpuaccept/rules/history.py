@@ -1,0 +1,126 @@
+"""What one card has shown so far. The rules judge this, during the soak and after it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.record.card import Card, ClockEvent, State
+from pytest_gpuaccept.record.entries import Sample
+from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+
+from .series import Counter, Level, Mean, Streak, Trough
+from .xids import XidLog
+
+# "light" is any load that does not keep the multiprocessors busy throughout.
+LoadKind = Literal["burn", "training", "light"]
+
+HOT_C = 75  # every fan runs by here, and no card slows down for a core that is cooler
+_WORKING_PERCENT = 50
+
+
+class History:
+    def __init__(self, card: Card, state: State) -> None:
+        self.card = card
+        self.first = self.state = state
+        self.samples = 0
+        self.core = Level(credible_jump=10)
+        self.memory = Level(credible_jump=10)
+        self.power = Level(credible_jump=known_or(card.default_power_limit_w, 100.0))
+        self._margin_zero_c: int | None = None
+        self.flags = {flag: Streak() for flag in ClockEvent}
+        self.unexplained_slowdown = Streak()
+        self.no_margin = Streak()
+        self.slowdown_with_cool_core = Streak()
+        self.fan_stopped_beside_others = Streak()
+        self.all_fans_stopped = Streak()
+        self.working_mhz = Trough()
+        self.working_pcie_gen = Trough()
+        self.mhz: dict[tuple[LoadKind, bool], Mean] = defaultdict(Mean)  # by load and SW_THERMAL
+        self.counters: dict[str, Counter] = defaultdict(Counter)
+        self.xids = XidLog()
+        self.add_state(0.0, state)
+
+    @property
+    def slowdown_c(self) -> int | None:
+        return self._limit_c(self.card.slowdown_c, self.card.slowdown_margin_c)
+
+    @property
+    def shutdown_c(self) -> int | None:
+        return self._limit_c(self.card.shutdown_c, self.card.shutdown_margin_c)
+
+    def add_sample(self, sample: Sample, load: LoadKind | None = None) -> None:
+        self.samples += 1
+        self.core.add(sample.temperature_c)
+        self.memory.add(sample.memory_temperature_c)
+        self.power.add(sample.power_w)
+        hot = (self.core.latest or 0) >= HOT_C
+        self._add_margin(sample, hot)
+        if sample.clock_events is not None:
+            self._add_flags(sample.clock_events, cool=self.core.latest is not None and not hot)
+        if fans := sample.fans_percent:
+            self.fan_stopped_beside_others.add(hot and any(fans) and not all(fans))
+            self.all_fans_stopped.add(hot and not any(fans))
+        if load is not None and _is_working(sample, load):
+            self.working_mhz.add(sample.sm_mhz)
+            self.working_pcie_gen.add(sample.pcie_gen)
+            if sample.sm_mhz is not None:
+                slowed = bool((sample.clock_events or 0) & ClockEvent.SW_THERMAL)
+                self.mhz[load, slowed].add(sample.sm_mhz)
+
+    def add_state(self, time_s: float, state: State) -> None:
+        self.state = state
+        for name, count in _counts(state):
+            self.counters[name].add(time_s, count)
+
+    def _add_margin(self, sample: Sample, hot: bool) -> None:
+        """A margin is the least over all sensors, and means nothing on a cool card if it is nil."""
+        if sample.margin_c is None or sample.temperature_c is None:
+            return
+        self.no_margin.add(hot and sample.margin_c <= 0)
+        zero_c = sample.temperature_c + sample.margin_c
+        if zero_c >= HOT_C and sample.temperature_c == self.core.latest:
+            self._margin_zero_c = max(zero_c, self._margin_zero_c or zero_c)
+
+    def _add_flags(self, events: int, cool: bool) -> None:
+        for flag, streak in self.flags.items():
+            streak.add(bool(events & flag.value))
+        thermal = self.flags[ClockEvent.HW_THERMAL].current > 0
+        self.unexplained_slowdown.add(
+            self.flags[ClockEvent.HW_SLOWDOWN].current > 0 and not thermal
+        )
+        thermal = thermal or self.flags[ClockEvent.SW_THERMAL].current > 0
+        self.slowdown_with_cool_core.add(thermal and cool)
+
+    def _limit_c(self, absolute_c: Reading[int], margin_c: Reading[int]) -> int | None:
+        if isinstance(absolute_c, Absent) and not isinstance(margin_c, Absent):
+            return None if self._margin_zero_c is None else self._margin_zero_c - margin_c
+        return known(absolute_c)
+
+
+def captured_history(card: Card, state: State) -> History:
+    """A capture is a history of one sample."""
+    history = History(card, state)
+    shared = set(Sample.__struct_fields__) & set(State.__struct_fields__)
+    readings = {name: known(getattr(state, name)) for name in shared}
+    history.add_sample(replace(Sample(gpu=card.index), **readings))
+    return history
+
+
+def _is_working(sample: Sample, load: LoadKind) -> bool:
+    if sample.utilization_percent is None:
+        return load == "burn"
+    return load != "light" and sample.utilization_percent >= _WORKING_PERCENT
+
+
+def _counts(state: State) -> Iterable[tuple[str, Reading[int]]]:
+    yield "pcie_replays", state.pcie_replays
+    yield "aer_correctable", state.aer_correctable
+    yield "aer_uncorrectable", state.aer_uncorrectable
+    yield "corrected_errors", state.corrected_errors
+    yield "lifetime_uncorrected_errors", state.lifetime_uncorrected_errors
+    if not isinstance(state.nvlinks, Absent):
+        yield "nvlink_replays", state.nvlinks.replays
+        yield "nvlink_recoveries", state.nvlinks.recoveries
+        yield "nvlink_crc_errors", state.nvlinks.crc_errors

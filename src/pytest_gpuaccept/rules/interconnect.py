@@ -1,0 +1,71 @@
+"""Copies and sums between cards. `histories` is in the order of CUDA's ordinals."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+from pytest_gpuaccept.limits.floors import link_floor, pcie_gbps
+from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
+from pytest_gpuaccept.record.reading import Absent, known, known_or
+from pytest_gpuaccept.workloads.results import AllReduce, PeerCopy
+
+from . import nvlink
+from .history import History
+
+_NO_PEER_ACCESS = Absent("unsupported", "The cards have no direct path to each other")
+_AS_SENT = Limit(at_most=0, origin="what was sent")
+
+
+def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[History]) -> Check:
+    bad = _own(ordinal, [copy for copy in copies if copy.wrong_words])
+    seen = f"A copy {_route(bad[0], histories)} succeeded but was wrong" if bad else ""
+    wrong = sum(copy.wrong_words for copy in bad)
+    return judge("p2p.integrity", wrong, _AS_SENT, unit="wrong words", seen=seen)
+
+
+def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[History]) -> Check:
+    checks = {copy: _copy_speed(copy, histories) for copy in copies if copy.direct}
+    slow = _own(ordinal, [copy for copy, check in checks.items() if check.is_finding])
+    sound = [x for x in checks if ordinal in (x.source, x.target) and not checks[x].is_finding]
+    if not slow and not sound:
+        return unmeasured("p2p.bandwidth", _NO_PEER_ACCESS)
+    return worst(*(checks[copy] for copy in sorted(slow or sound, key=lambda copy: copy.gbps)))
+
+
+def all_reduce(result: AllReduce | None, histories: Sequence[History]) -> Check:
+    name = "collective.allreduce"
+    if result is None:
+        return unmeasured(name, Absent("unsupported", "NCCL is not installed"))
+    if result.wrong:
+        return Check(name=name, outcome="fail", seen=f"{result.wrong} sums were wrong")
+    return judge(name, result.bus_gbps, _floor(histories, collective=True), unit="GB/s")
+
+
+def _own(ordinal: int, bad: list[PeerCopy]) -> list[PeerCopy]:
+    """Blame the one card that every bad copy touches, if there is one; else each receiver."""
+    common = set.intersection(*({copy.source, copy.target} for copy in bad)) if bad else set()
+    if len(common) == 1:
+        return bad if ordinal in common else []
+    return [copy for copy in bad if copy.target == ordinal]
+
+
+def _copy_speed(copy: PeerCopy, histories: Sequence[History]) -> Check:
+    floor = _floor([histories[copy.source], histories[copy.target]], collective=False)
+    return judge("p2p.bandwidth", copy.gbps, floor, unit="GB/s", seen=_route(copy, histories))
+
+
+def _floor(cards: Sequence[History], *, collective: bool) -> Limit:
+    """NVLink's floor applies only where every pair has NVLinks; else the slowest PCIe link's."""
+    speeds = [nvlink.speed_between(*pair) or 0.0 for pair in combinations(cards, 2)]
+    if all(speeds):
+        switched = all(links.switched for x in cards if (links := known(x.state.nvlinks)))
+        return link_floor(min(speeds), nvlink=True, switched=switched, collective=collective)
+    slowest = min(
+        pcie_gbps(known_or(x.card.pcie_max_gen, 0), known_or(x.state.pcie_width, 0)) for x in cards
+    )
+    return link_floor(slowest, nvlink=False, switched=False, collective=collective)
+
+
+def _route(copy: PeerCopy, histories: Sequence[History]) -> str:
+    return (
+        f"from GPU {histories[copy.source].card.index} to GPU {histories[copy.target].card.index}"
+    )

@@ -1,0 +1,65 @@
+"""NVLinks. A card that could take a bridge and has none is healthy."""
+
+from collections.abc import Iterable
+
+from pytest_gpuaccept.record.card import NvLinks
+from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
+from pytest_gpuaccept.record.reading import Absent, known
+
+from .history import History
+
+_CRC_ERRORS_PER_S = 100  # NVIDIA DCGM's limit
+_UNUSED = Absent("unsupported", "No NVLink is connected")
+
+
+def active(history: History, everyone: Iterable[History]) -> Check:
+    name, links = "nvlink.active", history.state.nvlinks
+    if isinstance(links, Absent):
+        return unmeasured(name, links)
+    like = [
+        known(other.first.nvlinks) for other in everyone if other.card.name == history.card.name
+    ]
+    own = known(history.first.nvlinks)
+    peers = [peer for peer in like if peer and (links.active or peer is own or _is_board(peer))]
+    expected = max((peer.active for peer in peers), default=links.active)
+    if not expected:
+        return unmeasured(name, _UNUSED)
+    limit = Limit(at_least=expected, origin="like cards, and this one at the start")
+    check = judge(name, links.active, limit, unit="links")
+    if check.outcome == "pass" and links.switched and links.down:
+        # All cards alike: a dead switch, or a part sold with links off, such as the H800.
+        seen = f"{links.down} of {links.active + links.down} links are down on every card"
+        return Check(name=name, outcome="warn", seen=seen)
+    return check
+
+
+def errors(history: History) -> Check:
+    name, counters = "nvlink.errors", history.counters
+    crc = counters["nvlink_crc_errors"]
+    if retries := counters["nvlink_replays"].rise + counters["nvlink_recoveries"].rise:
+        return Check(name=name, outcome="fail", value=retries, unit="replays and recoveries")
+    if crc.rise:
+        limit = Limit(at_most=_CRC_ERRORS_PER_S - 1, warn_above=0, origin="NVIDIA DCGM")
+        return judge(name, crc.fastest_per_s, limit, unit="CRC errors/s")
+    if isinstance(links := history.state.nvlinks, Absent):
+        return unmeasured(name, links)
+    if not links.active:
+        return unmeasured(name, _UNUSED)
+    if isinstance(links.replays, Absent) and not crc.was_read:
+        return unmeasured(name, links.replays)
+    return Check(name=name, outcome="pass", value=0, unit="errors")
+
+
+def speed_between(source: History, target: History) -> float | None:
+    """GB/s in one direction over the pair's NVLinks; None where it has none."""
+    links, far = known(source.state.nvlinks), known(target.state.nvlinks)
+    if links is None or far is None or isinstance(links.link_gbps, Absent):
+        return None
+    if links.switched and far.switched:
+        return min(links.active, far.active) * links.link_gbps or None
+    return links.peers.count(str(target.card.pci)) * links.link_gbps or None
+
+
+def _is_board(links: NvLinks) -> bool:
+    """A board wires every card; a bridge joins only two, and may leave a third without."""
+    return links.switched or len(set(links.peers)) > 1

@@ -1,0 +1,79 @@
+"""The link to the host. An idle card drops to Gen 1, so generation is judged under load only."""
+
+import re
+
+from pytest_gpuaccept.limits.models import model_of
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.check import Check, Limit, Severity, judge, unmeasured
+from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+
+from .history import History
+
+# What a bit error rate of 1e-12 allows in a minute on 16 lanes; NVIDIA's DCGM uses the same.
+_REPLAYS_A_MINUTE_AT_X16 = {1: 3, 2: 5, 3: 8, 4: 16, 5: 31, 6: 62}
+_WORN_REPLAYS = 500
+_NOT_PCIE = Absent("unsupported", "The card reaches its Grace CPU by NVLink-C2C, not PCIe")
+
+
+def is_grace(card: Card) -> bool:
+    return bool(re.search(r"\bG[HB]\d", known_or(card.name, "")))
+
+
+def width(history: History) -> Check:
+    name, card, lanes = "pcie.width", history.card, history.state.pcie_width
+    if is_grace(card):
+        return unmeasured(name, _NOT_PCIE)
+    if isinstance(lanes, Absent):
+        return unmeasured(name, lanes)
+    model = model_of(card)
+    if model is not None and model.pcie_lanes:
+        limit = Limit(at_least=model.pcie_lanes, origin="card table")
+    elif isinstance(card.pcie_max_width, Absent):
+        return unmeasured(name, card.pcie_max_width)
+    else:
+        limit = Limit(at_least=card.pcie_max_width, origin="the driver")
+    port_offers_more = known_or(card.port_width, 0) > lanes
+    severity: Severity = "fail" if lanes <= 2 or (lanes <= 4 and port_offers_more) else "warn"
+    return judge(name, lanes, limit, unit="lanes", severity=severity)
+
+
+def generation(card: Card, under_load: Reading[int]) -> Check:
+    name = "pcie.generation"
+    if is_grace(card):
+        return unmeasured(name, _NOT_PCIE)
+    if isinstance(card.pcie_max_gen, Absent):
+        return unmeasured(name, card.pcie_max_gen)
+    offered = Limit(at_least=card.pcie_max_gen, origin="what card and slot both offer")
+    return judge(name, under_load, offered, unit="generation")
+
+
+def sustained_generation(history: History) -> Check | None:
+    lowest = history.working_pcie_gen.lowest
+    return None if lowest is None else generation(history.card, lowest)
+
+
+def replays(history: History) -> Check:
+    """Healthy cards have lifetime counts, so it is the rise that fails."""
+    name, lifetime = "pcie.replays", history.state.pcie_replays
+    if isinstance(lifetime, Absent):
+        return unmeasured(name, lifetime)
+    gen = min(max(known_or(history.card.pcie_max_gen, 5), 1), max(_REPLAYS_A_MINUTE_AT_X16))
+    lanes = known(history.state.pcie_width) or 16
+    allowed = -(-_REPLAYS_A_MINUTE_AT_X16[gen] * lanes // 16)
+    rate = round(history.counters["pcie_replays"].most_in_a_minute)
+    limit = Limit(at_most=allowed, origin=f"Gen {gen} x{lanes}")
+    check = judge(name, rate, limit, unit="replays/min")
+    if check.outcome == "pass" and lifetime >= _WORN_REPLAYS:
+        return Check(name=name, outcome="warn", seen=f"{lifetime} replays since the last reset")
+    return check
+
+
+def bus_errors(history: History) -> Check:
+    name = "pcie.aer"
+    if rise := history.counters["aer_uncorrectable"].rise:
+        return Check(name=name, outcome="fail", value=rise, unit="uncorrectable errors")
+    if rise := history.counters["aer_correctable"].rise:
+        return Check(name=name, outcome="warn", value=rise, unit="correctable errors")
+    if isinstance(history.state.aer_uncorrectable, Absent):
+        return unmeasured(name, history.state.aer_uncorrectable)
+    return Check(name=name, outcome="pass", value=0, unit="errors")

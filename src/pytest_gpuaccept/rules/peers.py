@@ -1,0 +1,52 @@
+"""Like cards compared with each other, which is much sharper than any published floor."""
+
+from collections.abc import Iterable, Mapping
+from statistics import median
+
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.check import Check, Limit, Severity, judge, unmeasured
+from pytest_gpuaccept.record.reading import Absent, known
+
+from .history import History
+
+_LIMIT = Limit(at_least=0.9, origin="like cards")
+_ALONE = Absent("unsupported", "There is no like card to compare with")
+
+
+def firmware(card: Card, cards: Iterable[Card]) -> Check:
+    """The odd ones out warn; where no version is the commonest, all do."""
+    name = "gpu.firmware"
+    if isinstance(card.vbios, Absent):
+        return unmeasured(name, card.vbios)
+    versions = [x.vbios for x in cards if x.name == card.name and not isinstance(x.vbios, Absent)]
+    others = sorted(set(versions) - {card.vbios})
+    if any(versions.count(other) >= versions.count(card.vbios) for other in others):
+        seen = f"Like cards have VBIOS {', '.join(others)}"
+        return Check(name=name, outcome="warn", value=card.vbios, seen=seen)
+    return Check(name=name, outcome="pass", value=card.vbios)
+
+
+def spread(
+    history: History,
+    everyone: Iterable[History],
+    what: str,
+    speeds: Mapping[int, float],
+    severity: Severity = "fail",
+) -> Check:
+    """`speeds` holds one figure for each card that was measured, by index."""
+    index = history.card.index
+    peers = [
+        speeds[other.card.index]
+        for other in everyone
+        if other is not history and other.card.index in speeds and _kind(other) == _kind(history)
+    ]
+    if index not in speeds or not peers or known(history.card.mig_enabled):
+        return unmeasured("peers.spread", _ALONE)
+    share = speeds[index] / median(peers)
+    return judge("peers.spread", share, _LIMIT, unit="of peers", severity=severity, seen=what)
+
+
+def _kind(history: History) -> tuple[object, ...]:
+    card, state = history.card, history.first
+    board = (card.name, card.pci_device_id, card.sm_count, card.bus_bits, card.mig_enabled)
+    return (*board, state.ecc_enabled, state.power_limit_w, card.pcie_max_gen, state.pcie_width)

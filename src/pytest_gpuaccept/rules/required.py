@@ -1,0 +1,31 @@
+"""What a run must judge before it may pass. This holds however its tests were selected."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+from pytest_gpuaccept.record.check import TIERS, Check, Tier
+from pytest_gpuaccept.record.entries import Requirement
+
+
+def required(scope: Tier, gpus: Sequence[int], ordered: Collection[str]) -> Iterator[Requirement]:
+    """`ordered` names those checks of the order that the spec asks for."""
+    for name, kind in CATALOGUE.items():
+        if kind.ordered and name not in ordered:
+            continue
+        for tier in TIERS[: TIERS.index(scope) + 1]:
+            if tier in kind.tiers or (kind.again and tier != "gate"):
+                subjects: Sequence[int | None] = gpus if kind.per == "gpu" else [None]
+                yield from (Requirement(name, gpu, tier) for gpu in subjects)
+
+
+def long_enough(soak_s: float, minimum_s: float) -> Check:
+    """A short soak has found nothing wrong, so it leaves the run incomplete and does not fail."""
+    enough = soak_s >= minimum_s
+    return Check(
+        name="run.soak",
+        outcome="pass" if enough else "not-run",
+        value=round(soak_s / 60, 1),
+        unit="min",
+        seen=f"The spec asks for a soak of {minimum_s / 60:g} min, after the other checks",
+        advice="" if enough else CATALOGUE["run.soak"].advice,
+    )

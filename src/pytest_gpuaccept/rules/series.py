@@ -1,0 +1,125 @@
+"""Running summaries of a series of readings, in memory that does not grow with time."""
+
+from collections import deque
+from statistics import median
+
+from pytest_gpuaccept.record.reading import Absent, Reading
+
+
+class Level:
+    """A sensor's latest and highest credible values. One absurd sample is a glitch."""
+
+    def __init__(self, credible_jump: float) -> None:
+        self._credible_jump = credible_jump
+        self._raw: float | None = None
+        self._confirmed_peak: float | None = None
+        self.latest: float | None = None
+
+    @property
+    def peak(self) -> float | None:
+        return self.latest if self._confirmed_peak is None else self._confirmed_peak
+
+    def add(self, value: float | None) -> None:
+        if value is None:
+            return
+        before, self._raw = self._raw, value
+        self.latest = (
+            before if before is not None and value - before > self._credible_jump else value
+        )
+        if before is not None:  # the very first sample counts only while it is the only one
+            self._confirmed_peak = max(self.latest, self._confirmed_peak or self.latest)
+
+
+class Streak:
+    """How many samples running something has held."""
+
+    def __init__(self) -> None:
+        self.current = self.longest = 0
+
+    def add(self, holds: bool) -> None:
+        self.current = self.current + 1 if holds else 0
+        self.longest = max(self.longest, self.current)
+
+
+class Trough:
+    """The lowest level that a reading kept to for three samples running."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque(maxlen=3)
+        self.lowest: int | None = None
+
+    def add(self, value: int | None) -> None:
+        if value is None:
+            return
+        self._recent.append(value)
+        if len(self._recent) == self._recent.maxlen:
+            level = max(self._recent)
+            self.lowest = level if self.lowest is None else min(self.lowest, level)
+
+
+class Counter:
+    """How an error counter rose during the run. Its lifetime value is another matter."""
+
+    WINDOW_S = 60.0
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[float, int]] = deque()
+        self.rise = 0
+        self.times_risen = 0
+        self.most_in_a_minute = 0.0
+        self.fastest_per_s = 0.0
+
+    @property
+    def was_read(self) -> bool:
+        return bool(self._recent)
+
+    def add(self, time_s: float, count: Reading[int]) -> None:
+        if isinstance(count, Absent):
+            return
+        if self._recent and (step := count - self._recent[-1][1]) > 0:  # a reset is no rise
+            self.rise += step
+            self.times_risen += 1
+            self.fastest_per_s = max(
+                self.fastest_per_s, step / max(time_s - self._recent[-1][0], 1)
+            )
+        self._recent.append((time_s, count))
+        while len(self._recent) > 2 and time_s - self._recent[0][0] > self.WINDOW_S:
+            self._recent.popleft()
+        # A short burst is not multiplied up to a minute's worth.
+        then_s, then = self._recent[0]
+        minutes = max((time_s - then_s) / self.WINDOW_S, 1)
+        self.most_in_a_minute = max(self.most_in_a_minute, (count - then) / minutes)
+
+
+class Mean:
+    def __init__(self) -> None:
+        self.total = 0.0
+        self.count = 0
+
+    def add(self, value: float) -> None:
+        self.total += value
+        self.count += 1
+
+
+class Drift:
+    """A speed's first and last values."""
+
+    KEPT = 120
+    FEWEST = 6
+
+    def __init__(self) -> None:
+        self._first: list[float] = []
+        self._last: deque[float] = deque(maxlen=self.KEPT)
+        self._count = 0
+
+    def add(self, value: float) -> None:
+        self._count += 1
+        self._last.append(value)
+        if len(self._first) < self.KEPT:
+            self._first.append(value)
+
+    def early_and_late(self) -> tuple[float, float] | None:
+        if self._count < self.FEWEST:
+            return None
+        share = min(self._count // 3, self.KEPT)
+        return median(self._first[:share]), median(list(self._last)[-share:])

@@ -1,0 +1,38 @@
+"""How long the driver may take before it counts as hung."""
+
+import math
+import time
+
+_GATE_S = 25.0  # with pytest's start and the certificate, the gate ends within 30 s
+_FAIR_WAIT_S = 6.0  # any less says nothing of the card
+
+
+class Patience:
+    """A healthy 8-card machine without persistence mode takes tens of seconds to wake.
+
+    So a long run waits generously. A run of the gate alone has one deadline for everything.
+    """
+
+    def __init__(self, *, gate_only: bool = False, wait_s: float = 0.0) -> None:
+        self._gate_only = gate_only
+        self._deadline = time.monotonic() + _GATE_S + wait_s if gate_only else math.inf
+
+    @property
+    def driver_s(self) -> float:
+        return self.within(20 if self._gate_only else 60)
+
+    @property
+    def reading_s(self) -> float:
+        """Short enough to leave the other cards time for their kernels."""
+        return self.within(12 if self._gate_only else 30)
+
+    @property
+    def kill_s(self) -> float:
+        return 1.0 if self._gate_only else 4.0
+
+    @staticmethod
+    def was_fair(waited_s: float) -> bool:
+        return waited_s >= _FAIR_WAIT_S
+
+    def within(self, seconds: float) -> float:
+        return max(min(seconds, self._deadline - time.monotonic()), 0.0)

@@ -1,0 +1,57 @@
+"""NVML at arm's length. Each card has its own worker, so one that hangs holds up no other."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from pytest_gpuaccept.probes import nvml
+from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.host import Driver
+from pytest_gpuaccept.record.reading import Absent, Reading
+from pytest_gpuaccept.rules import driver as driver_rules
+
+from .patience import Patience
+from .worker import Worker, WorkerError, WorkerTimeout
+
+T = TypeVar("T")
+
+OUT_OF_TIME = Absent("not-run", "The gate's 30 s ran out first")
+
+
+class Reader:
+    def __init__(self, index: int, worker: Worker, patience: Patience) -> None:
+        self.worker = worker
+        self._index = index
+        self._patience = patience
+        self._lock = threading.Lock()
+        self._silence: Absent | None = None
+
+    def ask(self, probe: Callable[[int], Reading[T]]) -> Reading[T]:
+        """Once the worker has hung or died, every answer is the reason."""
+        with self._lock:
+            if self._silence is None:
+                timeout_s = self._patience.reading_s
+                try:
+                    return self.worker.call(probe, self._index, timeout_s=timeout_s)
+                except WorkerError as error:
+                    self._silence = silence(error, timeout_s, "A driver call")
+            return self._silence
+
+
+def silence(error: WorkerError, waited_s: float, what: str) -> Absent:
+    if not isinstance(error, WorkerTimeout):
+        return Absent("not-run", f"{what} ended badly: {error}")
+    return Absent("stuck", f"{what} gave {error}") if Patience.was_fair(waited_s) else OUT_OF_TIME
+
+
+def ask_driver(worker: Worker, patience: Patience) -> tuple[Driver, Check]:
+    """The driver, and whether it answers at all."""
+    timeout_s = patience.driver_s
+    try:
+        driver = worker.call(nvml.read_driver, timeout_s=timeout_s)
+    except WorkerError as error:
+        why = silence(error, timeout_s, "Starting the driver")
+        if why.why == "stuck":
+            return Driver(version=why), Check(name="gpu.responsive", outcome="fail", seen=str(why))
+        return Driver(version=why), Check(name="driver.loaded", outcome="not-run", seen=str(why))
+    return driver, driver_rules.loaded(driver)

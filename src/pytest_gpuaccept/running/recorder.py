@@ -1,0 +1,111 @@
+"""The one way into the journal, for every thread."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.limits.spec import Spec
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+from pytest_gpuaccept.record.check import Check, Outcome, Tier, worst
+from pytest_gpuaccept.record.entries import Entry, Event, Judged, Measurement, Step
+from pytest_gpuaccept.record.journal import Journal
+
+
+class Recorder:
+    """Without a journal, as in a user's own suite, entries reach only the listeners."""
+
+    def __init__(self, spec: Spec | None = None, journal: Journal | None = None) -> None:
+        self.spec = spec or Spec()
+        self.journal = journal
+        self.listeners: list[Callable[[Entry], None]] = []
+        self.tier: Tier = "gate"
+        self.lock = threading.RLock()
+        self._began = time.monotonic()
+        self._worst: dict[tuple[str, int | None], Check] = {}
+        self._written_once: set[Event] = set()
+        self._closed = False
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.journal.elapsed_s if self.journal else time.monotonic() - self._began
+
+    def write(self, entry: Entry) -> None:
+        with self.lock:
+            if self._closed:
+                return
+            if self.journal:
+                entry = self.journal.append(entry)
+            for listener in self.listeners:
+                listener(entry)
+
+    def write_once(self, entry: Event) -> None:
+        with self.lock:
+            if entry not in self._written_once:
+                self._written_once.add(entry)
+                self.write(entry)
+
+    def measure(
+        self, name: str, value: float, unit: str, gpu: int | None, variant: str = ""
+    ) -> None:
+        if math.isfinite(value):  # JSON has no other numbers, and the check will have failed
+            self.write(Measurement(name=name, value=value, unit=unit, gpu=gpu, variant=variant))
+
+    def step(self, name: str, gpus: tuple[int, ...] = (), *, planned_pause: bool = False) -> None:
+        self.write(Step(name=name, tier=self.tier, gpus=gpus, planned_pause=planned_pause))
+
+    def note(self, text: str, gpu: int | None = None) -> None:
+        self.write_once(Event(what="note", text=text, gpu=gpu))
+
+    def not_tested(self, text: str, gpu: int | None = None) -> None:
+        self.write_once(Event(what="not-tested", text=text, gpu=gpu))
+
+    def record(self, check: Check, gpu: int | None, *, bounded: bool = True) -> Check:
+        """Weigh the check as the spec asks, and write it. Unless `bounded`, its limit stands."""
+        return self._keep(self._weighed(check, gpu, bounded))
+
+    def record_news(self, check: Check, gpu: int | None) -> None:
+        """For rules that run again and again: write a finding once, and again if it worsens."""
+        check = self._weighed(check, gpu, bounded=True)
+        earlier = self._worst.get((check.name, gpu))
+        if check.is_finding and (earlier is None or worst(earlier, check) is check):
+            self._keep(check)
+
+    def worst(self, name: str, gpu: int | None) -> Check | None:
+        return self._worst.get((name, gpu))
+
+    def outcome(self, name: str, gpu: int | None) -> Outcome | None:
+        check = self.worst(name, gpu)
+        return check.outcome if check else None
+
+    def failed(self, gpu: int | None) -> list[str]:
+        with self.lock:
+            return [c.name for c in self._worst.values() if c.gpu == gpu and c.outcome == "fail"]
+
+    @property
+    def any_failure(self) -> bool:
+        with self.lock:
+            return any(check.outcome == "fail" for check in self._worst.values())
+
+    def close(self, last: Entry | None = None) -> None:
+        """Nothing is written after `last`: what dying workers then raise is no finding."""
+        with self.lock:
+            if last is not None:
+                self.write(last)
+            self._closed = True
+
+    def _weighed(self, check: Check, gpu: int | None, bounded: bool) -> Check:
+        check = self.spec.apply(replace(check, gpu=gpu, tier=self.tier), bounded=bounded)
+        kind = CATALOGUE.get(check.name)
+        if kind is None or not check.is_finding:
+            return check
+        return replace(check, advice=check.advice or kind.advice, cause=check.cause or kind.cause)
+
+    def _keep(self, check: Check) -> Check:
+        with self.lock:
+            key = (check.name, check.gpu)
+            self._worst[key] = worst(check, self._worst.get(key, check))
+            self.write(Judged(check=check))
+        return check

@@ -1,0 +1,192 @@
+"""The machine under test: its cards, and the decision whether each may be loaded."""
+
+import os
+import threading
+import time
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.probes import nvml
+from pytest_gpuaccept.probes.capture import Capture
+from pytest_gpuaccept.record.card import State
+from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.entries import Event, Inventory, Snapshot
+from pytest_gpuaccept.record.reading import Absent, known
+from pytest_gpuaccept.rules import occupancy
+from pytest_gpuaccept.rules.history import History
+
+from .locks import CardLock
+from .parallel import in_parallel
+from .patience import Patience
+from .reader import ask_driver
+from .recorder import Recorder
+from .station import Station
+from .survey import silence_of, survey_capture, survey_machine
+from .workers import Workers
+
+# Once one of these fails, the card's other results would only repeat it, or smear its peers.
+_CORRECTNESS = ("memory.pattern", "compute.kernels", "compute.gemm")
+_FRESH_S = 1.0
+
+
+class Rig:
+    def __init__(
+        self,
+        recorder: Recorder,
+        workers: Workers,
+        patience: Patience,
+        *,
+        select: str | None = None,
+        wait_s: float = 0.0,
+        capture: Capture | None = None,
+        folder: Path = Path(),
+    ) -> None:
+        self.recorder = recorder
+        self.workers = workers
+        self.patience = patience
+        self.closing = threading.Event()
+        self.watching = False  # whether telemetry is judged as it arrives
+        self._wait_s = wait_s
+        self._lock = threading.RLock()
+        if capture is None:
+            self.survey = survey_machine(workers.start, patience, select, folder)
+        else:
+            self.survey = survey_capture(capture, select)
+        self.stations = self.survey.selected
+        self.write_inventory()
+        for station in self.survey.present:
+            if station not in self.stations and station.reader:
+                station.reader.worker.kill()
+
+    @property
+    def histories(self) -> list[History]:
+        return [station.history for station in self.survey.present]
+
+    @property
+    def loadable(self) -> list[Station]:
+        return [station for station in self.stations if not station.set_aside]
+
+    def write_inventory(self) -> None:
+        survey = self.survey
+        cards = tuple(station.card for station in survey.present)
+        selected = tuple(station.index for station in self.stations)
+        self.recorder.write(
+            Inventory(driver=survey.driver, host=survey.host, cards=cards, selected=selected)
+        )
+
+    def record(self, check: Check, station: Station | None, *, bounded: bool = True) -> Check:
+        check = self.recorder.record(check, station.index if station else None, bounded=bounded)
+        # The gate's one kernel cannot tell memory from arithmetic, so the next tier may.
+        conclusive = check.name in _CORRECTNESS and check.tier != "gate"
+        if station and conclusive and check.outcome == "fail":
+            self.set_aside(station, f"It failed {check.name}")
+        return check
+
+    def set_aside(self, station: Station, why: str) -> None:
+        """No more load for this card, from this moment."""
+        with self._lock:
+            if not station.set_aside:
+                station.set_aside = why
+                self.recorder.write(Event(what="set-aside", text=why, gpu=station.index))
+        if worker := station.worker:
+            worker.kill()
+
+    def set_all_aside(self, check: Check) -> None:
+        """One finding about the machine, instead of one for each card."""
+        with self._lock:
+            if self.recorder.outcome(check.name, None) != check.outcome:
+                self.record(check, None)
+            why = check.seen or f"The machine failed {check.name}"
+            self.recorder.write(Event(what="set-aside", text=why))
+            for station in self.stations:
+                self.set_aside(station, why)
+
+    def lose(self, station: Station, why: Absent, *, ask_again: bool = True) -> None:
+        """The card has stopped answering: through its own fault, unless the driver has too."""
+        station.silence = why
+        if worker := station.worker:
+            worker.kill()  # no load goes on unwatched
+        if why.why == "error" and ask_again and (driver := self.ask_driver()).outcome == "fail":
+            self.set_all_aside(driver)
+            return
+        check = Check(
+            name="gpu.responsive" if why.why == "stuck" else "gpu.reachable",
+            outcome="not-run" if why.why == "not-run" else "fail",
+            seen=str(why),
+            evidence=station.history.xids.check.evidence,
+        )
+        with self._lock:
+            if self.recorder.outcome(check.name, station.index) != check.outcome:
+                self.record(check, station)
+            self.set_aside(station, str(why))
+
+    def ask_driver(self) -> Check:
+        """What a process that starts now finds. Ours may be living on an old connection."""
+        worker = self.workers.start("nvml-again")
+        try:
+            driver, check = ask_driver(worker, self.patience)
+        finally:
+            worker.kill()
+        if check.outcome == "pass" and driver.card_count < len(self.survey.present):
+            seen = f"The driver now lists {driver.card_count} of {len(self.survey.present)} cards"
+            if not any(station.silence for station in self.survey.present):
+                return Check(name="gpu.count", outcome="fail", value=driver.card_count, seen=seen)
+        return check
+
+    def refresh(self, station: Station, *, max_age_s: float = _FRESH_S) -> State:
+        """The card's state now, or the last that it gave."""
+        stale = time.monotonic() - station.state_read_at >= max_age_s
+        fair = self.patience.was_fair(self.patience.reading_s)
+        if station.reader and stale and fair and station.silence is None:
+            state = station.reader.ask(nvml.read_state)
+            station.state_read_at = time.monotonic()
+            if isinstance(state, Absent):
+                self.lose(station, state)
+            elif (why := silence_of(state)) is not None:
+                self.lose(station, why)
+            else:
+                station.history.add_state(self.recorder.elapsed_s, state)
+        return station.history.state
+
+    def snapshot(self, station: Station) -> None:
+        self.recorder.write(Snapshot(gpu=station.index, state=station.history.state))
+
+    def claim(self, station: Station) -> Check:
+        """Take the card for this run, unless someone else is using it."""
+        if station.claim is None:
+            station.claim = self._wait_until_free(station)
+            if station.claim.is_finding and not self.survey.is_capture:
+                self.record(station.claim, station)
+                self.set_aside(station, station.claim.seen)
+            elif station.cuda_id is None and station.reader:
+                mig = known(station.card.mig_enabled)
+                self.set_aside(station, "MIG is on, with no instance" if mig else "It has no UUID")
+        return station.claim
+
+    def claim_all(self) -> None:
+        in_parallel(self.claim, self.loadable)
+
+    def unclaim(self, station: Station) -> None:
+        self.workers.release([station])
+        if station.lock and not station.set_aside:
+            station.lock.release()
+            station.claim = None
+
+    def close(self) -> None:
+        self.closing.set()
+        for station in self.stations:
+            station.set_aside = station.set_aside or "The run has ended"
+
+    def _wait_until_free(self, station: Station) -> Check:
+        if station.cuda_id is not None:
+            station.lock = station.lock or CardLock(station.cuda_id)
+        deadline = time.monotonic() + self._wait_s
+        while True:
+            check = occupancy.idle(self.refresh(station), own_pid=os.getpid())
+            if station.lock and not check.is_finding and not station.lock.acquire():
+                check = occupancy.busy("Another gpuaccept run holds the card")
+            if not check.is_finding or time.monotonic() >= deadline or station.silence:
+                return check
+            if self.closing.wait(_FRESH_S):
+                return replace(check, outcome="not-run")

@@ -1,0 +1,189 @@
+"""Reads every card each second, and stops the load on one that is in danger or in use."""
+
+import time
+from collections.abc import Iterable
+
+from pytest_gpuaccept.probes import nvml
+from pytest_gpuaccept.probes.kernel_log import KernelLog
+from pytest_gpuaccept.record.card import ClockEvent
+from pytest_gpuaccept.record.host import KernelEvent
+from pytest_gpuaccept.record.reading import Absent, Reading, known_or
+from pytest_gpuaccept.rules import occupancy, thermal, watch
+from pytest_gpuaccept.rules.series import Streak
+from pytest_gpuaccept.rules.xids import XidLog, is_about
+
+from .parallel import in_background, in_parallel
+from .rig import Rig
+from .station import Station
+
+PERIOD_S = 1.0
+_SNAPSHOT_EVERY_S = 600.0
+_ALARMS = ClockEvent.HW_SLOWDOWN | ClockEvent.HW_THERMAL
+
+
+class Sampler:
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+        self._log = None if rig.survey.is_capture else KernelLog()
+        self._log_is_readable = False
+        self._strangers = {station: Streak() for station in rig.stations}
+        self._snapshot_s = dict.fromkeys(rig.stations, 0.0)
+        self.machine_xids = XidLog()  # NVSwitches, and cards that the driver no longer lists
+
+    def start(self) -> None:
+        """Take the first readings now, and the rest in the background."""
+        rig = self._rig
+        self.read_kernel_log()
+        in_parallel(self._begin, rig.stations)
+        if self._log is not None:
+            in_background(self._repeat, None)
+            for station in rig.stations:
+                in_background(self._repeat, station)
+
+    def settle(self, station: Station) -> None:
+        """One alarming sample may be a flicker or a glitch: wait for enough to tell."""
+        history, rig = station.history, self._rig
+        flags = (station.latest.clock_events or 0) if station.latest else 0
+        if flags & _ALARMS or any(check.is_finding for check in watch.heat(history)):
+            deadline = time.monotonic() + min(5 * PERIOD_S, rig.patience.reading_s)
+            while station.reader and station.silence is None and time.monotonic() < deadline:
+                if history.samples >= thermal.LASTING_SAMPLES or rig.closing.wait(0.1):
+                    return
+
+    def read_kernel_log(self) -> None:
+        with self._rig.recorder.lock:
+            events = self._log.read_new() if self._log else self._rig.survey.logged
+            if events is not None:
+                self._log_is_readable |= not isinstance(events, Absent)
+                self._share_out(events)
+
+    def read_closely(self, station: Station) -> bool:
+        """Take and record the card's whole state, now. False if it no longer answers."""
+        self.pulse(station)
+        self._rig.refresh(station, max_age_s=0)
+        self._rig.snapshot(station)
+        history, measure = station.history, self._rig.recorder.measure
+        for name, level, unit in (
+            ("thermal.peak", history.core, "°C"),
+            ("power.peak", history.power, "W"),
+        ):
+            if level.peak is not None:
+                measure(name, level.peak, unit, station.index)
+        return station.silence is None
+
+    def pulse(self, station: Station) -> nvml.Pulse | None:
+        """None if the card does not answer, which is then on record."""
+        if station.reader is None or station.silence is not None:
+            return None
+        pulse = station.reader.ask(nvml.read_pulse)
+        if not isinstance(pulse, Absent):
+            if pulse.xids:
+                self._add_events(station, pulse.xids)
+            return pulse
+        self.read_kernel_log()
+        self._rig.refresh(station, max_age_s=0)
+        if station.silence is None:  # it answers, but gives no temperature to keep it safe by
+            self._judge(station)
+            self._rig.set_aside(station, f"It cannot be watched: {pulse}")
+        return None
+
+    def _begin(self, station: Station) -> None:
+        rig = self._rig
+        rig.snapshot(station)
+        if station.silence is not None:
+            rig.lose(station, station.silence, ask_again=False)
+        elif station.reader is not None:
+            watched = known_or(station.reader.ask(nvml.watch_xids), False)
+            if watched and not self._log_is_readable:
+                station.history.xids.add(())
+                rig.recorder.not_tested(
+                    "Xids from before the run: the kernel log cannot be read by this user. "
+                    "Those during the run came from the driver's events."
+                )
+            self._sample(station)
+
+    def _repeat(self, station: Station | None) -> None:
+        rig, due = self._rig, time.monotonic()
+        try:
+            while station is None or station.silence is None:
+                due = max(due + PERIOD_S, time.monotonic())
+                if rig.closing.wait(due - time.monotonic()):
+                    return
+                if station is None:
+                    self.read_kernel_log()
+                elif rig.patience.was_fair(rig.patience.reading_s):
+                    self._sample(station)
+                    self._look_closer(station)
+        except Exception as error:  # a run that is no longer watched must not go on, or pass
+            for each in [station] if station else rig.stations:
+                rig.lose(each, Absent("not-run", f"Sampling failed: {error!r}"))
+
+    def _sample(self, station: Station) -> None:
+        rig, load = self._rig, station.load
+        if (pulse := self.pulse(station)) is None:
+            return
+        station.latest = pulse.sample
+        rig.recorder.write(pulse.sample)
+        station.history.add_sample(pulse.sample, load if load == station.load else None)
+        if station.set_aside or station.claim is None:
+            return
+        if (too_hot := thermal.overheating(station.history)) is not None:
+            rig.set_aside(station, too_hot.seen)
+            rig.record(too_hot, station, bounded=False)
+            for check in (*watch.heat(station.history), thermal.fans(station.history)):
+                rig.recorder.record_news(check, station.index)
+        elif not station.runs_users_code:
+            self._look_for_strangers(station, pulse)
+
+    def _look_for_strangers(self, station: Station, pulse: nvml.Pulse) -> None:
+        ours = [worker.pid for worker in [station.worker] if worker]
+        strangers = occupancy.strangers(known_or(pulse.processes, ()), ours)
+        # The driver goes on listing a worker of ours for a moment after it has ended.
+        self._strangers[station].add(bool(strangers))
+        if self._strangers[station].current >= thermal.LASTING_SAMPLES:
+            check = occupancy.in_use_by(strangers)
+            station.was_loaded = False  # any Xid may now be theirs
+            self._rig.set_aside(station, f"Load was stopped. {check.seen}")
+            self._rig.record(check, station)
+
+    def _look_closer(self, station: Station) -> None:
+        """A full reading is slow, so it is taken often only while the run is young."""
+        rig, elapsed_s = self._rig, self._rig.recorder.elapsed_s
+        if station.was_loaded:
+            rig.refresh(station, max_age_s=min(max(elapsed_s / 20, 5), 30))
+        if rig.watching and station.silence is None and station.history.samples % 2:
+            self._judge(station)
+        if elapsed_s - self._snapshot_s[station] >= _SNAPSHOT_EVERY_S:
+            self._snapshot_s[station] = elapsed_s
+            rig.snapshot(station)
+
+    def _judge(self, station: Station) -> None:
+        history, recorder = station.history, self._rig.recorder
+        for rules in (watch.health(history, self._rig.histories), watch.heat(history)):
+            for check in rules:
+                recorder.record_news(check, station.index)
+        for check in watch.wear(history):
+            recorder.record_news(check, station.index)
+        recorder.record_news(self.machine_xids.check, None)
+
+    def _share_out(self, events: Reading[tuple[KernelEvent, ...]]) -> None:
+        survey = self._rig.survey
+        if isinstance(events, Absent):
+            for station in self._rig.stations:
+                station.history.xids.add(events)
+            return
+        for station in self._rig.stations:
+            self._add_events(station, [x for x in events if is_about(x, station.card.pci)])
+        # A container shares the host's log, with the cards of other tenants.
+        all_ours = not survey.host.container and len(survey.selected) == len(survey.present)
+        self.machine_xids.add(
+            event
+            for event in events
+            if (event.kind == "sxid" or (all_ours and event.kind != "aer"))
+            and not any(is_about(event, station.card.pci) for station in survey.present)
+        )
+
+    @staticmethod
+    def _add_events(station: Station, events: Iterable[KernelEvent]) -> None:
+        own_load = station.was_loaded and not station.runs_users_code
+        station.history.xids.add(events, during_own_load=own_load)

@@ -1,0 +1,122 @@
+"""Finding out what there is to test: on this machine, or in a capture."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.probes import cuda_devices, nvml
+from pytest_gpuaccept.probes.capture import Capture
+from pytest_gpuaccept.probes.host import read_host
+from pytest_gpuaccept.probes.plausible import all_absent
+from pytest_gpuaccept.probes.visibility import visible_cards
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.check import Check, unmeasured
+from pytest_gpuaccept.record.host import Driver, Host, KernelEvent
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading, known, known_or
+from pytest_gpuaccept.rules import driver as driver_rules
+from pytest_gpuaccept.rules.history import History, captured_history
+
+from .parallel import in_background, in_parallel
+from .patience import Patience
+from .reader import Reader, ask_driver
+from .station import Station
+from .worker import Worker, WorkerError
+
+
+@dataclass
+class Survey:
+    driver: Driver
+    driver_check: Check
+    host: Host
+    present: list[Station] = field(default_factory=list)
+    selected: list[Station] = field(default_factory=list)
+    logged: Reading[tuple[KernelEvent, ...]] | None = None  # a capture's; None for a live machine
+
+    @property
+    def is_capture(self) -> bool:
+        return self.logged is not None
+
+    def no_gpu(self) -> Check | None:
+        """The reason, where there is nothing at all to test."""
+        if self.driver_check.outcome == "fail":
+            return self.driver_check
+        if self.selected or self.is_capture:
+            return None
+        if self.driver_check.outcome != "pass":
+            return self.driver_check
+        return driver_rules.none_visible(len(self.present), os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
+def survey_machine(
+    start_worker: Callable[[str], Worker], patience: Patience, select: str | None, folder: Path
+) -> Survey:
+    first = start_worker("nvml-0")
+    host = in_background(read_host, folder)
+    driver, check = ask_driver(first, patience)
+    if check.outcome != "pass":
+        return Survey(driver, check, host.result())
+
+    def read(index: int) -> Station:
+        worker = start_worker(f"nvml-{index}") if index else first
+        return _read_card(index, Reader(index, worker, patience))
+
+    def cuda_order() -> list[str] | None:
+        worker = start_worker("cuda-order")
+        try:
+            uuids = worker.call(cuda_devices.visible_uuids, timeout_s=patience.reading_s / 2)
+            return None if uuids is None else list(uuids)
+        except WorkerError:
+            return None
+        finally:
+            worker.kill()
+
+    present = in_parallel(read, range(driver.card_count))
+    _locate_silent(present, host.result())
+    visible = visible_cards([x.card for x in present], os.environ, select, cuda_order)
+    for each in visible:
+        present[each.index].cuda_id = each.cuda_id
+    selected = [present[index] for index in sorted({each.index for each in visible})]
+    return Survey(driver, check, host.result(), present, selected)
+
+
+def survey_capture(capture: Capture, select: str | None) -> Survey:
+    present = [
+        Station(captured_history(card, state), silence=silence_of(state))
+        for card, state in zip(capture.cards, capture.states, strict=True)
+    ]
+    visible = visible_cards(capture.cards, {}, select, lambda: None)
+    check = driver_rules.loaded(capture.driver)
+    if check.outcome == "pass" and all(card.name == NOT_CAPTURED for card in capture.cards):
+        check = unmeasured("driver.loaded", NOT_CAPTURED)
+    selected = [present[each.index] for each in visible]
+    return Survey(capture.driver, check, Host(), present, selected, capture.kernel_events)
+
+
+def _read_card(index: int, reader: Reader) -> Station:
+    card, state = reader.ask(nvml.read_card), reader.ask(nvml.read_state)
+    if isinstance(card, Absent):
+        card = all_absent(Card(index=index), card)
+    if isinstance(state, Absent):
+        return Station(History(card, all_absent(State(), state)), reader, silence=state)
+    return Station(History(card, state), reader, silence=silence_of(state))
+
+
+def silence_of(state: State) -> Absent | None:
+    """A card is unreachable if nothing that every card can tell is to be had from it."""
+    basics = (state.temperature_c, state.memory_used_mib, state.sm_mhz, state.utilization_percent)
+    absent = [reading for reading in basics if isinstance(reading, Absent)]
+    if len(absent) < len(basics) or known_or(state.recovery_action, "None") != "None":
+        return None
+    return next((reading for reading in absent if reading.why in ("lost", "error")), None)
+
+
+def _locate_silent(present: list[Station], host: Host) -> None:
+    """A hung card cannot say where it sits, but NVML counts cards in the order of the PCI bus."""
+    on_bus = sorted(gpu.pci for gpu in known_or(host.pci_gpus, ()) if gpu.driver == "nvidia")
+    told = [known(station.card.pci) for station in present]
+    if len(on_bus) == len(told) and all(x in (None, y) for x, y in zip(told, on_bus, strict=True)):
+        for station, pci in zip(present, on_bus, strict=True):
+            station.history.card = replace(station.card, pci=pci)

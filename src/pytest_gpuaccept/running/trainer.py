@@ -1,0 +1,208 @@
+"""ResNet-50 on the cards: each alone, or replicated over all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from statistics import median
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.entries import Event, Software
+from pytest_gpuaccept.record.reading import known
+from pytest_gpuaccept.rules import loads
+from pytest_gpuaccept.workloads import training
+from pytest_gpuaccept.workloads.training import Learning, Smoke, TrainingSetup, Window
+
+from .child import once
+from .jobs import Job, record_all, run_job
+from .parallel import in_parallel
+from .rig import Rig
+from .standard import StandardLoads
+from .station import Station, indexes
+from .workers import Role
+
+TIMED_WINDOWS = 6
+_CHECKS = ("resnet.device", "resnet.loss", "resnet.speed")
+_NO_FRAMEWORK = "No framework is installed to train with"
+_INSTALL = (
+    "In the clone, run: pip install '.[tensorflow]' (`gpuaccept doctor` picks for these cards)."
+)
+
+
+@dataclass
+class TrainingRun:
+    setup: TrainingSetup
+    smoke: Smoke | None = None
+    learning: Learning | None = None
+    windows: list[Window] = field(default_factory=list)
+
+    @property
+    def on_card(self) -> bool:
+        return (
+            self.smoke is not None and self.smoke.on_card and all(x.on_card for x in self.windows)
+        )
+
+    @property
+    def images_per_s(self) -> float | None:
+        """A speed that was not had on the card is no speed."""
+        timed = len(self.windows) >= TIMED_WINDOWS and self.on_card
+        return median(window.images_per_s for window in self.windows) if timed else None
+
+
+class Trainer:
+    def __init__(self, rig: Rig, standard: StandardLoads) -> None:
+        self._rig = rig
+        self._standard = standard
+        self._setups: dict[Station, TrainingSetup] = {}
+        self._replicas_work = True
+        self._single_speeds: dict[int, float] = {}
+
+    def missing_framework(self) -> Check | None:
+        """Known at once, so that it can be said before any hours are spent."""
+        if training.choose_framework(None, self._rig.recorder.spec.training.framework):
+            return None
+        return Check(
+            name=_CHECKS[0],
+            outcome="not-run",
+            seen=_NO_FRAMEWORK,
+            advice=_INSTALL,
+            cause="software",
+        )
+
+    def setup_for(self, station: Station) -> TrainingSetup | None:
+        asked = self._rig.recorder.spec.training
+        framework = training.choose_framework(known(station.card.capability), asked.framework)
+        if framework is None or self._rig.recorder.outcome("resnet.device", station.index) in (
+            "warn",
+            "not-run",
+        ):
+            return None
+        return self._setups.get(station) or training.default_setup(
+            station.card,
+            framework,
+            precision=asked.precision,
+            batch_size=asked.batch_size,
+            xla=asked.xla,
+        )
+
+    @cached_property
+    def alone(self) -> dict[int, TrainingRun]:
+        """Every card at once, each with a model of its own."""
+        stations = self._standard.ready
+        if (missing := self.missing_framework()) is not None:
+            for name in _CHECKS:
+                record_all(self._rig, stations, replace(missing, name=name))
+        runs = {x: TrainingRun(setup) for x in stations if (setup := self.setup_for(x))}
+        if runs:
+            self._rig.recorder.step("ResNet-50 on each card", indexes(list(runs)))
+            in_parallel(lambda station: self._measure_alone(station, runs[station]), runs)
+        return {station.index: run for station, run in runs.items()}
+
+    def measure_replicated(self) -> None:
+        """A fault that only shows here goes on record as it is found."""
+        for group in self.groups():
+            if len(group) > 1:
+                self._rig.recorder.step("ResNet-50 on all cards together", indexes(group))
+                windows: list[Window] = []
+                self.train(group, partial(_keep_enough, windows))
+                self.note_scaling(group, [window.images_per_s for window in windows])
+
+    def groups(self) -> list[list[Station]]:
+        """Like cards train together, as renters run them. A slower one would idle the rest."""
+        recorder, groups = self._rig.recorder, dict[object, list[Station]]()
+        linked = self._replicas_work and recorder.outcome("collective.allreduce", None) != "fail"
+        for station in filter(self.setup_for, self._standard.ready):
+            sound = linked and recorder.outcome("p2p.integrity", station.index) != "fail"
+            together = sound and not known(station.card.mig_enabled)
+            groups.setdefault(station.card.name if together else station, []).append(station)
+        return list(groups.values())
+
+    def prepare(self) -> None:
+        """Import the framework now, so that the cards do not stand idle for it."""
+        for group in self.groups():
+            if setup := self.setup_for(group[0]):
+                self._rig.workers.prepare(_role(replace(setup, replicas=len(group))))
+
+    def train(self, group: list[Station], on_window: Callable[[Window], bool]) -> bool:
+        """Until `on_window` returns True. False if it ended badly."""
+        rig, setup = self._rig, self.setup_for(group[0])
+        if setup is None:
+            return False
+        setup = replace(setup, replicas=len(group))
+
+        def take(window: Learning | Window) -> bool:
+            assert isinstance(window, Window)
+            rig.recorder.write_once(Event(what="first-training-step"))
+            if (fault := loads.window(window)) is not None:
+                rig.record(fault, group[0] if len(group) == 1 else None)
+                return True
+            return on_window(window) if window.on_card else True
+
+        job = _job(setup, ("collective.allreduce",) if len(group) > 1 else ("resnet.loss",))
+        whole = run_job(rig, group, job, training.train, (setup, False), take)
+        if len(group) > 1 and not whole and not any(station.set_aside for station in group):
+            self._replicas_work = False
+        return whole
+
+    def note_scaling(self, group: list[Station], speeds: list[float]) -> None:
+        """Healthy machines scale as badly as 0.44, so this has no floor."""
+        setup, recorder = self.setup_for(group[0]), self._rig.recorder
+        if setup is None or len(group) < 2 or len(speeds) < TIMED_WINDOWS:
+            return
+        variant = f"{setup.variant}, {len(group)} cards together"
+        recorder.measure("resnet.speed", median(speeds), "images/s", None, variant)
+        if all(station.index in self._single_speeds for station in group):
+            ideal = sum(self._single_speeds[station.index] for station in group)
+            recorder.measure("resnet.scaling", median(speeds) / ideal, "of linear", None, variant)
+
+    def _measure_alone(self, station: Station, run: TrainingRun) -> None:
+        rig, recorder = self._rig, self._rig.recorder
+
+        def take(result: Smoke | Learning | Window) -> bool:
+            if isinstance(result, Smoke):
+                run.smoke = result
+                recorder.write(Software(versions=result.versions))
+                return False
+            recorder.write_once(Event(what="first-training-step"))
+            if isinstance(result, Learning):
+                run.learning = result
+                return False
+            return _keep_enough(run.windows, result)
+
+        smoke = (training.smoke_test, run.setup)
+        if run_job(rig, [station], _job(run.setup, _CHECKS), once, smoke, take) and run.on_card:
+            job = _job(run.setup, _CHECKS[1:])
+            run_job(rig, [station], job, training.train, (run.setup, True), take)
+        if run.windows and (batch_size := run.windows[-1].batch_size) != run.setup.batch_size:
+            text = (
+                f"ResNet's batch went from {run.setup.batch_size} to {batch_size}: memory ran out"
+            )
+            recorder.note(text, station.index)
+            self._setups[station] = run.setup = replace(run.setup, batch_size=batch_size)
+        if (speed := run.images_per_s) is not None:
+            self._single_speeds[station.index] = speed
+            recorder.measure("resnet.speed", speed, "images/s", station.index, run.setup.variant)
+
+
+def _keep_enough(windows: list[Window], window: Window) -> bool:
+    windows.append(window)
+    return len(windows) >= TIMED_WINDOWS
+
+
+def _role(setup: TrainingSetup) -> Role:
+    warm_up = partial(training.warm_up, setup.framework)
+    return Role(setup.framework, training.worker_environment(setup), warm_up)
+
+
+def _job(setup: TrainingSetup, checks: tuple[str, ...]) -> Job:
+    """Compiling and tuning can take minutes, above all where a framework has only PTX."""
+    return Job(
+        "Replicated training" if setup.replicas > 1 else "Training",
+        checks,
+        _role(setup),
+        "training",
+        timeout_s=180,
+        start_s=900,
+        optional=setup.replicas > 1,
+    )

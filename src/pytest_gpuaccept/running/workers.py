@@ -1,0 +1,114 @@
+"""All of a run's workers. One process holds a card at a time, and none outlives the run."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .child import set_environment
+from .parallel import in_background
+from .station import Station
+from .worker import Worker, WorkerDied
+
+_WARM_UP_S = 300.0  # TensorFlow's import, from a network disk, without compiled bytecode
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a worker is for. `warm_up` imports its libraries without touching a card."""
+
+    name: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+    warm_up: Callable[[], None] | None = field(default=None, compare=False)
+
+
+class Workers:
+    def __init__(self, log_folder: Path | None) -> None:
+        self._log_folder = log_folder
+        self._lock = threading.Lock()
+        self._closed = False
+        self._running: list[Worker] = []
+        self._holding: dict[Worker, tuple[Role, list[Station]]] = {}
+        self._spares: list[tuple[Role, Worker, Future[None]]] = []
+
+    def start(self, name: str, environment: Mapping[str, str] = {}) -> Worker:
+        with self._lock:
+            if self._closed:
+                raise WorkerDied("the run is ending")
+            self._running.append(Worker(name, self._log_folder, environment))
+            return self._running[-1]
+
+    def prepare(self, role: Role) -> None:
+        """Warm a worker up now, while the cards do something else, for `hold` to find."""
+        spare = self._warming(role)
+        with self._lock:
+            self._spares.append(spare)
+
+    def hold(self, stations: list[Station], role: Role, timeout_s: float = _WARM_UP_S) -> Worker:
+        """A worker that sees just these cards, in this order. It may raise what a call may."""
+        current = stations[0].worker
+        if current is not None and current.alive and self._holding.get(current) == (role, stations):
+            return current
+        with self._lock:
+            spare = next((spare for spare in self._spares if spare[0] == role), None)
+            if spare is not None:
+                self._spares.remove(spare)
+        _, worker, warm = spare or self._warming(role)
+        self.release(stations)
+        self._holding[worker] = (role, stations)
+        for station in stations:
+            station.worker = worker
+        cards = {"CUDA_VISIBLE_DEVICES": ",".join(str(station.cuda_id) for station in stations)}
+        watchdog = threading.Timer(timeout_s, worker.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            warm.result()
+            worker.call(set_environment, cards | dict(role.environment), timeout_s=timeout_s)
+        except BaseException:
+            worker.kill()
+            raise
+        finally:
+            watchdog.cancel()
+        return worker
+
+    def release(self, stations: list[Station]) -> None:
+        """End whatever holds these cards, and wait until their memory is free again."""
+        for worker in {station.worker for station in stations if station.worker}:
+            self.end([worker])
+            for station in self._holding.pop(worker, (None, []))[1]:
+                if station.worker is worker:
+                    station.worker = None
+
+    def discard_spares(self) -> None:
+        with self._lock:
+            spares, self._spares = self._spares, []
+        self.end([worker for _, worker, _ in spares])
+
+    def end(self, workers: list[Worker]) -> None:
+        for worker in workers:
+            worker.kill()
+        ended = [worker for worker in workers if worker.close()]
+        with self._lock:
+            self._running = [worker for worker in self._running if worker not in ended]
+
+    def close(self, wait_s: float) -> list[Worker]:
+        """Returns those that SIGKILL did not end."""
+        with self._lock:
+            self._closed = True
+            running = list(self._running)
+        for worker in running:
+            worker.kill()
+        deadline = time.monotonic() + wait_s
+        return [x for x in running if not x.close(max(deadline - time.monotonic(), 0))]
+
+    def _warming(self, role: Role) -> tuple[Role, Worker, "Future[None]"]:
+        worker = self.start(role.name, role.environment)
+
+        def warm_up() -> None:
+            if role.warm_up is not None:
+                worker.call(role.warm_up, timeout_s=_WARM_UP_S)
+
+        return role, worker, in_background(warm_up)
