@@ -13,8 +13,10 @@ _TENSORFLOW_TUNING = {
     "TF_GPU_THREAD_MODE": "gpu_private",
     "TF_USE_CUDNN_BATCHNORM_SPATIAL_PERSISTENT": "1",
 }
-# glibc hands each large block back to the kernel, and every step would fault it in again.
-_KEEP_FREED_MEMORY = {
+_CPU_TUNING = {
+    # Threads that spin while they wait make a step many times slower on shared cores.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # glibc hands each large block back to the kernel, and every step would fault it in again.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
@@ -24,7 +26,7 @@ _KEEP_FREED_MEMORY = {
 def worker_environment(setup: TrainingSetup) -> dict[str, str]:
     """Variables to add to this process's own, for a worker that trains."""
     if setup.device == "cpu":
-        return _unless_set(_KEEP_FREED_MEMORY) | _without_cards()
+        return _unless_set(_CPU_TUNING) | _without_cards()
     if setup.framework == "tensorflow":
         return _unless_set(_TENSORFLOW_TUNING) | _pip_cuda_first()
     return {}

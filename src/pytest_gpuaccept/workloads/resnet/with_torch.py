@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.cuda import nccl
 
 from . import network
 from .backend import Product, Trainer
@@ -98,8 +99,8 @@ def _choose_all_reduce(trial: Sequence[Tensor], notes: list[str]) -> Any:
     """NCCL if it can sum `trial`, else copies."""
     if len(trial) > 1 and trial[0].is_cuda:
         try:
-            torch.cuda.nccl.all_reduce(trial)
-            return torch.cuda.nccl.all_reduce
+            nccl.all_reduce(trial)
+            return nccl.all_reduce
         except (AttributeError, RuntimeError) as error:
             notes.append(without_nccl(error))
     return sum_with_copies

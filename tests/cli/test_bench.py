@@ -1,0 +1,94 @@
+"""`gpuaccept bench` as a user runs it, on simulated cards or on the CPU."""
+
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+
+import pytest
+
+from support.guide_commands import EIGHT_CARDS, WITH_XLA
+
+pytestmark = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
+slow = pytest.mark.slow
+
+GPUACCEPT = [sys.executable, "-m", "pytest_gpuaccept"]
+BRIEFLY = ["--num_batches=2", "--num_warmup_batches=0"]
+
+
+def bench(*flags, machine=None):
+    simulate = [*GPUACCEPT, "simulate", *machine.split(), "--"] if machine else []
+    return subprocess.run([*simulate, *GPUACCEPT, "bench", *flags], capture_output=True, text=True)
+
+
+def assert_finished(done, mark):
+    assert done.returncode == 0, done.stderr
+    assert re.search(
+        r"^1\timages/sec: [\d.]+ \+/- 0.0 \(jitter = 0.0\)\t[\d.]+$", done.stdout, re.M
+    )
+    assert re.search(rf"^total images/sec: \d+\.\d\d{mark}$", done.stdout, re.M)
+    assert done.stdout.endswith("pytest --gpu-hours=2\n")
+
+
+@slow
+def test_the_guides_command_trains_eight_replicas():
+    done = bench(*EIGHT_CARDS, *BRIEFLY, machine="--gpus=8")
+    assert_finished(done, "  SIMULATED")
+    for words in ("32 global", "'/cpu:7'", "Precision:   fp16", "--gradient_repacking"):
+        assert words in done.stdout
+
+
+@slow
+def test_the_guides_command_trains_under_xla():
+    done = bench(*WITH_XLA, *BRIEFLY, machine="--gpus=1")
+    assert_finished(done, "  SIMULATED")
+    assert "Data format: NCHW\nPrecision:   fp32, XLA\n" in done.stdout
+
+
+@slow
+def test_the_cpu_needs_no_driver():
+    done = bench("--device=cpu", "--batch_size=2", "--data_format=NCHW", *BRIEFLY)
+    assert_finished(done, "")
+    assert "SIMULATED" not in done.stdout
+    assert "needs XLA for NCHW" in done.stdout
+
+
+@slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_the_speed_up_is_given_for_three_pieces_of_work():
+    done = bench("--speedup", "--framework=torch", *BRIEFLY, machine="--gpus=1")
+    assert_finished(done, "  SIMULATED")
+    rows = re.findall(r"^(.+?), .* ([\d.]+) +([\d.]+) +([\d.]+) x  SIMULATED$", done.stdout, re.M)
+    assert [row[0] for row in rows] == ["ResNet-50", "power kernel", "matrix product"]
+    for _, on_card, on_cpu, ratio in rows:
+        assert float(ratio) == pytest.approx(float(on_card) / float(on_cpu), rel=0.2, abs=0.1)
+
+
+@slow
+def test_a_diverging_run_gives_no_total():
+    done = bench("--init_learning_rate=1e25", "--num_warmup_batches=0", machine="--gpus=1")
+    assert done.returncode == 1
+    assert "the loss is" in done.stderr
+    assert "total images/sec" not in done.stdout
+
+
+@slow
+def test_a_card_that_is_lost_stops_the_training():
+    done = bench("--num_epochs=1", machine="--gpus=1 --fault=off-the-bus@15")
+    assert done.returncode == 1
+    assert "stopped: GPU 0" in done.stderr
+    assert "total images/sec" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("machine", "flag", "said"),
+    [
+        ("--fault=busy:1", "--gpu_indices=1", "GPU 1"),
+        ("--gpus=2", "--num_gpus=8", "8 cards are needed"),
+        ("--fault=no-driver", "--use_fp16", "driver"),
+    ],
+)
+def test_nothing_trains_without_free_cards(machine, flag, said):
+    done = bench(flag, machine=machine)
+    assert (done.returncode, done.stdout) == (4, "")
+    assert said in done.stderr
