@@ -1,0 +1,48 @@
+"""Unpacks what a node sent. Only plain files come out, and only inside the given folder."""
+
+import shutil
+import tarfile
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+MAX_BYTES = 4 << 30
+MAX_FILES = 10_000
+
+
+class ArchiveError(Exception):
+    """The archive is cut off, too large, or holds what no run writes."""
+
+
+def unpack(archive: IO[bytes], folder: Path) -> None:
+    """Replace `folder` with the archive's files, or raise and leave it as it was."""
+    draft = folder.with_suffix(".new")
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir()
+        with tarfile.open(fileobj=archive, mode="r|*") as members:
+            _extract(members, draft)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+    except (tarfile.TarError, OSError, EOFError, ValueError) as error:
+        raise ArchiveError(str(error)) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _extract(members: tarfile.TarFile, folder: Path) -> None:
+    total_bytes = 0
+    for count, member in enumerate(members, 1):
+        total_bytes += member.size
+        if count > MAX_FILES or total_bytes > MAX_BYTES:
+            raise ArchiveError(f"it has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB")
+        name = PurePosixPath(member.name)
+        if name.is_absolute() or ".." in name.parts:
+            raise ArchiveError(f"{member.name!r} lies outside its folder")
+        if member.isdir():
+            continue
+        content = members.extractfile(member) if member.isfile() else None
+        if content is None:
+            raise ArchiveError(f"{member.name!r} is not a plain file")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as file:
+            shutil.copyfileobj(content, file)

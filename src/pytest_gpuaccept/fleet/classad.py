@@ -1,0 +1,142 @@
+"""A node's verdict as ClassAd attributes, for HTCondor's STARTD_CRON to publish."""
+
+import socket
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_gpuaccept.probes.nvml import read_card, read_driver
+from pytest_gpuaccept.record.check import TIERS, Tier
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.reading import known
+from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.reports import words
+from pytest_gpuaccept.running.worker import Worker, WorkerError
+
+from .gather import believable_result
+
+_CALL_S = 30
+_DAY_S = 24 * 3600
+_NAMES = [
+    "Verdict",
+    "Reason",
+    "Source",
+    "Scope",
+    "Date",
+    "LoadSeconds",
+    "CardsTested",
+    "CardsPresent",
+    "ImagesPerSec",
+]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What is in the machine now."""
+
+    driver: str | None
+    cards: frozenset[tuple[str | None, str | None]]  # UUID and VBIOS
+
+
+def fitted_now() -> Fitted:
+    worker = Worker("classad")
+    try:
+        driver = worker.call(read_driver, timeout_s=_CALL_S)
+        cards = [worker.call(read_card, n, timeout_s=_CALL_S) for n in range(driver.card_count)]
+    except WorkerError:
+        return Fitted(None, frozenset())
+    finally:
+        worker.close()
+    return Fitted(known(driver.version), frozenset((known(x.uuid), known(x.vbios)) for x in cards))
+
+
+def class_ad(folder: Path, fitted: Fitted, *, max_age_days: float, least_scope: Tier) -> str:
+    """Every attribute is always given, so that none lingers from an earlier run."""
+    values: dict[str, object] = dict.fromkeys(_NAMES)
+    certified = "false"
+    try:
+        result = _deciding_run(folder, fitted, least_scope)
+    except InputError as error:
+        values |= {"Verdict": "unknown", "Reason": str(error)}
+    else:
+        expires = int(_date(result) + max_age_days * _DAY_S)
+        values |= _attributes(result, _lapse(result, fitted, expires))
+        if values["Verdict"] == "pass" and _certifies(result, least_scope):
+            certified = f"time() < {expires}"  # so that it lapses even if the cron job stops
+    lines = [f"GpuAccept{name} = {_literal(value)}" for name, value in values.items()]
+    return "\n".join([*lines, f"GpuAcceptCertified = {certified}"])
+
+
+def _deciding_run(folder: Path, fitted: Fitted, least_scope: Tier) -> Result:
+    """The latest, but that a lesser run's pass neither clears a failure nor ends a certificate."""
+    uuids = {uuid for uuid, _ in fitted.cards if uuid}
+    runs = []
+    unreadable: dict[float, InputError] = {}
+    for path in folder.rglob(RESULT_NAME):
+        try:
+            run = believable_result(path.parent)
+        except InputError as error:
+            unreadable[path.lstat().st_mtime] = error
+            continue
+        # A container has a host name of its own, and a dead driver names no card.
+        if run.hostname == socket.gethostname() or uuids & {gpu.uuid for gpu in run.gpus}:
+            runs.append(run)
+    weighty = [run for run in runs if run.verdict == "fail" or _certifies(run, least_scope)]
+    latest = max(weighty or runs, key=_date, default=None)
+    if unreadable and (latest is None or max(unreadable) > _date(latest)):
+        raise unreadable[max(unreadable)]
+    if latest is None:
+        raise InputError(f"{folder} holds no run of this machine.")
+    return latest
+
+
+def _certifies(result: Result, least_scope: Tier) -> bool:
+    whole = result.cards_present > 0 and all(gpu.selected for gpu in result.gpus)
+    return (
+        whole and result.source == "hardware" and result.scope in TIERS[TIERS.index(least_scope) :]
+    )
+
+
+def _lapse(result: Result, fitted: Fitted, expires: int) -> str:
+    """Only a pass lapses: a failure stands until the machine is tested again."""
+    if result.verdict != "pass":
+        return ""
+    if fitted.driver is None:
+        return "The driver does not answer"
+    if fitted.driver != result.driver:
+        return f"The driver has changed from {result.driver} to {fitted.driver}"
+    if fitted.cards != {(gpu.uuid, gpu.vbios) for gpu in result.gpus}:
+        return "A card, or its firmware, has changed"
+    if _date(result) > time.time() + _DAY_S:
+        return "The run is dated in the future"
+    return "The run is too old" if time.time() >= expires else ""
+
+
+def _attributes(result: Result, lapse: str) -> dict[str, object]:
+    speeds = [
+        x.value for x in result.measurements if x.name == "resnet.speed" and x.gpu is not None
+    ]
+    return {
+        "Verdict": "lapsed" if lapse else result.verdict,
+        "Reason": lapse or result.reason,
+        "Source": result.source,
+        "Scope": result.scope,
+        "Date": int(_date(result)),
+        "LoadSeconds": int(result.load_s),
+        "CardsTested": result.cards_tested,
+        "CardsPresent": result.cards_present,
+        "ImagesPerSec": round(min(speeds), 1) if speeds and not lapse else None,
+    }
+
+
+def _date(result: Result) -> float:
+    moment = words.start_of(result)
+    return moment.timestamp() if moment else 0.0
+
+
+def _literal(value: object) -> str:
+    """The old and the new ClassAd syntax escape differently, so nothing here needs an escape."""
+    if isinstance(value, str):
+        text = words.plain(words.clip(value, 200))
+        return '"{}"'.format(text.replace('"', "'").replace("\\", "/"))
+    return "undefined" if value is None else str(value)

@@ -1,0 +1,29 @@
+"""One module for each scheduler, behind `Engine`."""
+
+from pytest_gpuaccept.record.errors import InputError
+
+from ..state import EngineName, Site
+from .base import Engine, EngineError
+from .htcondor import HTCondor
+from .slurm import Slurm
+from .ssh import Ssh
+from .vertex import Vertex
+
+__all__ = ["ENGINES", "Engine", "EngineError", "engine_for"]
+
+ENGINES: dict[EngineName, type[Engine]] = {
+    "htcondor": HTCondor,
+    "slurm": Slurm,
+    "ssh": Ssh,
+    "vertex": Vertex,
+}
+
+
+def engine_for(site: Site) -> Engine:
+    """Refuses a setting that this engine would ignore."""
+    kind = ENGINES[site.engine]
+    for other in ENGINES.values():
+        for setting in sorted(other.settings - kind.settings):
+            if getattr(site, setting):
+                raise InputError(f"--{setting.replace('_', '-')} does nothing with {site.engine}.")
+    return kind(site)

@@ -1,0 +1,130 @@
+"""What the fleet asks of an engine."""
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, ClassVar, TypeVar
+
+from pytest_gpuaccept.record.errors import InputError
+
+from ..state import Job, Node, Plan, Site, Stage
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class EngineError(Exception):
+    """One of the engine's commands failed, and said this."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How a job stands, in the fields of Attempt. A time of None leaves the one on record."""
+
+    stage: Stage
+    detail: str = ""
+    busy: bool = False
+    submitted: float | None = None
+    started: float | None = None
+    ended: float | None = None
+
+
+class Engine(ABC):
+    settings: ClassVar[frozenset[str]]  # the fields of Site that not every engine takes
+    calls_at_once: ClassVar[int] = 1
+    by_hand: ClassVar[bool] = False  # the user submits each job, and brings back its output
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abstractmethod
+    def nodes(self, names: Sequence[str]) -> list[Node]:
+        """The named nodes, answering or not; with no names, all that have GPUs."""
+
+    def sample(self, count: int) -> list[Node]:
+        """Places for jobs that run wherever the engine puts them."""
+        raise InputError(f"--sample is for htcondor and vertex: give {self.site.engine} --nodes.")
+
+    @abstractmethod
+    def files(self, plan: Plan, job: Job) -> dict[str, str]:
+        """The texts that go into the job's folder, by file name."""
+
+    @abstractmethod
+    def commands(self, plan: Plan, job: Job) -> list[list[str]]:
+        """What submits the job, from its folder."""
+
+    def closing_commands(self, job: Job) -> list[str]:
+        """Shell lines that bring back the output of a job that was submitted by hand."""
+        return []
+
+    def submit(self, plan: Plan, job: Job) -> float:
+        """Returns how far the node's clock is ahead. Schedulers need their clocks to agree."""
+        for command in self.commands(plan, job):
+            call(command, cwd=job.folder)
+        return 0.0
+
+    @abstractmethod
+    def poll(self, jobs: Sequence[Job]) -> list[Progress]:
+        """How each of these submitted jobs stands."""
+
+    @abstractmethod
+    def cancel(self, job: Job) -> None: ...
+
+    def fetch(self, job: Job) -> None:
+        """Bring an ended job's output to `job.output`, if the engine has not done so itself."""
+        return
+
+    def drain_command(self, node: str, *, busy: bool) -> list[str]:
+        """What would empty a busy node, or take a failed one out of service. It is never run."""
+        return []
+
+    def for_each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        pool = ThreadPoolExecutor(self.calls_at_once)
+        try:
+            return list(pool.map(function, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def call(
+    command: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    stdin: IO[bytes] | int = subprocess.DEVNULL,
+    stdout: IO[bytes] | int = subprocess.PIPE,
+    timeout_s: float = 120,
+) -> str:
+    """Run a command with no shell, and return what it printed."""
+    try:
+        done = subprocess.run(
+            command, cwd=cwd, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, timeout=timeout_s
+        )
+    except FileNotFoundError:
+        raise InputError(f"{command[0]} is not on PATH: run this on a submit host.") from None
+    except subprocess.TimeoutExpired:
+        raise EngineError(f"{command[0]} gave no answer in {timeout_s:.0f} s") from None
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())[-400:]
+        raise EngineError(said or f"{command[0]} ended with code {done.returncode}")
+    return (done.stdout or b"").decode(errors="replace")
+
+
+def pick(nodes: Sequence[Node], names: Sequence[str]) -> list[Node]:
+    """The named nodes. One that the engine does not know is still expected to report."""
+    if not names:
+        return list(nodes)
+    whole = {node.name.lower(): node for node in nodes}
+    short: dict[str, list[Node]] = {}
+    for name, node in whole.items():
+        short.setdefault(name.partition(".")[0], []).append(node)
+    picked = {}
+    for name in names:
+        found = [whole[name.lower()]] if name.lower() in whole else short.get(name.lower(), [])
+        if len(found) > 1:
+            raise InputError(f"{name} could be {' or '.join(node.name for node in found)}.")
+        node = found[0] if found else Node(name=name, status="not listed with GPUs")
+        picked[node.name] = node
+    return list(picked.values())

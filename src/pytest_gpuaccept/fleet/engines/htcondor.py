@@ -1,0 +1,157 @@
+"""HTCondor, through its command-line tools, whose version matches the site's pool."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from ..script import SCRIPT_NAME, job_script
+from ..state import Job, Node, Plan
+from .base import Engine, EngineError, Progress, call, pick
+from .htcondor_submit import (
+    LOG_NAME,
+    NEVER_MATCHED,
+    SUBMIT_NAME,
+    TOKEN_ATTRIBUTE,
+    lacks_instructions,
+    submit_file,
+)
+
+Ad = dict[str, Any]
+
+_IDLE, _REMOVED, _HELD = 1, 3, 5  # JobStatus
+_SLOT_ATTRIBUTES = (
+    "Machine,State,GPUs,TotalGPUs,TotalSlotGPUs,TotalSlotCpus,TotalSlotMemory,Microarch,"
+    "GPUs_DeviceName,GPUs_Capability,CUDADeviceName,CUDACapability"
+)
+_JOB_ATTRIBUTES = f"{TOKEN_ATTRIBUTE},JobStatus,HoldReason,HoldReasonSubCode,LastRejMatchReason"
+_MACHINE = """$(sed -n 's/^Machine = "\\(.*\\)"$/\\1/p' "${_CONDOR_MACHINE_AD:-.machine.ad}")"""
+
+
+class HTCondor(Engine):
+    settings = frozenset(
+        [
+            "image",
+            "universe",
+            "constraint",
+            "any_cpu",
+            "gpus",
+            "cpus",
+            "memory_gib",
+            "disk_gib",
+            "submit_option",
+        ]
+    )
+
+    def nodes(self, names: Sequence[str]) -> list[Node]:
+        # GPUs counts only the free cards, and a busy node adds a dynamic slot for each job.
+        wanted = f"TotalGPUs > 0 && DynamicSlot =!= true && ({self.site.constraint or 'true'})"
+        slots = defaultdict(list)
+        for ad in _ads("condor_status", "-constraint", wanted, "-attributes", _SLOT_ATTRIBUTES):
+            slots[ad["machine"]].append(ad)
+        return pick([_node(name, slots[name]) for name in sorted(slots)], names)
+
+    def sample(self, count: int) -> list[Node]:
+        gpus = self.site.gpus or 1
+        return [Node(name=f"slot-{n + 1}", pinned=False, gpus=gpus) for n in range(count)]
+
+    def files(self, plan: Plan, job: Job) -> dict[str, str]:
+        script = job_script(plan, job, machine=_MACHINE)
+        return {SUBMIT_NAME: submit_file(plan, job), SCRIPT_NAME: script}
+
+    def commands(self, plan: Plan, job: Job) -> list[list[str]]:
+        return [["condor_submit", "-terse", SUBMIT_NAME]]
+
+    def poll(self, jobs: Sequence[Job]) -> list[Progress]:
+        ours = f"{TOKEN_ATTRIBUTE} =!= undefined"
+        ads = _ads("condor_q", "-constraint", ours, "-attributes", _JOB_ATTRIBUTES)
+        queue = {ad.get(TOKEN_ATTRIBUTE.lower()): ad for ad in ads}
+        unmatched = any(ad["jobstatus"] in (_IDLE, _HELD) for ad in ads)
+        pool = {node.name.lower(): node for node in self.nodes(())} if unmatched else {}
+        return [self._progress(job, queue.get(job.attempt.token), pool) for job in jobs]
+
+    def cancel(self, job: Job) -> None:
+        call(["condor_rm", "-constraint", f'{TOKEN_ATTRIBUTE} == "{job.attempt.token}"'])
+
+    def fetch(self, job: Job) -> None:
+        """A held job stays in the queue only until its reason is on record."""
+        if job.attempt.detail.startswith(("Held", "Never matched")) and not job.attempt.fetched:
+            self.cancel(job)
+
+    def drain_command(self, node: str, *, busy: bool) -> list[str]:
+        then = ["-resume-on-completion"] if busy else []
+        return ["condor_drain", "-graceful", "-reason", "gpuaccept", *then, node]
+
+    def _progress(self, job: Job, ad: Ad | None, pool: dict[str, Node]) -> Progress:
+        if ad is None or ad["jobstatus"] == _REMOVED:
+            return Progress("ended", _removal(job))
+        if ad["jobstatus"] not in (_IDLE, _HELD):
+            return Progress("running")
+        if ad["jobstatus"] == _HELD and ad.get("holdreasonsubcode") != NEVER_MATCHED:
+            return Progress("ended", f"Held: {ad.get('holdreason', 'no reason was given')}")
+        node = pool.get(job.node.name.lower())
+        why = self._obstacle(job, node) or str(ad.get("lastrejmatchreason", "")).strip()
+        busy = node is not None and node.status != "free"
+        if ad["jobstatus"] == _IDLE:
+            return Progress("queued", why, busy)
+        return Progress("ended", f"Never matched: {why or 'no slot was offered'}", busy)
+
+    def _obstacle(self, job: Job, node: Node | None) -> str:
+        if not job.node.pinned:
+            return ""
+        if node is None:
+            return "the pool has no such node with GPUs"
+        if lacks_instructions(self.site, node):
+            return f"its CPU is {node.microarch}, and TensorFlow needs x86_64-v3 (see --any-cpu)"
+        if node.status != "free":
+            return f"the node is not free ({node.status})"
+        analyse = ["condor_q", "-better-analyze", "-constraint"]
+        analyse.append(f'{TOKEN_ATTRIBUTE} == "{job.attempt.token}"')
+        return f"its GPUs are free; if it waits long, `{shlex.join(analyse)}` says why"
+
+
+def _ads(*command: str) -> list[Ad]:
+    """Attribute names in lower case, since ClassAds ignore case. No ads print as nothing."""
+    try:
+        ads = msgspec.json.decode(call([*command, "-json"]).strip() or "[]", type=list[Ad])
+    except msgspec.DecodeError as error:
+        raise EngineError(f"{command[0]} did not print ClassAds: {error}") from None
+    return [{name.lower(): value for name, value in ad.items()} for ad in ads]
+
+
+def _node(name: str, slots: list[Ad]) -> Node:
+    largest = max(slots, key=lambda slot: _count(slot, "totalslotgpus"))
+    total = _count(largest, "totalgpus")
+    free = sum(_count(slot, "gpus") for slot in slots if slot.get("state") == "Unclaimed")
+    state = str(largest.get("state", "")).lower()
+    in_use = f"{total - free} of {total} GPUs in use"
+    return Node(
+        name=name,
+        gpus=total,
+        # Before version 9.8 these began with CUDA. Unlike cards share no such attribute.
+        model=str(largest.get("gpus_devicename") or largest.get("cudadevicename") or "mixed"),
+        capability=str(largest.get("gpus_capability") or largest.get("cudacapability") or ""),
+        microarch=str(largest.get("microarch") or ""),
+        status="free" if free >= total else in_use if state in ("claimed", "unclaimed") else state,
+        slot_gpus=_count(largest, "totalslotgpus") or None,
+        cpus=_count(largest, "totalslotcpus") or None,
+        memory_mib=_count(largest, "totalslotmemory") or None,
+    )
+
+
+def _count(ad: Ad, name: str) -> int:
+    value = ad.get(name)
+    return int(value) if isinstance(value, int | float) else 0
+
+
+def _removal(job: Job) -> str:
+    """Why a job left the queue without finishing: the line after event 009 in its log."""
+    try:
+        lines = (job.folder / LOG_NAME).read_text(errors="replace").splitlines()
+    except OSError:
+        return "The job never reached the queue"
+    pairs = pairwise(lines)
+    return next((f"Removed: {why.strip()}" for line, why in pairs if line.startswith("009 ")), "")

@@ -1,0 +1,99 @@
+"""Slurm. The nodes must see the fleet's folder, so a journal outlives a node that goes down."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+
+from ..script import SCRIPT_NAME, WIND_UP_S, job_script
+from ..state import INPUTS_NAME, Job, Node, Plan
+from .base import Engine, Progress, call, pick
+
+# From "JOB STATE CODES" in squeue(1). Any other state is still under way.
+_ENDED = frozenset(
+    [
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "REVOKED",
+        "SPECIAL_EXIT",
+        "TIMEOUT",
+    ]
+)
+_GPU_GRES = re.compile(r"(?:^|,)gpu:(?:([^:,]+):)?(?:no_consume:)?(\d+)(?=,|$)")
+
+
+class Slurm(Engine):
+    settings = frozenset({"partition", "submit_option"})
+
+    def nodes(self, names: Sequence[str]) -> list[Node]:
+        within = [f"--partition={self.site.partition}"] if self.site.partition else []
+        listed = call(["sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G", *within])
+        nodes: dict[str, Node] = {}
+        for line in listed.splitlines():  # one for each of a node's partitions
+            name, partition, state, gres = line.split("|", 3)
+            cards = _GPU_GRES.findall(re.sub(r"\(.*?\)", "", gres.strip()))
+            if cards and (name not in nodes or partition.endswith("*")):
+                nodes[name] = Node(
+                    name=name,
+                    gpus=sum(int(count) for _, count in cards),
+                    model=", ".join(model for model, _ in cards if model),
+                    partition=partition.rstrip("*"),
+                    status=state,
+                )
+        return pick(list(nodes.values()), names)
+
+    def files(self, plan: Plan, job: Job) -> dict[str, str]:
+        # Slurm starts a job in /tmp where the node lacks its folder.
+        enter = f"[ -e {SCRIPT_NAME} ] && ln -s ../../../{INPUTS_NAME} . || exit 4"
+        return {SCRIPT_NAME: job_script(plan, job, machine='"$SLURMD_NODENAME"', enter=enter)}
+
+    def commands(self, plan: Plan, job: Job) -> list[list[str]]:
+        node = job.node
+        minutes = math.ceil((plan.deadline_s + WIND_UP_S) / 60)
+        options = [
+            f"--job-name={job.name}",
+            f"--nodelist={node.name}",
+            *([f"--partition={node.partition}"] if node.partition else []),
+            "--nodes=1",
+            "--exclusive",
+            "--mem=0",  # all of it
+            f"--gres=gpu:{node.gpus or 1}",
+            f"--time={minutes}",
+            f"--deadline=now+{minutes + math.ceil(plan.max_wait_s / 60) + 1}minutes",
+            "--no-requeue",
+            "--output=slurm.log",
+        ]
+        return [["sbatch", *options, *self.site.submit_option, SCRIPT_NAME]]
+
+    def poll(self, jobs: Sequence[Job]) -> list[Progress]:
+        options = ["--noheader", "--all", "--states=all", f"--user={os.getuid()}"]
+        listed = call(["squeue", *options, "--format=%j|%T|%r"])
+        rows = (line.split("|", 2) for line in listed.splitlines() if line.count("|") > 1)
+        queue = {name: _progress(state, reason) for name, state, reason in rows}
+        # Slurm forgets a job some minutes after its end.
+        return [queue.get(job.name, Progress("ended")) for job in jobs]
+
+    def cancel(self, job: Job) -> None:
+        call(["scancel", f"--user={os.getuid()}", f"--name={job.name}"])
+
+    def drain_command(self, node: str, *, busy: bool) -> list[str]:
+        if not busy:
+            return ["scontrol", "update", f"nodename={node}", "state=drain", "reason=gpuaccept"]
+        # A drained node would refuse this test too. A reservation keeps out only the others.
+        hold = ["starttime=now", "duration=1-0", "flags=maint,ignore_jobs", f"users={os.getuid()}"]
+        return ["scontrol", "create", "reservation", f"nodes={node}", *hold]
+
+
+def _progress(state: str, reason: str) -> Progress:
+    said = state if reason == "None" else f"{state} ({reason})"
+    if state == "PENDING":
+        return Progress("queued", f"Slurm says {said}", busy=reason in ("Resources", "Priority"))
+    if state not in _ENDED:
+        return Progress("running")
+    return Progress("ended", "" if state == "COMPLETED" else f"Slurm says {said}")

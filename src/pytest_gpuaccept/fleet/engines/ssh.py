@@ -1,0 +1,111 @@
+"""Plain ssh, through the user's own configuration. A job outlives its connection and a reboot."""
+
+import shlex
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_gpuaccept.record.errors import InputError
+
+from ..archive import ArchiveError, unpack
+from ..script import SCRIPT_NAME, job_script
+from ..state import INPUTS_NAME, OUTPUT_NAME, Job, Node, Plan
+from .base import Engine, EngineError, Progress, call
+
+_TRANSFER_S = 3600
+_OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "RequestTTY=no")
+# A login script may print anything, so each answer follows this mark.
+_MARK = "gpuaccept-says:"
+
+
+class Ssh(Engine):
+    settings = frozenset({"ssh_config", "remote_dir"})
+    calls_at_once = 8  # sshd, as on a jump host, drops logins beyond 10 at once by default
+
+    def nodes(self, names: Sequence[str]) -> list[Node]:
+        if not names:
+            raise InputError("ssh has no list of nodes: give one, as in --nodes 'node[01-64]'.")
+        return self.for_each(self._node, names)
+
+    def files(self, plan: Plan, job: Job) -> dict[str, str]:
+        return {SCRIPT_NAME: job_script(plan, job)}
+
+    def commands(self, plan: Plan, job: Job) -> list[list[str]]:
+        folder = self._folder(job)
+        start = (
+            f"nohup setsid sh {SCRIPT_NAME} {job.name} </dev/null >/dev/null 2>&1 & echo $! >pid"
+        )
+        steps = f"mkdir -p {folder} && cd {folder} && tar -xmof - && {{ {start}; }}"
+        return [self._ssh(job.node.name, f"{steps} && echo {_MARK} && date +%s.%N")]
+
+    def submit(self, plan: Plan, job: Job) -> float:
+        [command] = self.commands(plan, job)
+        inputs = ["-C", str(job.folder.parents[2]), INPUTS_NAME]
+        pack = ["tar", "-chf", "-", "-C", str(job.folder), SCRIPT_NAME, *inputs]
+        with subprocess.Popen(pack, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as tar:
+            assert tar.stdout
+            said = _answer(call(command, stdin=tar.stdout, timeout_s=_TRANSFER_S))
+        try:
+            return float(said) - time.time()  # a new node's clock is often wrong
+        except ValueError:
+            return 0.0
+
+    def poll(self, jobs: Sequence[Job]) -> list[Progress]:
+        return self.for_each(self._progress, jobs)
+
+    def cancel(self, job: Job) -> None:
+        call(self._ssh(job.node.name, f'if {self._is_alive(job)}; then kill "$pid"; fi'))
+
+    def fetch(self, job: Job) -> None:
+        folder = self._folder(job)
+        steps = f"cd {folder} && rm -rf {INPUTS_NAME} && echo {_MARK}"
+        command = self._ssh(job.node.name, f"{steps} && tar -czf - -C {OUTPUT_NAME} .")
+        with tempfile.TemporaryFile(dir=job.folder) as archive:
+            call(command, stdout=archive, timeout_s=_TRANSFER_S)
+            archive.seek(0)
+            archive.seek(archive.read(1 << 16).find(_MARK.encode()) + len(_MARK) + 1)
+            try:
+                unpack(archive, job.output)
+            except ArchiveError as error:
+                raise EngineError(f"Its archive was refused: {error}") from None
+
+    def _node(self, name: str) -> Node:
+        query = "timeout 30 nvidia-smi --query-gpu=name --format=csv,noheader"
+        try:
+            said = call(self._ssh(name, f"echo {_MARK}; {query} 2>/dev/null || echo {_MARK}"))
+        except EngineError as error:
+            return Node(name=name, status=str(error))
+        cards = _answer(said).splitlines()
+        status = "answers" if cards else "answers, but nvidia-smi does not"
+        return Node(
+            name=name, gpus=len(cards) or None, model=", ".join(Counter(cards)), status=status
+        )
+
+    def _progress(self, job: Job) -> Progress:
+        ask = f"echo {_MARK}; if {self._is_alive(job)}; then echo running; else echo ended; fi"
+        try:
+            said = _answer(call(self._ssh(job.node.name, ask)))
+        except EngineError as error:
+            return Progress("running", f"Out of reach: {error}")
+        return Progress("ended" if said == "ended" else "running")
+
+    def _is_alive(self, job: Job) -> str:
+        """After a reboot, another process may have the job's number."""
+        pid = f"pid=$(cat {self._folder(job)}/pid 2>/dev/null)"
+        return f'{pid} && grep -qs {job.name} "/proc/$pid/cmdline"'
+
+    def _folder(self, job: Job) -> str:
+        parent = (self.site.remote_dir or ".gpuaccept").removeprefix("~/")
+        return shlex.quote(f"{'' if parent.startswith('/') else './'}{parent}/{job.attempt.token}")
+
+    def _ssh(self, host: str, script: str) -> list[str]:
+        """The script goes to sh, whatever the user's login shell is."""
+        config = ["-F", self.site.ssh_config] if self.site.ssh_config else []
+        options = [f"-o{option}" for option in _OPTIONS]
+        return ["ssh", *config, *options, "--", host, shlex.join(["sh", "-c", script])]
+
+
+def _answer(printed: str) -> str:
+    return printed.rpartition(_MARK)[2].strip()

@@ -1,0 +1,59 @@
+"""Lists of nodes as administrators write them: `node[01-64,70],login`, or `@FILE`."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.text import read_text
+
+MAX_NODES = 20_000
+_MAX_FILE_BYTES = 4 << 20
+_PATTERN = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
+
+
+def expand_hosts(lists: Sequence[str]) -> tuple[str, ...]:
+    """The names in order, each once."""
+    patterns = (pattern for text in lists for line in _lines(text) for pattern in _patterns(line))
+    every = (name for pattern in patterns for name in _names(pattern))
+    names = list(itertools.islice(every, MAX_NODES + 1))
+    if len(names) > MAX_NODES:
+        raise InputError(f"--nodes names more than {MAX_NODES:,} nodes.")
+    if lists and not names:
+        raise InputError("--nodes names no node.")
+    for name in names:
+        if name.startswith("-") or not name.isprintable() or len(name) > 255:
+            raise InputError(f"{name[:80]!r} cannot be a node's name.")
+    return tuple(dict.fromkeys(names))
+
+
+def _lines(text: str) -> list[str]:
+    if not text.startswith("@"):
+        return [text]
+    listed = read_text(Path(text[1:]), max_bytes=_MAX_FILE_BYTES, what="list of nodes")
+    return [line.partition("#")[0] for line in listed.splitlines()]
+
+
+def _patterns(line: str) -> list[str]:
+    if _PATTERN.sub("", line).strip(","):
+        raise InputError(f"The brackets in {line[:80]!r} do not pair up.")
+    return [pattern.strip() for pattern in _PATTERN.findall(line) if pattern.strip()]
+
+
+def _names(pattern: str) -> Iterator[str]:
+    parts = re.split(r"\[(.*?)\]", pattern)
+    choices = [
+        list(itertools.islice(_numbers(part), MAX_NODES + 1)) if place % 2 else [part]
+        for place, part in enumerate(parts)
+    ]
+    return map("".join, itertools.product(*choices))
+
+
+def _numbers(ranges: str) -> Iterator[str]:
+    for text in ranges.split(","):
+        found = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", text)
+        if not found or int(found[2] or found[1]) < int(found[1]):
+            raise InputError(f"[{ranges[:80]}] is not a rising range, such as [01-64,70].")
+        for number in range(int(found[1]), int(found[2] or found[1]) + 1):
+            yield str(number).zfill(len(found[1]))

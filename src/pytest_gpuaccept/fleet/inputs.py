@@ -1,0 +1,93 @@
+"""What every job carries. It is checked and copied once, so all nodes are held to the same."""
+
+import shutil
+import tarfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_gpuaccept.limits.packing_list import read_packing_list
+from pytest_gpuaccept.limits.spec import load_spec
+from pytest_gpuaccept.limits.spec_file import read_settings
+from pytest_gpuaccept.record.errors import InputError
+
+from .state import INPUTS_NAME
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Paths are those that a job sees. `sources` says where each comes from."""
+
+    sources: dict[str, Path]
+    specs: tuple[str, ...]
+    packing_list: str
+    bundle: str
+
+    @property
+    def options(self) -> list[str]:
+        listed = [f"--gpu-packing-list={self.packing_list}"] if self.packing_list else []
+        return [*(f"--gpu-spec={spec}" for spec in self.specs), *listed]
+
+    @property
+    def bundle_bytes(self) -> int:
+        return self.sources[self.bundle].stat().st_size if self.bundle else 0
+
+    def copy_to(self, folder: Path) -> None:
+        (folder / INPUTS_NAME).mkdir(parents=True, exist_ok=True)
+        # A bucket has no empty folders.
+        (folder / INPUTS_NAME / "README").write_text(
+            "Each job of this fleet carries this folder.\n"
+        )
+        for name, source in self.sources.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if source.is_dir():
+                shutil.copytree(source, folder / name, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(source, folder / name)
+
+
+def check_inputs(specs: Sequence[str], packing_list: Path | None, bundle: Path | None) -> Inputs:
+    """A mistake is refused here, not on each node after its wait in the queue."""
+    load_spec(specs)
+    sources: dict[str, Path] = {}
+    carried_specs = []
+    for number, spec in enumerate(specs, 1):
+        files = _spec_files(Path(spec), f"{INPUTS_NAME}/spec-{number}")
+        sources |= files
+        carried_specs.append(next(iter(files), spec))
+    carried_list = carried_bundle = ""
+    if packing_list:
+        read_packing_list(packing_list)
+        carried_list = f"{INPUTS_NAME}/packing-list/{packing_list.name}"
+        sources[carried_list] = packing_list
+    if bundle:
+        _check_bundle(bundle)
+        carried_bundle = f"{INPUTS_NAME}/bundle.tar.gz"
+        sources[carried_bundle] = bundle
+    return Inputs(sources, tuple(carried_specs), carried_list, carried_bundle)
+
+
+def _spec_files(spec: Path, folder: str) -> dict[str, Path]:
+    """The spec, then its own tests. A shipped spec, such as `delivery`, has no file to carry."""
+    if not spec.is_file():
+        return {}
+    files = {f"{folder}/{spec.name}": spec}
+    home = spec.parent.resolve()
+    for test in _tests_of(spec):
+        if not test.is_relative_to(home):
+            raise InputError(f"{test} cannot be carried to the nodes: put it in or under {home}.")
+        files[f"{folder}/{test.relative_to(home)}"] = test
+    return files
+
+
+def _tests_of(spec: Path) -> list[Path]:
+    return [test for x in read_settings(str(spec)) if x.key == ("tests",) for test in x.value]
+
+
+def _check_bundle(bundle: Path) -> None:
+    try:
+        with tarfile.open(bundle, "r|gz") as members:
+            if not any(member.name.split("/")[1:] == ["install.sh"] for member in members):
+                raise InputError(f"{bundle} has no install.sh: make it with gpuaccept bundle.")
+    except (OSError, EOFError, tarfile.TarError) as error:
+        raise InputError(f"{bundle} is not a bundle: {error}.") from None

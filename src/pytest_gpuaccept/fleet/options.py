@@ -1,0 +1,116 @@
+"""The options of `gpuaccept fleet list` and `run`."""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from pytest_gpuaccept.record.errors import InputError
+
+from .engines import ENGINES
+from .engines.htcondor_submit import UNIVERSES
+from .state import Site
+
+N = TypeVar("N", int, float)
+
+# Those of pytest's options that go to each node as they are.
+PASSED_ON = {
+    "--gpu-count": int,
+    "--gpu-min-images-per-sec": float,
+    "--gpu-max-temp": float,
+    "--gpu-wait": float,
+}
+
+
+def above_zero(kind: Callable[[str], N]) -> Callable[[str], N]:
+    def number(text: str) -> N:
+        value = kind(text)
+        if not (math.isfinite(value) and 0 < value <= 1e6):
+            raise argparse.ArgumentTypeError(f"{text} is not a number above 0 and up to a million")
+        return value
+
+    return number
+
+
+def add_nodes_option(parser: argparse._ActionsContainer, meaning: str) -> None:
+    parser.add_argument("--nodes", action="append", metavar="LIST", help=meaning)
+
+
+def add_engine_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("which nodes").add_argument
+    add("--engine", choices=ENGINES)
+    add_nodes_option(parser, "such as 'node[01-64],login', or @FILE; default: all that have GPUs")
+    add("--constraint", metavar="EXPR", help="htcondor: only machines for which this is true")
+    add("--partition", help="slurm: only this partition")
+    add("--ssh-config", type=_absolute, metavar="FILE", help="ssh: instead of your own")
+    add("--machine-type", help="vertex: such as a2-highgpu-1g")
+    add("--accelerator", help="vertex, with an n1 machine: such as NVIDIA_TESLA_T4")
+    add("--gpus", type=above_zero(int), metavar="N", help="htcondor, vertex: cards for each job")
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    count, amount = above_zero(int), above_zero(float)
+    start = parser.add_mutually_exclusive_group().add_argument
+    start("--out", type=Path, metavar="DIR", help="default gpuaccept-results/fleet-TIME")
+    start("--resume", type=Path, metavar="DIR", help="go on with this fleet")
+    start(
+        "--again", type=Path, metavar="DIR", help="repeat its nodes that did not pass, or --nodes"
+    )
+    add = parser.add_argument
+    add("--dry-run", action="store_true", help="print the job files and commands, and send nothing")
+    add("--detach", action="store_true", help="submit, and do not wait")
+    add("--poll-seconds", type=amount, default=20, metavar="S", help="default 20")
+    add_engine_options(parser)
+
+    test = parser.add_argument_group("the test on each node, as for pytest")
+    length = test.add_mutually_exclusive_group().add_argument
+    length("--gpu-hours", type=amount, metavar="H")
+    length("--gpu-minutes", type=amount, metavar="M")
+    length("--gpu-tier", choices=("gate", "standard"))
+    test.add_argument("--gpu-spec", action="append", metavar="FILE|vast|delivery")
+    test.add_argument("--gpu-packing-list", type=Path, metavar="FILE")
+    for option, kind in PASSED_ON.items():
+        test.add_argument(option, type=count if kind is int else amount, metavar="N")
+
+    add = parser.add_argument_group(
+        "how the product is found; default: pytest on PATH"
+    ).add_argument
+    add("--environment", metavar="DIR", help="a virtual environment that the nodes can see")
+    add("--bundle", type=Path, metavar="FILE", help="from gpuaccept bundle; each job installs it")
+    add("--image", help="htcondor, vertex: a container image that holds it")
+    add("--setup", metavar="SHELL", help="commands to run first, such as 'module load cuda'")
+    add("--prefix", metavar="SHELL", help="a command that is to run pytest")
+
+    add = parser.add_argument_group("limits").add_argument
+    add("--max-parallel", type=count, metavar="N", help="nodes under test at once; default all")
+    add("--deadline-minutes", type=amount, metavar="M", help="for each job; default from the test")
+    add("--max-wait-minutes", type=amount, metavar="M", help="in the queue; default a day")
+    add("--max-ready-minutes", type=amount, metavar="M", help="from submitted to the first kernel")
+    add("--max-startup-percent", type=amount, metavar="P", help="of a job's time, before that")
+
+    add = parser.add_argument_group("the jobs").add_argument
+    add("--sample", type=count, metavar="N", help="htcondor, vertex: N jobs, on any nodes")
+    add("--keep", metavar="DIR", help="leave each result here on its node, for fleet classad")
+    add("--submit-option", action="append", metavar="TEXT", help="htcondor: a line; slurm: a flag")
+    add("--universe", choices=UNIVERSES, help="htcondor; default container where there is an image")
+    add("--any-cpu", action="store_true", help="htcondor: do not require x86-64-v3")
+    for name in ("--cpus", "--memory-gib", "--disk-gib"):
+        add(name, type=count, metavar="N", help="htcondor: what each job requests")
+    add("--remote-dir", metavar="DIR", help="ssh: where jobs run; default ~/.gpuaccept")
+    add("--region", help="vertex")
+    add("--bucket", metavar="gs://BUCKET/FOLDER", help="vertex: for inputs and output")
+
+
+def site_of(arguments: argparse.Namespace) -> Site:
+    if arguments.engine is None:
+        raise InputError(f"Name an --engine: {', '.join(ENGINES)}.")
+    given = {name: getattr(arguments, name, None) for name in Site.__struct_fields__}
+    return msgspec.convert({name: value for name, value in given.items() if value}, Site)
+
+
+def _absolute(path: str) -> str:
+    """A later terminal may be in another folder."""
+    return str(Path(path).absolute())

@@ -1,0 +1,116 @@
+"""fleet.html: the survey laid out for reading. Like a certificate, it has no scripts."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from urllib.parse import quote
+
+from pytest_gpuaccept import __version__
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+from pytest_gpuaccept.record.check import WORST_LAST, Outcome
+from pytest_gpuaccept.reports.pages import environment
+
+from . import wording
+from .node_report import FLEET_CHECKS, NodeReport, Remark, check_title
+from .readiness import Readiness
+from .survey import MARKS, Survey, node_marks
+
+_ROWS_IN_FULL = 64  # beyond this many nodes, those with the same outcomes share a row of the map
+_MOST_COLUMNS = 120
+_SLOWEST_SHOWN = 16
+_SIGNS = {"pass": "", "warn": "!", "fail": "\u2715", "not-run": "?", "not-available": "\u00b7"}
+
+
+@dataclass(frozen=True)
+class CauseGroup:
+    first: Remark
+    seen: list[tuple[NodeReport, Remark]]
+
+
+@dataclass(frozen=True)
+class MapRow:
+    nodes: list[NodeReport]
+    outcomes: tuple[Outcome | None, ...]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """One bar of the time-to-ready plot."""
+
+    label: str
+    times: Readiness
+
+    @property
+    def spans_s(self) -> dict[str, float]:
+        """A span whose end is unknown has no length."""
+        times = self.times
+        kernel_s = times.first_kernel_s
+        step_s = times.first_training_step_s or kernel_s
+        return {
+            "queued": times.queued_s or 0.0,
+            "set-up": kernel_s or 0.0,
+            "early": max(0.0, step_s - kernel_s) if step_s and kernel_s is not None else 0.0,
+            "rest": max(0.0, (times.paid_s or 0.0) - (step_s or 0.0)),
+        }
+
+
+def fleet_page(survey: Survey) -> str:
+    columns = _columns(survey.nodes)
+    timelines = _timelines(survey.nodes)
+    template = environment(Path(__file__).with_name("templates")).get_template("fleet.html")
+    return template.render(
+        survey=survey,
+        wording=wording,
+        marks=MARKS,
+        node_marks=node_marks,
+        title_of=check_title,
+        quote=quote,
+        anchors={report.name: f"node-{place}" for place, report in enumerate(survey.nodes)},
+        labels={key: text for report in survey.nodes for key, text in report.labels.items()},
+        causes=_causes(survey.nodes),
+        columns=columns,
+        rows=_rows(survey.nodes, columns),
+        signs=_SIGNS,
+        timelines=timelines,
+        longest_s=max((sum(line.spans_s.values()) for line in timelines), default=0.0) or 1.0,
+        version=__version__,
+    )
+
+
+def _causes(reports: Sequence[NodeReport]) -> list[CauseGroup]:
+    groups: dict[object, CauseGroup] = {}
+    for report in reports:
+        for remark in report.remarks:
+            key = (remark.check, remark.outcome, remark.cause)
+            groups.setdefault(key, CauseGroup(remark, [])).seen.append((report, remark))
+    return sorted(groups.values(), key=lambda x: (-WORST_LAST.index(x.first.outcome), -len(x.seen)))
+
+
+def _columns(reports: Sequence[NodeReport]) -> list[str]:
+    names = {name for report in reports for name in report.outcomes}
+    known = [name for name in (*FLEET_CHECKS, *CATALOGUE) if name in names]
+    return [*known, *sorted(names.difference(known))][:_MOST_COLUMNS]
+
+
+def _rows(reports: Sequence[NodeReport], columns: list[str]) -> list[MapRow]:
+    alike: dict[tuple[object, tuple[Outcome | None, ...]], list[NodeReport]] = defaultdict(list)
+    for report in reports:
+        apart = report.name if len(reports) <= _ROWS_IN_FULL else report.verdict
+        alike[apart, tuple(map(report.outcomes.get, columns))].append(report)
+    return [MapRow(nodes, outcomes) for (_, outcomes), nodes in alike.items()]
+
+
+def _timelines(reports: Sequence[NodeReport]) -> list[Timeline]:
+    lines = [Timeline(report.name, report.readiness) for report in reports if report.readiness]
+    if len(lines) <= _SLOWEST_SHOWN:
+        return lines
+
+    def middle(field: str) -> float | None:
+        values = [value for line in lines if (value := getattr(line.times, field)) is not None]
+        return median(values) if values else None
+
+    typical = Readiness(**{field: middle(field) for field in Readiness.__struct_fields__})
+    slowest = sorted(lines, key=lambda line: -(line.times.ready_s or 0.0))[:_SLOWEST_SHOWN]
+    return [Timeline(f"Median of {len(lines):,}", typical), *slowest]

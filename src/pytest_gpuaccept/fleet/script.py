@@ -1,0 +1,70 @@
+"""The shell script that runs on a node, and the receipt that it leaves."""
+
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from .state import OUTPUT_NAME, Job, Plan
+
+SCRIPT_NAME = "job.sh"
+RUN_NAME = "run"
+DEADLINE_EXIT_CODE = 124  # timeout(1)'s
+WIND_UP_S = 120  # after its deadline: to stop the run, and to remove an installed bundle
+_MAX_READ_BYTES = 4096
+
+
+class Receipt(msgspec.Struct, frozen=True, kw_only=True):
+    """Which job wrote an output folder, where and when, by the node's clock."""
+
+    token: str
+    machine: str
+    started: float
+    ended: float | None = None
+    exit_code: int | None = None
+    result_sha256: str = ""
+
+
+def job_script(plan: Plan, job: Job, *, machine: str = "", enter: str = "") -> str:
+    """`machine` is shell text for the engine's own name of the node; `enter` runs first."""
+    site = plan.site
+    pytest = shlex.join(["pytest", *plan.options, f"--gpu-out={OUTPUT_NAME}/{RUN_NAME}"])
+    command = " ".join(filter(None, ("exec", site.prefix, pytest)))
+    texts = {
+        "token": job.attempt.token,
+        "deadline_s": str(plan.deadline_s),
+        "bundle": plan.bundle,
+        "environment": site.environment,
+        "keep": site.keep,
+        "commands": f'here=$PWD\n{site.setup}\ncd "$here"\n{command}' if site.setup else command,
+    }
+    lines = [
+        "#!/bin/sh",
+        *(f"{name}={shlex.quote(text)}" for name, text in texts.items()),
+        f"machine={machine or shlex.quote(job.node.name)}",
+        enter,
+        Path(__file__).with_name(SCRIPT_NAME).read_text(),
+    ]
+    return "\n".join(lines)
+
+
+def read_receipt(output: Path) -> Receipt | None:
+    try:
+        with (output / "receipt").open("rb") as file:
+            lines = file.read(_MAX_READ_BYTES).decode(errors="replace").split("\n")
+        fields = dict(line.split("=", 1) for line in lines if "=" in line)
+        receipt = msgspec.convert(fields, Receipt, strict=False)
+    except (OSError, msgspec.ValidationError):
+        return None
+    return receipt if 0 < receipt.started < 1e11 and 0 <= (receipt.ended or 0) < 1e11 else None
+
+
+def last_words(output: Path) -> str:
+    """The end of the job's log, which says why a run never began."""
+    try:
+        with (output / "job.log").open("rb") as file:
+            file.seek(max(0, file.seek(0, 2) - _MAX_READ_BYTES))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    return " | ".join([line.strip() for line in lines if line.strip()][-3:])[-400:]

@@ -1,0 +1,58 @@
+"""The packing list against the whole delivery. No single node can know that another is missing."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from pytest_gpuaccept.limits.packing_list import Machine, NodeMatch, PackingList, reconcile
+from pytest_gpuaccept.record.check import Check, Outcome, worst
+
+from .node_report import NodeReport
+
+
+class Delivery(Struct, frozen=True, kw_only=True):
+    outcome: Outcome
+    summary: str
+    differences: tuple[str, ...]
+
+
+def reconcile_fleet(packing_list: PackingList, reports: Sequence[NodeReport]) -> Delivery:
+    """Also adds `fleet.serials` to each node that named its cards."""
+    heard = [report for report in reports if report.gpus]
+    machines = [Machine(x.name, tuple(gpu.serial for gpu in x.gpus)) for x in heard]
+    found = reconcile(packing_list, machines)
+    checks = [_check(match, report) for match, report in zip(found.nodes, heard, strict=True)]
+    for report, check in zip(heard, checks, strict=True):
+        report.add(check)
+    accounted = {card for match in found.nodes for card in match.missing}
+    unseen = [card for card in found.missing if card not in accounted]
+    # A card that nobody saw may be in a node that never reported, or may not give its serial.
+    all_seen = len(heard) == len(reports) and all(x.pinned for x in reports)
+    is_short = all_seen and len(unseen) > sum(match.unreadable for match in found.nodes)
+    outcome: Outcome = "fail" if is_short else "not-run" if unseen else "pass"
+    listed = len(packing_list.cards)
+    differences = (
+        *(f"{name} is listed, and no node that reported is it" for name in found.absent_nodes),
+        *(f"{match.name}: {problem}" for match in found.nodes for problem in match.problems),
+        *(
+            f"{card.node or 'No node'}: {card.serial} is "
+            f"{'missing' if is_short else 'not confirmed'} ({card.place})"
+            for card in unseen
+        ),
+    )
+    return Delivery(
+        outcome=worst(Check(name="fleet.serials", outcome=outcome), *checks).outcome,
+        summary=f"{listed - len(found.missing):,} of the {listed:,} cards in {packing_list.name} "
+        f"were found; differences: {len(differences) or 'none'}.",
+        differences=differences,
+    )
+
+
+def _check(match: NodeMatch, report: NodeReport) -> Check:
+    outcome: Outcome = "warn" if match.problems else "pass"
+    softened = any(x.check == "order.serials" and x.waived for x in report.remarks)
+    if match.is_wrong and not softened:
+        outcome = "fail"
+    elif match.unreadable:
+        outcome = "not-run"
+    return Check(name="fleet.serials", outcome=outcome, seen="; ".join(match.problems))

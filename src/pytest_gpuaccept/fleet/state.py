@@ -1,0 +1,205 @@
+"""A fleet's folder. All that is known lies there, so that any terminal can take over.
+
+plan.json                   what to run, and where; never changes
+inputs/                     the bundle, specs and packing list that each job carries
+nodes/NODE/N/attempt.json   how the node's Nth job stands
+nodes/NODE/N/output/        what that job sent back
+"""
+
+import hashlib
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from pytest_gpuaccept.record.errors import InputError
+
+PLAN_NAME = "plan.json"
+INPUTS_NAME = "inputs"
+OUTPUT_NAME = "output"
+_ATTEMPT_NAME = "attempt.json"
+
+T = TypeVar("T")
+EngineName = Literal["htcondor", "slurm", "ssh", "vertex"]
+Stage = Literal["waiting", "queued", "running", "ended"]
+
+
+class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A machine as its engine describes it, or a place for whichever machine is given."""
+
+    name: str
+    pinned: bool = True
+    gpus: int | None = None
+    model: str = ""
+    capability: str = ""
+    microarch: str = ""
+    status: str = ""
+    partition: str = ""
+    slot_gpus: int | None = None  # the most that one job can have, with the CPUs and memory below
+    cpus: int | None = None
+    memory_mib: int | None = None
+
+
+class Site(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How to reach the nodes, and how the product is found on them. docs/fleet.md has each."""
+
+    engine: EngineName
+    environment: str = ""
+    image: str = ""
+    setup: str = ""
+    prefix: str = ""
+    keep: str = ""
+    submit_option: tuple[str, ...] = ()
+    gpus: int | None = None
+    constraint: str = ""
+    universe: str = ""
+    any_cpu: bool = False
+    cpus: int | None = None
+    memory_gib: int | None = None
+    disk_gib: int | None = None
+    partition: str = ""
+    ssh_config: str = ""
+    remote_dir: str = ""
+    region: str = ""
+    machine_type: str = ""
+    accelerator: str = ""
+    bucket: str = ""
+
+
+class ReadyLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    max_ready_minutes: float | None = None
+    max_startup_percent: float | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """Paths of carried files are relative to the fleet's folder, and to each job's."""
+
+    format: Literal[1] = 1
+    site: Site
+    nodes: tuple[Node, ...]
+    options: tuple[str, ...]  # pytest's
+    deadline_s: int
+    max_wait_s: int
+    max_parallel: int | None = None
+    bundle: str = ""
+    bundle_bytes: int = 0
+    packing_list: str = ""
+    ready_limits: ReadyLimits = ReadyLimits()
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One job. Engines find it by its token, so a crash while submitting cannot lose it."""
+
+    token: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
+    stage: Stage = "waiting"
+    since: float = 0.0  # when it was first seen at this stage
+    detail: str = ""  # the engine's last word on it
+    stopped: str = ""  # why it was cancelled from here
+    busy: bool = False  # it waits, or waited in vain, for other jobs to leave the node
+    fetched: bool = False
+    submitted: float | None = None  # seconds since 1970, as are the next two
+    started: float | None = None  # only from an engine that charges from before the script starts
+    ended: float | None = None
+    clock_ahead_s: float = 0.0  # of the node's clock
+
+
+@dataclass(frozen=True)
+class Job:
+    node: Node
+    folder: Path
+    attempt: Attempt
+
+    @property
+    def name(self) -> str:
+        """What the engine knows it by."""
+        return f"gpuaccept-{self.attempt.token}"
+
+    @property
+    def output(self) -> Path:
+        return self.folder / OUTPUT_NAME
+
+    @property
+    def is_active(self) -> bool:
+        return self.attempt.stage in ("queued", "running")
+
+    def save(self, **changes: Any) -> "Job":
+        attempt = msgspec.structs.replace(self.attempt, **changes)
+        _write(self.folder / _ATTEMPT_NAME, attempt)
+        return Job(self.node, self.folder, attempt)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    folder: Path
+    plan: Plan
+
+    @classmethod
+    def open(cls, folder: Path) -> "Fleet":
+        if not (folder / PLAN_NAME).exists():
+            raise InputError(f"{folder} is not a fleet's folder: it has no {PLAN_NAME}.")
+        return cls(folder.absolute(), _read(folder / PLAN_NAME, Plan))
+
+    def save(self) -> None:
+        _write(self.folder / PLAN_NAME, self.plan)
+
+    def jobs(self) -> list[Job]:
+        """Each node's latest. Earlier ones never count towards a verdict."""
+        return [(self.history(node) or [self.next_job(node)])[-1] for node in self.plan.nodes]
+
+    def history(self, node: Node) -> list[Job]:
+        return [
+            Job(node, folder, _read(folder / _ATTEMPT_NAME, Attempt))
+            for folder in self._attempt_folders(node)
+        ]
+
+    def next_job(self, node: Node) -> Job:
+        """A new attempt, which is not on disk until it is saved."""
+        last = max((int(folder.name) for folder in self._attempt_folders(node)), default=0)
+        return Job(node, self.folder / "nodes" / file_name(node.name) / str(last + 1), Attempt())
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keeps two terminals from submitting one job twice."""
+        import fcntl  # here, since `fleet report` works on Windows too
+
+        with (self.folder / PLAN_NAME).open("r+b") as file:
+            with suppress(OSError):  # some cluster file systems have no locks
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def _attempt_folders(self, node: Node) -> list[Path]:
+        found = (self.folder / "nodes" / file_name(node.name)).glob(f"*/{_ATTEMPT_NAME}")
+        folders = [path.parent for path in found if path.parent.name.isdecimal()]
+        return sorted(folders, key=lambda folder: int(folder.name))
+
+
+def file_name(name: str) -> str:
+    """A name that is safe in any path or link, and that no other name shares."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,79}", name):
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name)[:60]}~{digest}"
+
+
+def _write(path: Path, data: Struct) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".new")
+    with draft.open("wb") as file:
+        file.write(msgspec.json.format(msgspec.json.encode(data)) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _read(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise InputError(f"{path} cannot be read: {error}.") from None

@@ -1,0 +1,143 @@
+"""The fleet's verdict, and what shows only when its nodes are seen together. This is fleet.json."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from pytest_gpuaccept.limits.packing_list import PackingList
+from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.result import EXIT_CODES, Verdict
+
+from .node_report import WORST_FIRST, NodeReport, NodeVerdict
+from .serials import Delivery, reconcile_fleet
+from .spread import Spread, compare_like_cards
+
+NOT_TESTED = "The network between nodes was not tested: each node was tested by itself."
+MARKS = {
+    "SIMULATED": "A simulated run tests no real card. Its figures come from a simulator.",
+    "GATE ONLY": "The gate takes seconds and applies no load: it is no burn-in.",
+    "CUSTOM": "A custom run holds only the tests that were named: it is no machine acceptance.",
+    "SAMPLE": "These jobs ran wherever the engine put them, and say nothing of other cards.",
+}
+
+
+class Drift(Struct, frozen=True):
+    """The nodes that have each value of something that ought to be uniform, commonest first."""
+
+    what: str
+    nodes: dict[str, list[str]]
+
+
+class Survey(Struct, frozen=True, kw_only=True):
+    format: Literal[1] = 1
+    verdict: Verdict
+    marks: tuple[str, ...]
+    counts: dict[NodeVerdict, int]
+    scopes: tuple[str, ...]
+    load_s: float  # of the least loaded node that reported
+    cards_tested: int
+    cards_present: int
+    dates: tuple[str, ...]  # of the first and the last run, or the one day
+    not_tested: tuple[str, ...] = (NOT_TESTED,)
+    nodes: tuple[NodeReport, ...]  # worst first
+    spreads: tuple[Spread, ...]
+    drift: tuple[Drift, ...]
+    packing_list: Delivery | None
+
+    @property
+    def exit_code(self) -> int:
+        return EXIT_CODES[self.verdict]
+
+
+def survey(reports: Sequence[NodeReport], packing_list: PackingList | None = None) -> Survey:
+    """Adds the fleet's own checks to the reports."""
+    _tell_apart(reports)
+    _find_repeats(reports)
+    spreads = compare_like_cards(reports)
+    reconciled = reconcile_fleet(packing_list, reports) if packing_list else None
+    heard = [report for report in reports if report.source]
+    counts = Counter(report.verdict for report in reports)
+    days = sorted({report.started[:10] for report in heard})
+    return Survey(
+        verdict=_verdict(counts, reconciled),
+        marks=tuple(mark for mark in MARKS if any(mark in node_marks(x) for x in reports)),
+        counts={verdict: counts[verdict] for verdict in WORST_FIRST},
+        scopes=tuple(sorted({report.scope for report in heard if report.scope})),
+        load_s=min((report.load_s for report in heard), default=0.0),
+        cards_tested=sum(report.cards_tested for report in reports),
+        cards_present=sum(report.cards_present for report in reports),
+        dates=tuple(dict.fromkeys(days[:1] + days[-1:])),
+        nodes=tuple(sorted(reports, key=lambda x: (WORST_FIRST.index(x.verdict), not x.remarks))),
+        spreads=tuple(spreads),
+        drift=tuple(_drift(heard)),
+        packing_list=reconciled,
+    )
+
+
+def node_marks(report: NodeReport) -> list[str]:
+    applies = (
+        report.source == "simulation",
+        report.scope == "gate",
+        report.scope == "custom",
+        not report.pinned,
+    )
+    return [mark for mark, so in zip(MARKS, applies, strict=True) if so]
+
+
+def _verdict(counts: Counter[NodeVerdict], reconciled: Delivery | None) -> Verdict:
+    listed = reconciled.outcome if reconciled else "pass"
+    if counts["fail"] or listed == "fail":
+        return "fail"
+    return "pass" if set(counts) == {"pass"} and listed != "not-run" else "incomplete"
+
+
+def _tell_apart(reports: Sequence[NodeReport]) -> None:
+    """Machines made from one image share a host name."""
+    taken: set[str] = set()
+    repeats: Counter[str] = Counter()
+    for report in reports:
+        name = report.name
+        while report.name in taken:
+            repeats[name] += 1
+            report.name = f"{name} ({repeats[name] + 1})"
+        taken.add(report.name)
+
+
+def _find_repeats(reports: Sequence[NodeReport]) -> None:
+    """Every simulated machine has the same cards, so only real ones can be told apart."""
+    real = [report for report in reports if report.source == "hardware"]
+    holders = defaultdict(list)
+    for report in real:
+        for uuid in _uuids(report):
+            holders[uuid].append(report.name)
+    for report in real:
+        others = sorted(
+            {name for uuid in _uuids(report) for name in holders[uuid][:4]} - {report.name}
+        )
+        if others:
+            seen = f"Its cards were also reported by {', '.join(others)}"
+            outcome: Literal["not-run", "warn"] = "not-run" if report.pinned else "warn"
+            report.add(Check(name="fleet.distinct", outcome=outcome, seen=seen))
+        else:
+            report.add(Check(name="fleet.distinct", outcome="pass"))
+
+
+def _uuids(report: NodeReport) -> set[str]:
+    return {gpu.uuid for gpu in report.gpus if gpu.uuid and gpu.selected}
+
+
+def _drift(reports: Sequence[NodeReport]) -> Iterator[Drift]:
+    facts: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for report in reports:
+        cards = Counter(gpu.name or "unknown model" for gpu in report.gpus)
+        fitted = ", ".join(f"{count} x {model}" for model, count in sorted(cards.items()))
+        facts["Cards"][fitted or "none"].append(report.name)
+        facts["Driver"][report.driver or "unknown"].append(report.name)
+        facts["Spec"][", ".join(report.specs) or "none"].append(report.name)
+        for model, vbios in dict.fromkeys((gpu.name, gpu.vbios) for gpu in report.gpus):
+            if model:
+                facts[f"VBIOS of {model}"][vbios or "unknown"].append(report.name)
+    for what, nodes in facts.items():
+        yield Drift(what, dict(sorted(nodes.items(), key=lambda item: -len(item[1]))))

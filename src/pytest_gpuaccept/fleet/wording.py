@@ -1,0 +1,66 @@
+"""The fleet's sentences, shared by its page and the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_gpuaccept.reports.words import clip, duration, plain
+
+from .node_report import NodeReport, NodeVerdict
+from .survey import NOT_TESTED, Survey, node_marks
+
+VERDICT_WORDS: dict[NodeVerdict, str] = {
+    "pass": "passed",
+    "fail": "failed",
+    "incomplete": "incomplete",
+    "no-report": "never reported",
+    "broken": "sent a broken result",
+    "pending": "not finished",
+}
+_MOST_LINES = 40
+
+
+def counts(survey: Survey) -> str:
+    found = [
+        f"{survey.counts[x]:,} {word}" for x, word in VERDICT_WORDS.items() if survey.counts[x]
+    ]
+    total = len(survey.nodes)
+    return f"{total:,} node{'s' * (total != 1)}: {', '.join(found)}"
+
+
+def headline(survey: Survey) -> str:
+    verdict = " ".join([*(f"[{mark}]" for mark in survey.marks), survey.verdict.upper()])
+    circumstances = (
+        f"scope {' and '.join(survey.scopes) or 'unknown'}, "
+        f"at least {duration(survey.load_s)} under load, "
+        f"{survey.cards_tested:,} of {survey.cards_present:,} cards tested, "
+        f"{' to '.join(survey.dates) or 'no run yet'}"
+    )
+    return plain(f"FLEET {verdict}: {counts(survey)}; {circumstances}")
+
+
+def node_verdict(report: NodeReport) -> str:
+    marks = (f"[{mark}]" for mark in node_marks(report))
+    return " ".join([*marks, VERDICT_WORDS[report.verdict]])
+
+
+def node_line(report: NodeReport) -> str:
+    return plain(clip(": ".join(filter(None, (report.name, node_verdict(report), report.reason)))))
+
+
+def summary_lines(survey: Survey) -> Iterator[str]:
+    shown = [report for report in survey.nodes if report.verdict != "pass" or report.remarks]
+    for report in shown[:_MOST_LINES]:
+        warned = dict.fromkeys(x.check for x in report.remarks if x.outcome == "warn")
+        yield node_line(report) + (plain(f" (warnings: {', '.join(warned)})") if warned else "")
+        if report.suggestion:
+            yield plain(f"    An administrator could drain it: {report.suggestion}")
+    if len(shown) > _MOST_LINES:
+        yield f"... and {len(shown) - _MOST_LINES:,} more, which the page lists."
+    if survey.packing_list:
+        yield plain(f"Packing list: {survey.packing_list.summary}")
+    yield NOT_TESTED
+    yield headline(survey)
+
+
+def some(names: Sequence[str], most: int = 12) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

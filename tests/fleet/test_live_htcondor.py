@@ -1,0 +1,189 @@
+"""A fleet through a real HTCondor pool, on simulated cards."""
+
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import engines
+from support.fleets import AWKWARD, read_survey, remarks, verdicts
+
+from pytest_gpuaccept.fleet.engines.htcondor_submit import submit_file
+from pytest_gpuaccept.fleet.state import Attempt, Job, Node, Plan, Site
+
+pytestmark = pytest.mark.slow
+
+APPTAINER = engines.ENGINES / "apptainer/bin/apptainer"
+DOCS = Path(__file__).parents[2] / "docs/htcondor.md"
+
+
+def settings(cluster):
+    """gpu3 takes no job. The manual's STARTD_CRON settings run on the other two."""
+    publish = cluster.write(
+        "publish",
+        f"#!/bin/sh\nexport PATH=/usr/bin:/bin XDG_CACHE_HOME={cluster.folder}\n"
+        f'[ -d "$3" ] || exit 0\n'
+        f'exec {cluster.venv}/bin/gpuaccept simulate -- gpuaccept "$@"\n',
+        0o755,
+    )
+    manual = re.findall(r"^STARTD_CRON_.*\n", DOCS.read_text(), re.MULTILINE)
+    return "".join(manual) + (
+        f"STARTD_CRON_GPUACCEPT_EXECUTABLE = {publish}\n"
+        f"STARTD_CRON_GPUACCEPT_ARGS = fleet classad {cluster.folder}/kept/$(NODE)\n"
+        "STARTD_CRON_GPUACCEPT_PERIOD = 8s\n"
+        "N3.START = false\n"
+        f"SINGULARITY = {APPTAINER}\n"
+        f'SINGULARITY_BIND_EXPR = "{" ".join(borrowed(cluster))}"\n'
+    )
+
+
+def borrowed(cluster):
+    """What a container needs of this machine in order to run the product."""
+    needed = ["/usr", "/etc", cluster.folder, *cluster.python_folders]
+    return [str(folder) for folder in needed]
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with engines.htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
+        yield cluster
+
+
+def run(pool, *words):
+    # --any-cpu, since the machine that runs these tests may be an old one.
+    usual = ("--engine=htcondor", "--gpu-tier=gate", "--poll-seconds=0.5", "--any-cpu")
+    return pool.fleet("run", *usual, *words)
+
+
+def test_list_gives_each_node_s_cards(pool):
+    listed = pool.fleet("list", "--engine=htcondor", '--constraint=Machine != "gpu2.test"')
+    rows = [line.split() for line in listed.stdout.splitlines()[1:]]
+    assert [row[:5] for row in rows] == [
+        [name, "2", "Simulated", "GPU", "8.0"] for name in ("gpu1.test", "gpu3.test")
+    ]
+
+
+def test_three_nodes_are_shown_truly_and_publish_their_verdicts(pool):
+    out = pool.folder / f"fleet, {AWKWARD}"
+    simulated = pool.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
+    keep = f"--keep={pool.folder}/kept"
+    done = run(pool, f"--out={out}", "--max-wait-minutes=0.25", keep, *simulated)
+    assert done.returncode == 1, done.stdout + done.stderr
+    assert verdicts(out) == {"gpu1.test": "pass", "gpu2.test": "fail", "gpu3.test": "no-report"}
+    assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu2.test")
+    assert re.search("Never (started|matched)", remarks(out, "gpu3.test"))
+    assert not list(pool.folder.rglob("pwned"))
+    engines.wait_for(lambda: not pool.run("condor_q", "-af", "JobStatus").stdout, "an empty queue")
+
+    def published():
+        names = [f"GpuAccept{name}" for name in ("Verdict", "Source", "Certified")]
+        where = ("-constraint", "GpuAcceptDate > 0 && PartitionableSlot")
+        lines = pool.run("condor_status", *where, "-af", "Machine", *names).stdout.splitlines()
+        return len(lines) == 2 and lines
+
+    assert engines.wait_for(published, "the verdicts") == [
+        "gpu1.test pass simulation false",
+        "gpu2.test fail simulation false",
+    ]
+    pool.run("rm", "-r", "kept")  # spares the other tests the cron jobs' load
+    pool.run(*shlex.split(read_survey(out)["nodes"]["gpu2.test"]["suggestion"]))
+    pool.run("condor_drain", "-cancel", "gpu2.test")
+
+
+def test_a_sampled_slot_really_runs_in_a_container(pool):
+    """The image is an empty folder, into which this machine's own programs are bound."""
+    if not APPTAINER.exists():
+        engines.absent("Apptainer is not installed; .ci/install-engines installs it")
+    image, out = pool.folder / "image", pool.folder / "sample"
+    pool.run("mkdir", "-p", *(f"{image}/{x}" for x in ("proc", "sys", "dev", "tmp", "var/tmp")))
+    pool.run("mkdir", "-p", *(f"{image}{folder}" for folder in borrowed(pool)))
+    for name in ("bin", "lib", "lib64", "sbin"):
+        (image / name).symlink_to(f"usr/{name}")
+    pool.write("image/in-the-image", "only the container has this\n")
+    setup = "--setup=cat /in-the-image"
+    done = run(pool, "--sample=1", f"--image={image}", f"--out={out}", setup, *pool.simulated())
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "[SIMULATED] [GATE ONLY] [SAMPLE] PASS" in done.stdout
+    slot = read_survey(out)["nodes"]["slot-1"]
+    assert (slot["cards_tested"], slot["cards_present"]) == (1, 2)
+    assert slot["machine"] in ("gpu1.test", "gpu2.test")
+    assert "only the container" in (out / "nodes/slot-1/1/output/job.log").read_text()
+
+
+def test_held_and_evicted_jobs_are_reported_with_their_reason(pool):
+    out = pool.folder / "disturbed"
+    run(pool, "--nodes=gpu[1-2]", f"--out={out}", "--setup=exec sleep 600", "--detach")
+    started = lambda: len(list(pool.folder.glob("execute/*/*/output/receipt"))) == 2  # noqa: E731
+    engines.wait_for(started, "both jobs")
+    busy = lambda: pool.fleet("list", "--engine=htcondor").stdout.count("2 of 2 GPUs in use") == 2  # noqa: E731
+    engines.wait_for(busy, "both nodes to be listed as busy")
+
+    def job_on(node):
+        return ("-constraint", f'regexp("@{node}", RemoteHost)')
+
+    pool.run("condor_hold", "-reason", "the rack is being moved", *job_on("gpu1"))
+    pool.run("condor_vacate_job", *job_on("gpu2"))
+    assert pool.fleet("run", f"--resume={out}", "--poll-seconds=0.5").returncode == 10
+    assert set(verdicts(out).values()) == {"no-report"}
+    assert "Held: the rack is being moved" in remarks(out, "gpu1.test")
+    assert "Evicted" in remarks(out, "gpu2.test")
+
+
+def dry_run(tmp_path, name="gpu1", **site):
+    """The job's ClassAd, as condor_submit makes it with no pool."""
+    node = Node(name=name, gpus=8, slot_gpus=8, cpus=128, memory_mib=1_031_000)
+    plan = Plan(
+        site=Site(engine="htcondor", **site), nodes=(node,), options=(), deadline_s=9, max_wait_s=9
+    )
+    folder = tmp_path / "nodes/node/1"
+    folder.mkdir(parents=True)
+    (tmp_path / "inputs").mkdir()
+    (folder / "job.sh").write_text("#!/bin/sh\n")
+    (folder / "job.submit").write_text(submit_file(plan, Job(node, folder, Attempt())))
+    done = condor("condor_submit", "-dry-run", "ad", "job.submit", cwd=folder)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "WARNING" not in done.stdout
+    return folder / "ad"
+
+
+def condor(program, *words, cwd=None):
+    environment = os.environ | {"CONDOR_CONFIG": "ONLY_ENV", "CONDOR_IDS": "65534.65534"}
+    command = [engines.condor_path() / "bin" / program, *words]
+    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+
+
+def value_in(ad, attribute):
+    return condor("condor_status", "-ads", ad, "-af", attribute).stdout.splitlines()[0]
+
+
+@pytest.mark.parametrize(
+    ("universe", "image", "attribute"),
+    [
+        ("docker", "registry.example/gpuaccept:1", "DockerImage"),
+        ("container", "docker://registry.example/gpuaccept:1", "ContainerImage"),
+        ("container", f"/images/{AWKWARD}.sif", "ContainerImage"),
+        ("vanilla", f"/images/{AWKWARD}.sif", "SingularityImage"),
+    ],
+)
+def test_each_universe_passes_a_dry_run_with_its_image_intact(tmp_path, universe, image, attribute):
+    ad = dry_run(tmp_path, universe=universe, image=image)
+    assert value_in(ad, attribute) == image
+    assert [value_in(ad, f"Request{x}") for x in ("GPUs", "Cpus")] == ["8", "128"]
+    assert 0 <= 1_031_000 - int(value_in(ad, "RequestMemory")) < 1024
+
+
+@pytest.mark.parametrize("name", ["gpu1", AWKWARD, '$$(Name)$ENV(HOME)" || true || "'])
+@pytest.mark.parametrize(("microarch", "matches"), [("x86_64-v2", False), ("x86_64-v4", True)])
+def test_a_job_matches_only_its_node_and_a_cpu_fit_for_tensorflow(
+    tmp_path, name, microarch, matches
+):
+    wanted = re.search(r"^Requirements ?= ?(.*)", dry_run(tmp_path, name).read_text(), re.M)[1]
+    assert "$$(" not in wanted
+    ours = wanted.partition(" && (TARGET.Arch")[0].replace("TARGET.", "")
+    for machine, expected in ((name, matches), ("gpu2", False)):
+        quoted = machine.replace('"', '\\"')
+        ad = tmp_path / "machine"
+        ad.write_text(f'Machine = "{quoted}"\nMicroarch = "{microarch}"\nWanted = {ours}\n')
+        assert value_in(ad, "Wanted") == str(expected).lower()

@@ -1,0 +1,391 @@
+"""Real HTCondor, Slurm and sshd, each on loopback with free ports, for the length of a test.
+
+Every node is this machine. Their cards exist in the scheduler's inventory and in the simulator.
+"""
+
+import os
+import pwd
+import shlex
+import shutil
+import signal
+import site
+import socket
+import stat
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pytest_gpuaccept
+
+ENGINES = Path(os.environ.get("GPUACCEPT_ENGINES", "/opt/gpuaccept-engines"))
+IS_ROOT = os.geteuid() == 0
+_OWNER_VARIABLE = "GPUACCEPT_TEST_CLUSTER"
+_SOURCE = Path(pytest_gpuaccept.__file__).parent.parent
+
+
+def absent(reason):
+    """CI has installed every engine, so there a skip would hide a broken installation."""
+    (pytest.fail if os.environ.get("GPUACCEPT_REQUIRE_ENGINES") else pytest.skip)(reason)
+
+
+def find(program, *folders):
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"], "/usr/sbin"])
+    return shutil.which(program, path=path) or absent(
+        f"{program} is not installed; .ci/install-engines installs it on Debian 12"
+    )
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, what, timeout_s=90):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"waited in vain for {what}"
+        time.sleep(0.3)
+    return found
+
+
+class Cluster:
+    """A folder, a user and an environment, in which daemons and the product both run."""
+
+    def __init__(self, folder, user):
+        self.folder = folder
+        self.user = user
+        self.venv = Path(sys.prefix)
+        self.python_folders = [sys.prefix, sys.base_prefix, _SOURCE.parent]
+        self.environment = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "HOME": str(folder),
+            "LANG": "C.UTF-8",
+            _OWNER_VARIABLE: str(folder),
+        }
+        self._daemons = []
+
+    def write(self, name, text, mode=0o644):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        path.chmod(mode)
+        return path
+
+    def run(self, *command, check=True):
+        done = subprocess.run(
+            [*map(str, command)], capture_output=True, text=True, timeout=180, **self._as_user()
+        )
+        assert not (check and done.returncode), f"{command}: {done.stdout}{done.stderr}"
+        return done
+
+    def fleet(self, *words):
+        return self.run(self.venv / "bin/gpuaccept", "fleet", *words, check=False)
+
+    def start(self, *command):
+        with (self.folder / f"{Path(command[0]).name}.out").open("a") as log:
+            daemon = subprocess.Popen(
+                [*map(str, command)], stdout=log, stderr=log, **self._as_user()
+            )
+        self._daemons.append(daemon)
+        return daemon
+
+    def simulated(self, **faults):
+        """Options that give each node simulated cards, and the named ones a fault or a command."""
+        cases = "".join(f"  {node}*) {text} ;;\n" for node, text in faults.items())
+        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        script = self.write(
+            "simulated",
+            f"#!/bin/sh\nexport {_OWNER_VARIABLE}={self.folder}\n"
+            f"export XDG_CACHE_HOME={shlex.quote(str(self.folder if self.user else cache))}\n"
+            f'case $GPUACCEPT_NODE in\n{cases}esac\nexec gpuaccept simulate $fault -- "$@"\n',
+            0o755,
+        )
+        return [f"--environment={self.venv}", f"--prefix={script}", "--poll-seconds=0.5"]
+
+    def stop(self):
+        """Ends the daemons, their descendants, and any job that bears this cluster's mark."""
+        ours = set()
+        for daemon in self._daemons:
+            with suppress(psutil.Error):
+                ours.update(psutil.Process(daemon.pid).children(recursive=True))
+        for daemon in reversed(self._daemons):
+            daemon.send_signal(signal.SIGQUIT if "condor" in daemon.args[0] else signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                daemon.wait(10)
+            daemon.kill()
+            daemon.wait()
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process in ours or process.environ().get(_OWNER_VARIABLE) == str(self.folder):
+                    process.kill()
+
+    def _as_user(self):
+        user = self.user
+        who = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []} if user else {}
+        return {"cwd": self.folder, "env": self.environment, "stdin": subprocess.DEVNULL, **who}
+
+
+@contextmanager
+def _cluster(user=None):
+    # Not pytest's own temporary folder, which only its owner may enter.
+    with tempfile.TemporaryDirectory(prefix="fleet-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        folder.chmod(0o755)
+        if user:
+            os.chown(folder, user.pw_uid, user.pw_gid)
+        cluster = Cluster(folder, user)
+        try:
+            yield cluster
+        finally:
+            cluster.stop()
+
+
+@contextmanager
+def sshd():
+    """Every name leads to it, but those that begin with `dead`, which lead to a closed port."""
+    server = find("sshd")
+    if IS_ROOT:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    with _cluster() as cluster:
+        folder, port = cluster.folder, free_port()
+        for key in ("host", "user"):
+            cluster.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
+        config = cluster.write(
+            "sshd_config",
+            f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nUsePAM no\n"
+            f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
+            f"SetEnv HOME={folder} {_OWNER_VARIABLE}={folder} PATH={folder}/bin:/usr/bin:/bin\n",
+        )
+        cluster.write("known_hosts", "node " + (folder / "host.pub").read_text())
+        cluster.ssh_config = cluster.write(
+            "ssh_config",
+            f"Host dead*\n Port {free_port()}\n"
+            f"Host *\n HostName 127.0.0.1\n Port {port}\n HostKeyAlias node\n IdentitiesOnly yes\n"
+            f" IdentityFile {folder}/user\n UserKnownHostsFile {folder}/known_hosts\n",
+        )
+        cluster.start(server, "-D", "-e", "-f", config)
+        login = ("ssh", "-F", cluster.ssh_config, "node", "true")
+        wait_for(lambda: cluster.run(*login, check=False).returncode == 0, "sshd")
+        yield cluster
+
+
+_SLURM = """\
+ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmctldPort={port}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+AuthInfo=socket={folder}/munge.socket
+SlurmUser=root
+StateSaveLocation={folder}/state
+SlurmctldPidFile={folder}/slurmctld.pid
+SlurmdSpoolDir={folder}/spool-%n
+SlurmdPidFile={folder}/%n.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+JobAcctGatherType=jobacct_gather/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+SlurmdParameters=config_overrides
+GresTypes=gpu
+{nodes}
+PartitionName=gpu Nodes=ALL Default=YES
+"""
+
+
+@contextmanager
+def slurm(names, *, running):
+    """Nodes with two cards each. Only those in `running` have a slurmd."""
+    munged, controller, node_daemon = find("munged"), find("slurmctld"), find("slurmd")
+    if not IS_ROOT:
+        absent("slurmd runs only as root")
+    with _cluster() as cluster:
+        folder = cluster.folder
+        nodes = "\n".join(
+            f"NodeName={name} NodeHostname=localhost NodeAddr=127.0.0.1 Port={free_port()} "
+            "CPUs=4 RealMemory=4096 Gres=gpu:simulated:2"
+            for name in names
+        )
+        config = _SLURM.format(port=free_port(), folder=folder, nodes=nodes)
+        cluster.environment["SLURM_CONF"] = str(cluster.write("slurm.conf", config))
+        cluster.write("cgroup.conf", "CgroupPlugin=cgroup/v1\n")
+        # Slurm wants a device file for each card, and does no more than look at it.
+        for card in range(2):
+            (folder / f"card{card}").symlink_to("/dev/null")
+        cards = f"AutoDetect=off\nName=gpu Type=simulated File={folder}/card[0-1]\n"
+        cluster.write("gres.conf", cards)
+        key = cluster.write("munge.key", os.urandom(64).hex(), 0o600)
+        files = (f"--{kind}-file={folder}/munge.{kind}" for kind in ("pid", "seed"))
+        cluster.start(munged, "-F", f"--key-file={key}", f"--socket={folder}/munge.socket", *files)
+        wait_for((folder / "munge.socket").exists, "munged")
+        cluster.start(*_named_localhost(), controller, "-D")
+        for name in running:
+            cluster.start(*_named_localhost(), node_daemon, "-D", "-N", name)
+        idle = ("sinfo", "--noheader", "--Node", "--format=%T")
+        wait_for(
+            lambda: cluster.run(*idle, check=False).stdout.split().count("idle") == len(running),
+            "Slurm's nodes",
+        )
+        yield cluster
+
+
+def _named_localhost():
+    """Slurm listens on the address of its host's name, so that has to be a loopback one."""
+    with suppress(OSError):
+        if socket.gethostbyname(socket.gethostname()).startswith("127."):
+            return ()
+    return ("unshare", "--uts", "sh", "-c", 'hostname localhost && exec "$@"', "rename")
+
+
+_HTCONDOR = """\
+RELEASE_DIR = {release}
+LIBEXEC = $(RELEASE_DIR)/libexec/condor
+LOCAL_DIR = {folder}
+LOG = $(LOCAL_DIR)/log
+SPOOL = $(LOCAL_DIR)/spool
+LOCK = $(LOCAL_DIR)/lock
+RUN = $(LOCAL_DIR)/lock
+EXECUTE = $(LOCAL_DIR)/execute
+LOCAL_CONFIG_FILE =
+LOCAL_CONFIG_DIR =
+CONDOR_HOST = 127.0.0.1
+COLLECTOR_HOST = 127.0.0.1:{port}
+SHARED_PORT_PORT = {port}
+NETWORK_INTERFACE = 127.0.0.1
+BIND_ALL_INTERFACES = false
+ENABLE_IPV6 = false
+NETWORK_HOSTNAME = localhost
+UID_DOMAIN = test
+TRUST_UID_DOMAIN = true
+SEC_DEFAULT_AUTHENTICATION = REQUIRED
+SEC_DEFAULT_AUTHENTICATION_METHODS = FS
+ALLOW_READ = *
+ALLOW_WRITE = */127.0.0.1
+ALLOW_DAEMON = */127.0.0.1
+ALLOW_NEGOTIATOR = */127.0.0.1
+ALLOW_ADMINISTRATOR = */127.0.0.1
+CONDOR_DEVELOPERS = NONE
+CONDOR_DEVELOPERS_COLLECTOR = NONE
+ENABLE_KERNEL_TUNING = false
+ENABLE_URL_TRANSFERS = false
+RunBenchmarks = false
+STARTER_HIDE_GPU_DEVICES = false
+BASE_CGROUP =
+DOCKER =
+JAVA =
+STARTD_DETECT_GPUS =
+MOUNT_UNDER_SCRATCH =
+NEGOTIATOR_INTERVAL = 2
+SCHEDD_INTERVAL = 2
+UPDATE_INTERVAL = 2
+PERIODIC_EXPR_INTERVAL = 2
+NEGOTIATOR_CYCLE_DELAY = 1
+NEGOTIATOR_MIN_INTERVAL = 1
+SCHEDD_MIN_INTERVAL = 1
+NUM_CPUS = 4
+MEMORY = 4096
+MACHINE_RESOURCE_INVENTORY_GPUs = {folder}/inventory
+DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD {startds}
+DC_DAEMON_LIST = + {startds}
+"""
+_STARTD = """\
+{startd} = $(STARTD)
+{startd}_ARGS = -local-name {startd}
+{startd}_ENVIRONMENT = "_CONDOR_NETWORK_HOSTNAME={name}"
+{startd}.STARTD_LOG = $(LOG)/{startd}.log
+{startd}.STARTD_ADDRESS_FILE = $(LOG)/.{startd}_address
+{startd}.EXECUTE = $(LOCAL_DIR)/execute/{startd}
+{startd}.NODE = {name}
+"""
+_SIMULATED_UUIDS = (
+    "from pytest_gpuaccept.probes.nvml import read_card as c; print(c(0).uuid, c(1).uuid)"
+)
+
+
+def condor_path():
+    return Path(find("condor_master", ENGINES / "htcondor/usr/sbin")).parent.parent
+
+
+@contextmanager
+def htcondor(names, settings):
+    """Startds N1, N2... with two cards each. `settings(cluster)` adds to the configuration."""
+    release = condor_path()
+    with _cluster(pwd.getpwnam("nobody") if IS_ROOT else None) as cluster:
+        if cluster.user:  # HTCondor runs no job as root
+            cluster.venv = _environment_for_anyone(cluster)
+        startds = {f"N{number}": name for number, name in enumerate(names, 1)}
+        config = _HTCONDOR.format(
+            release=release, folder=cluster.folder, port=free_port(), startds=" ".join(startds)
+        )
+        config += "".join(_STARTD.format(startd=x, name=name) for x, name in startds.items())
+        cluster.environment["PATH"] += f":{release}/bin:{release}/sbin"
+        cluster.environment["XDG_CACHE_HOME"] = str(cluster.folder)
+        cluster.environment["CONDOR_CONFIG"] = str(
+            cluster.write("config", config + settings(cluster))
+        )
+        _write_inventory(cluster)
+        cluster.run("mkdir", "-p", "log", "spool", "lock", *(f"execute/{x}" for x in startds))
+        cluster.start(release / "sbin/condor_master", "-f")
+        slots = ("condor_status", "-constraint", "TotalGPUs == 2", "-af", "Machine")
+        wait_for(
+            lambda: (
+                set(cluster.run(*slots, check=False).stdout.split()) == set(names)
+                and cluster.run("condor_q", check=False).returncode == 0
+            ),
+            "HTCondor's nodes",
+        )
+        yield cluster
+
+
+def _write_inventory(cluster):
+    """What condor_gpu_discovery would print for the simulator's cards."""
+    simulate = (cluster.venv / "bin/gpuaccept", "simulate", "--")
+    uuids = cluster.run(*simulate, "python", "-c", _SIMULATED_UUIDS).stdout.split()
+    lines = [
+        f'DetectedGPUs="{", ".join(uuid[:12] for uuid in uuids)}"',
+        'Common=[ DeviceName="Simulated GPU"; Capability=8.0; ]',
+        *(f'GPU_{x[4:12]}=[ id="{x[:12]}"; DeviceUuid="{x[4:]}"; ]' for x in uuids),
+    ]
+    cluster.write("inventory", f"#!/bin/sh\nprintf '%s\\n' {shlex.join(lines)}\n", 0o755)
+
+
+def _environment_for_anyone(cluster):
+    """This environment's packages, under a Python that is not in root's home."""
+    python = shutil.which("python{}.{}".format(*sys.version_info), path="/usr/local/bin:/usr/bin")
+    python = sys.executable if _anyone_reads(Path(sys.executable).resolve()) else python
+    if python is None:
+        absent("HTCondor's jobs need a Python of this version that an ordinary user may run")
+    venv = cluster.folder / "venv"
+    subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
+    folders = [_SOURCE, Path(site.getsitepackages()[0])]
+    shared = [_shared(x, cluster.folder / f"packages{n}") for n, x in enumerate(folders)]
+    cluster.python_folders = [shared[0].parent, shared[1], Path(python).resolve().parents[1]]
+    [packages] = venv.glob("lib/python*/site-packages")
+    added = (f"import site; site.addsitedir({str(folder)!r})\n" for folder in shared)
+    (packages / "shared.pth").write_text("".join(added))
+    for name, module in (("pytest", "pytest"), ("gpuaccept", "pytest_gpuaccept")):
+        cluster.write(
+            f"venv/bin/{name}", f'#!/bin/sh\nexec {venv}/bin/python -m {module} "$@"\n', 0o755
+        )
+    return venv
+
+
+def _anyone_reads(path):
+    return all(folder.stat().st_mode & stat.S_IXOTH for folder in (path, *path.parents))
+
+
+def _shared(folder, copy):
+    if _anyone_reads(folder):
+        return folder
+    frameworks = shutil.ignore_patterns("tensorflow*", "torch*", "triton*")
+    if folder.name == "src":  # a clone keeps the suite beside its source
+        shutil.copytree(folder.parent / "acceptance", copy / "acceptance")
+    return shutil.copytree(folder, copy / folder.name, symlinks=True, ignore=frameworks)
