@@ -131,6 +131,8 @@ def test_a_batch_smaller_than_any_published_only_warns():
         ("GeForce RTX 2070", "bf16", (None, None)),
         ("GeForce GTX 1660", "fp16", (None, None)),
         ("H100 80GB HBM3", "fp16", (548, None)),
+        ("RTX A6000", "fp16", (85.3, None)),
+        ("H800 PCIe", "fp16", (343, 409)),
         ("H100 NVL", "bf16", (341, 482)),
         ("A100-PCIE-40GB", "bf16", (None, 155)),
         ("Tesla T4", "fp16", (None, 32.5)),
@@ -154,8 +156,11 @@ def test_an_unknown_card_is_held_to_its_own_figures():
     assert bounds(floors.resnet_floor(UNKNOWN, "torch", "fp16")) == (None, 346)
     small = replace(UNKNOWN, default_power_limit_w=70.0)
     assert bounds(floors.flops_floor(small, "fp32")) == (6.14, 9.21)
+    pascal = replace(UNKNOWN, name="Tesla P100", capability=(6, 0))
+    assert bounds(floors.flops_floor(pascal, "fp32")) == (4.6, None)
     for missing in ({"sm_count": UNSUPPORTED}, {"capability": UNSUPPORTED}):
         assert not str(floors.flops_floor(replace(UNKNOWN, **missing), "fp32"))
+    assert not str(floors.memory_floor(replace(UNKNOWN, bus_bits=UNSUPPORTED)))
     assert not str(floors.resnet_floor(replace(UNKNOWN, bus_bits=UNSUPPORTED), "torch", "fp16"))
 
 
@@ -183,7 +188,8 @@ def test_host_copies_are_held_to_the_link_as_it_is():
     def floor(gen, width, name="L4"):
         return bounds(floors.host_copy_floor(card(name), gen, width))
 
-    assert floor(4, 16) == (11.0, 17.3)
+    assert (floor(3, 16), floor(4, 16)) == ((5.51, 8.66), (11.0, 17.3))
+    assert floors.pcie_gbps(6, 16) == pytest.approx(121, rel=0.001)
     assert (floor(1, 1), floor(2, 1)) == ((0.0875, 0.137), (0.175, 0.275))
     assert floor(6, 16) == floor(5, 16) == (22.0, 34.6)
     assert floor(UNSUPPORTED, 16) == floor(4, UNSUPPORTED) == (None, None)

@@ -44,6 +44,7 @@ GH200 = {"name": "GH200 480GB", "pci_device_id": 0x2342, "capability": (9, 0), "
         (LAPTOP | {"capability": (6, 1)}, "not-available", "laptop"),
         (LAPTOP | {"capability": (5, 2)}, "fail", "5.2, not 6.1"),
         ({"name": Absent("error")}, "not-available", "No name"),
+        ({"name": Absent("not-run")}, "not-run", "not measured"),
         ({"name": Absent("lost")}, "not-run", "unreachable"),
     ],
 )

@@ -52,6 +52,19 @@ LAYOUTS = {
     "every part listed": f"Node,Description,Serial\nnode01,GPU server SYS-421GE,S452817X3C01\n"
     f",NVIDIA H100 SXM5,{A}\n,NVIDIA H100 SXM5,{B}\n,NVMe SSD 3.84TB,2231450000123\n"
     f"node02,NVIDIA ConnectX-7,MT2310X01234\n,RTX PRO 6000 Server Edition,{C}\n,H100,{D}\n",
+    "facts about the node beside": f"Node,Node IP,Node rack,Service tag,S/N\n"
+    f"node01,10.0.0.1,A,9990000000011,{A} {B}\nnode02,10.0.0.2,A,9990000000022,{C} {D}\n",
+    "the server described beside": f"Node,Product,GPU S/N\nnode01,R760 with 2 SSD,{A} {B}\n"
+    f"node02,R760 with 2 SSD,{C} {D}\n",
+    "a title over a merged heading": f",,Host list\nNode,GPU serials,\nnode01,{A},{B}\n"
+    f"node02,{C},{D}\n",
+    "a remark beside a node": f"Node,GPU serial,Remark\nnode01,,serials checked\n,{A}\n,{B}\n"
+    f"node02,{C}\n,{D}\n",
+    "a date among several columns": f"Node,GPU 0 S/N,GPU 1 S/N,GPU 2 S/N\nnode01,{A},{B},\n"
+    f"node02,{C} 2025-01-31,{D},\n",
+    "a total beside a label": f"No.,Node,S/N\n1,node01,{A} {B}\n2,node02,{C} {D}\n"
+    "Total,,4948986120696\n",
+    "a footer under the serials": f"{PLAIN},Signed\nnode02,-\n",
     "totals": f"Node,GPU serial\nnode01,{A}\n,{B}\nSubtotal,2 pcs\nnode02,{C}\n,{D}\n"
     "Total,4948986120696\nReceived by: ____\n",
     "page break": f"Node,GPU serial\nnode01,{A}\nPage 1 of 2\nNode,GPU serial\n,{B}\n"
@@ -66,7 +79,7 @@ LAYOUTS = {
     "decimal commas": PLAIN.replace(",", ";").replace(A, A + ",00"),
     "declared delimiter": "sep=;\n" + PLAIN.replace(",", ";"),
     "tabs": PLAIN.replace(",", "\t"),
-    "stray spaces": PLAIN.replace(",", " ,\u00a0").replace(A, "\u200b" + A),
+    "stray spaces": PLAIN.replace(",", " ,\u00a0").replace(A, A[:5] + "\u200b" + A[5:]),
 }
 
 
@@ -134,6 +147,24 @@ def test_several_sheets_add_up_and_a_summary_repeats_nothing(save):
     assert pairs(save(data)) == CLEAN
 
 
+def test_a_two_word_node_on_its_own_row_and_a_remark_that_is_no_heading(save):
+    text = f"Node,Serial\nNode 1,\n,{A}\nspare,serial to follow\nNode 2,{B}\n"
+    assert pairs(save(text)) == [("Node 1", A), ("Node 2", B)]
+
+
+def test_serials_of_another_shape_and_words_that_are_none(save):
+    text = "Node,Serial\nn1,ABC123456 (replacement)\nn1,ABC123457\n"
+    assert pairs(save(text)) == [("n1", "ABC123456"), ("n1", "ABC123457")]
+
+
+def test_one_round_serial_is_no_sign_of_rounding(save):
+    assert pairs(save(PLAIN.replace(A, "1650124000000")))[0] == ("node01", "1650124000000")
+
+
+def test_a_lone_sheets_name_is_no_node(save):
+    assert pairs(save(workbook(GPU2025=[["S/N"], [A]]))) == [("", A)]
+
+
 def test_a_sheet_for_each_node(save):
     assert pairs(save(workbook(node01=[["S/N"], [A], [B]], node02=[["S/N"], [C], [D]]))) == CLEAN
 
@@ -194,6 +225,8 @@ def test_a_card_listed_with_an_empty_serial_is_kept_in_sight(save):
         ("Node,GPU serial\n", "no GPU serial numbers were found"),
         ("", "no GPU serial numbers were found"),
         (PLAIN.replace(B, '"' + B), "the quote that opens on line 3 is never closed"),
+        (f"{PLAIN}{A}\n", "line 6: a serial stands in the column of nodes"),
+        ("," * 1_000_001, "at most 1,000,000 cells"),
         ("<html><table>", "web page"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), r"old .xls workbook.*Save it .* as .xlsx or CSV"),
         (b"PK\x03\x04 cut off", "not a whole .xlsx workbook"),

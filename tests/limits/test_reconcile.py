@@ -53,6 +53,11 @@ def test_a_node_that_never_came_is_named():
     assert (found.absent_nodes, serials(found.missing), found.clean) == (("node02",), [C, D], False)
 
 
+def test_one_node_with_a_card_too_many_spoils_the_delivery():
+    machines = [Machine("node01", (A, B)), Machine("node02", (C, D, STRANGER))]
+    assert not reconcile(TWO_NODES, machines).clean
+
+
 def test_two_machines_cannot_both_be_one_node():
     three = listing(("n1", A), ("n1", B), ("n1", C))
     for name in ("y", "n1"):

@@ -119,6 +119,7 @@ def test_later_specs_win_key_by_key_and_options_over_all(load):
             "[limits.thermal.core]\nat_most = 80\n[limits.resnet.speed]\nat_most = inf",
             "line 4: at_most must be a finite",
         ),
+        ("[limits.thermal.core]\nat_most = -1\n[limits.ecc.corrected]\nat_most = 1", "line 2: "),
         ("[limits.kernel.xid]\nat_most = 1", "kernel.xid has no number"),
         ("[limits.host.ram]\nat_least = 1", "[order] sets it"),
         ("[limits.kernel.xid]\nwaive = true", "needs its reason"),
@@ -236,6 +237,12 @@ def test_a_waived_or_lowered_failure_shows_why(load):
     assert load(f"{waive}\n{strict}").apply(speed(200)).waiver == "agreed"
     unrun = unmeasured("resnet.speed", Absent("lost"))
     assert load(waive).apply(unrun) == load(lower).apply(unrun) == unrun
+
+
+def test_a_bound_does_not_hide_a_warning_that_the_spec_makes_a_failure(load):
+    spec = load('limits.ecc.uncorrected = {at_most = 0, severity = "fail"}')
+    assert spec.apply(Check(name="ecc.uncorrected", outcome="warn")).outcome == "fail"
+    assert spec.apply(Check(name="ecc.uncorrected", outcome="pass")).outcome == "not-run"
 
 
 def test_under_vast_bandwidth_decides_the_link():

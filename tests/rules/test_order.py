@@ -93,6 +93,7 @@ def test_nothing_ordered_is_nothing_judged(order):
         (second(pcie_max_gen=3), [("order.link", 1)]),
         ({"state": replace(STATE, pcie_width=8)}, [("order.link", 1)]),
         (host(ram_gib=243.7), [("host.ram", None)]),  # one module of 32 is missing
+        (host(ram_gib=247.85), []),
         (host(cores=31.5), [("host.cores", None)]),
         (host(disk_gb=1700.0), [("host.disk", None)]),
         (host(shm_gib=0.0625), [("host.shm", None)]),
@@ -121,6 +122,11 @@ def test_one_unread_card_leaves_the_whole_machines_rules_unproved():
     assert found["order.uniform", None] == found["host.ram", None] == "not-run"
 
 
+def test_a_small_machines_allowance_is_at_most_a_tenth(order):
+    assert not findings(order("ram_gib = 4"), **host(ram_gib=3.6))
+    assert findings(order("ram_gib = 4"), **host(ram_gib=3.5)) == {("host.ram", None): "fail"}
+
+
 def test_a_rate_alone_asks_it_of_every_port(order):
     spec = order("infiniband_gbps = 400")
     assert not findings(spec)
@@ -132,6 +138,12 @@ def test_a_laptop_part_is_not_the_desktop_card_of_its_name(order):
     laptop = Card(index=0, name="GeForce RTX 2070", pci_device_id=0x1F10)
     assert findings(order('model = "2070"'), cards=[laptop]) == {("order.model", 0): "fail"}
     assert not findings(order('model = "2070"'), cards=[replace(laptop, pci_device_id=0x1F02)])
+
+
+def test_cards_that_the_table_lacks_are_one_model_by_name(order):
+    cards = [Card(index=n, name=name) for n, name in enumerate(("Future", "Future", "Past"))]
+    assert not findings(order("uniform = true"), cards=cards[:2])
+    assert findings(order("uniform = true"), cards=cards) == {("order.uniform", None): "fail"}
 
 
 def test_a_card_that_the_table_lacks_is_ordered_by_its_exact_name(order):
@@ -182,6 +194,9 @@ def test_ordered_is_shown_beside_found(order):
     assert shown["PCIe lanes"] == ("x16", "x16 (1), x8 (1)", "order.link")
     assert shown["Driver"] == ("550.90 or newer", "580.65.06", "driver.version")
     assert {line.check for line in lines} <= set(CATALOGUE)
+    cuda = order_lines(order("cuda = 12.4"), DRIVER, HOST, [], [])[0]
+    assert (cuda.ordered, cuda.found) == ("12.4 or newer", "13.0")
+    assert order_lines(Spec(), DRIVER, HOST, CARDS, [STATE, STATE]) == []
     (ecc,) = order_lines(order("ecc = false"), Driver(), Host(), [], [])
     assert (ecc.ordered, ecc.found) == ("no", "none")
 

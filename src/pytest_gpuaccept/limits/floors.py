@@ -12,7 +12,7 @@ from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Limit, show
 from pytest_gpuaccept.record.reading import Reading, known, known_or
 
-from .models import Model, is_laptop, model_of, peak_memory_gbps
+from .models import Model, is_grace, is_laptop, model_of, peak_memory_gbps
 
 # Seconds an image = a / TFLOPS + b / (GB/s), fitted to published runs on one card without XLA.
 _RESNET_FITS = {
@@ -30,7 +30,6 @@ _SLOT_POWER_W = 75
 _BOOST_OF_MAX_CLOCK = 2 / 3
 
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
-_GRACE_NAME = re.compile(r"\bG[HB]\d+")
 
 
 class _Peaks(NamedTuple):
@@ -105,7 +104,7 @@ def host_copy_floor(card: Card, gen: Reading[int], width: Reading[int]) -> Limit
     """GB/s of a pinned copy in one direction, for the link as it is under load."""
     if reason := _exemption(card):
         return _no_floor(reason)
-    if _GRACE_NAME.search(known_or(card.name, "")):
+    if is_grace(card):
         return _no_floor("a Grace system joins CPU and GPU without PCIe")
     # No Gen 6 results are published, and hosts' memory may not keep up with it.
     generation, lanes = min(known_or(gen, 0), 5), known_or(width, 0)

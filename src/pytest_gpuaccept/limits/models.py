@@ -116,6 +116,11 @@ def is_laptop(card: Card) -> bool:
     return by_id or bool(_LAPTOP_NAME.search(known_or(card.name, "")))
 
 
+def is_grace(card: Card) -> bool:
+    """GH200, GB200 and GB10 reach their CPU by NVLink-C2C, not PCIe."""
+    return bool(re.search(r"\bG[HB]\d", known_or(card.name, "")))
+
+
 def peak_memory_gbps(card: Card) -> float | None:
     """From the driver's clock and bus: two transfers a clock, eight bits a byte."""
     mhz, bits = known(card.max_memory_mhz), known(card.bus_bits)

@@ -13,7 +13,8 @@ class Override(Struct, frozen=True, kw_only=True):
     waiver: str = ""
 
     def apply(self, check: Check, *, bounded: bool) -> Check:
-        if self.limit is not None and bounded:
+        raised = self.severity == "fail" and check.outcome == "warn" and check.value is None
+        if self.limit is not None and bounded and not raised:  # it fails, whatever the bound
             check = _judge_again(check, self.limit)
         if self.waiver and check.is_finding:
             return replace(check, outcome="warn", waiver=self.waiver)
