@@ -8,7 +8,7 @@ from pathlib import Path
 from pytest_gpuaccept.probes.host import boot_id
 from pytest_gpuaccept.record.entries import Entry, Start
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.record.journal import is_being_written, read_journal
+from pytest_gpuaccept.record.journal import JOURNAL_NAME, is_being_written, read_journal
 from pytest_gpuaccept.record.result import RESULT_NAME, Result, Unfinished
 from pytest_gpuaccept.record.tally import Tally
 
@@ -72,9 +72,11 @@ def replay(folder: Path) -> tuple[Outputs, Unfinished]:
     return (outputs, "in-progress") if is_being_written(folder) else replay(folder)
 
 
-def result_of(folder: Path) -> Result:
-    """What the journal says, whatever result.json may."""
-    outputs, unfinished = replay(folder)
+def result_of(run: Path) -> Result:
+    """From a folder's journal, which is the truth; where there is none, from a result.json."""
+    if not (run / JOURNAL_NAME).exists():
+        return read_result(run)
+    outputs, unfinished = replay(run)
     return outputs.tally.result(unfinished)
 
 

@@ -1,0 +1,34 @@
+"""`gpuaccept baseline RUN...`: a spec with limits learnt from known-good runs."""
+
+import argparse
+from pathlib import Path
+
+from pytest_gpuaccept.reports.baseline import DEFAULT_MARGIN_PERCENT, baseline_spec
+from pytest_gpuaccept.reports.outputs import result_of
+from pytest_gpuaccept.reports.printing import emit, plain_refusals, say
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "runs", type=Path, nargs="+", metavar="RUN", help="a passing run's folder or result.json"
+    )
+    parser.add_argument("--out", type=Path, metavar="FILE", help="a new file; default: print it")
+    parser.add_argument(
+        "--margin",
+        type=float,
+        default=DEFAULT_MARGIN_PERCENT,
+        metavar="PERCENT",
+        help="how far under the slowest card the floors lie (default: %(default)g)",
+    )
+
+
+@plain_refusals()
+def run(arguments: argparse.Namespace) -> int:
+    spec = baseline_spec({str(path): result_of(path) for path in arguments.runs}, arguments.margin)
+    if arguments.out is None:
+        emit(spec)
+        return 0
+    with arguments.out.open("xb") as file:
+        file.write(spec.encode())
+    say([f"Written. Hold a machine to it with --gpu-spec={arguments.out}"])
+    return 0

@@ -1,0 +1,94 @@
+"""`gpuaccept report DIR`: a run's outputs again, from its journal."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.journal import JOURNAL_NAME
+from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.reports.files import changed, replace_files
+from pytest_gpuaccept.reports.github import annotations, summary_markdown
+from pytest_gpuaccept.reports.outputs import CERTIFICATE_NAME, replay
+from pytest_gpuaccept.reports.printing import emit, plain_refusals, say
+from pytest_gpuaccept.reports.prometheus import metrics
+from pytest_gpuaccept.reports.results import result_json
+from pytest_gpuaccept.reports.return_bundle import bundle_name, find_card, return_bundle
+from pytest_gpuaccept.reports.signing import is_signed
+from pytest_gpuaccept.reports.terminal import verdict_lines
+from pytest_gpuaccept.reports.words import plain
+
+_FORMATS = {
+    "markdown": summary_markdown,
+    "prometheus": metrics,
+    "annotations": annotations,
+    "json": result_json,
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run's folder")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write here, not in the run")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--format", choices=_FORMATS, help="print this in place of the summary")
+    either.add_argument(
+        "--return",
+        dest="card",
+        metavar="GPU",
+        help="make the archive for returning this card (index, UUID, serial or PCI address)",
+    )
+
+
+@plain_refusals()
+def run(arguments: argparse.Namespace) -> int:
+    folder: Path = arguments.folder
+    if folder.is_file() and (folder.parent / JOURNAL_NAME).exists():
+        folder = folder.parent
+    outputs, unfinished = replay(folder)
+    result, files = outputs.render(unfinished)
+    if arguments.card is not None:
+        gpu = find_card(result, arguments.card)
+        enclosed = {name: files[name] for name in (CERTIFICATE_NAME, RESULT_NAME)}
+        bundle = return_bundle(folder, outputs.tally.start, result, gpu, enclosed)
+        out, name = arguments.out or Path(), bundle_name(result, gpu)
+        _write_apart(out, {name: bundle})
+        say([f"Return bundle: {out / name}"])
+        return 0
+    out = arguments.out
+    if out and out.resolve() != folder.resolve():
+        if (out / JOURNAL_NAME).exists():
+            raise InputError(f"{out} holds another run: give --out a folder of its own.")
+        _write_apart(out, files)
+    elif obstacle := _refresh(folder, result, files):
+        print(plain(f"{folder} is left as it was: {obstacle}."), file=sys.stderr)
+        if not arguments.format:
+            replace_files(out := Path(tempfile.mkdtemp(prefix="gpuaccept-report-")), files)
+    if arguments.format:
+        emit(_FORMATS[arguments.format](result))
+    else:
+        say([*verdict_lines(result), f"Certificate: {(out or folder) / CERTIFICATE_NAME}"])
+    return result.exit_code
+
+
+def _refresh(folder: Path, result: Result, files: dict[str, bytes]) -> str:
+    """Bring the run's own files up to date, or say what stands in the way."""
+    if not changed(folder, files):
+        return ""
+    if is_signed(folder):
+        return "it is signed"
+    if result.ending == "in-progress":
+        return "the run is still writing to it"
+    try:
+        replace_files(folder, files)
+    except OSError as error:
+        return error.strerror or str(error)
+    return ""
+
+
+def _write_apart(out: Path, files: dict[str, bytes]) -> None:
+    place = out.resolve()
+    if signed := next((x for x in (place, *place.parents) if is_signed(x)), None):
+        raise InputError(f"a new file in {signed} would break its signature: use --out=DIR.")
+    out.mkdir(parents=True, exist_ok=True)
+    replace_files(out, files)

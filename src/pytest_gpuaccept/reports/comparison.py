@@ -1,0 +1,141 @@
+"""What changed between two runs, following each physical card to wherever it now sits."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_gpuaccept.record.check import show
+from pytest_gpuaccept.record.result import Figure, GpuResult, Result
+
+from . import words
+
+_NOISE = 0.03  # a figure that moves by less than this share is not reported
+_CARD_FACTS = {
+    "index": "index",
+    "name": "model",
+    "uuid": "UUID",
+    "serial": "serial",
+    "pci": "PCI address",
+    "slot": "slot",
+    "vbios": "VBIOS",
+    "vram_mib": "memory, MiB",
+}
+
+
+def comparison_lines(before: Result, after: Result) -> list[str]:
+    lines = [
+        f"A: {before.hostname}: {words.headline(before)}",
+        f"B: {after.hostname}: {words.headline(after)}",
+    ]
+    pairs = _same_cards(before.gpus, after.gpus)
+    moves: dict[int | None, int | None] = {None: None} | {a.index: b.index for a, b in pairs}
+    machine = [*_differences(_setup(before), _setup(after)), *_changes(before, after, None, moves)]
+    lines += _section("The machine", machine)
+    for old, new in pairs:
+        changes = [*_differences(_facts(old), _facts(new))]
+        changes += _changes(before, after, old.index, moves)
+        lines += _section(words.physical_card(after, new.index), changes)
+    lines += _unmatched(before, after, pairs)
+    return [words.plain(line) for line in lines]
+
+
+def _same_cards(
+    before: tuple[GpuResult, ...], after: tuple[GpuResult, ...]
+) -> list[tuple[GpuResult, GpuResult]]:
+    """The GPUs of one board can share a serial, and a lost card may show only its address."""
+    old, new, pairs = list(before), list(after), []
+    for mark in ("uuid", "serial", "pci"):
+        for card in list(old):
+            value = getattr(card, mark)
+            twins = [other for other in old if getattr(other, mark) == value]
+            found = [other for other in new if getattr(other, mark) == value]
+            if not value or len(twins) != 1 or len(found) != 1:
+                continue
+            if mark == "pci" and _plainly_differ(card, found[0]):
+                continue
+            pairs.append((card, found[0]))
+            old.remove(card)
+            new.remove(found[0])
+    return sorted(pairs, key=lambda pair: pair[1].index)
+
+
+def _plainly_differ(old: GpuResult, new: GpuResult) -> bool:
+    marks = ((old.uuid, new.uuid), (old.serial, new.serial))
+    return any(a and b and a != b for a, b in marks)
+
+
+def _unmatched(
+    before: Result, after: Result, pairs: list[tuple[GpuResult, GpuResult]]
+) -> Iterator[str]:
+    gone = [card for card in before.gpus if card not in [old for old, _ in pairs]]
+    for card in after.gpus:
+        if card in [new for _, new in pairs]:
+            continue
+        former = next((old for old in gone if card.pci and old.pci == card.pci), None)
+        changes = [f"new in B: {card.name or 'unknown model'}"]
+        if former:
+            gone.remove(former)
+            changes.append(f"replaces {words.physical_card(before, former.index)}")
+        changes += [
+            f"check {check.name}: {check.outcome} ({words.clip(check.summary)})"
+            for check in after.checks
+            if check.gpu == card.index and check.is_finding
+        ]
+        yield from _section(words.physical_card(after, card.index), changes)
+    for card in gone:
+        yield from _section(words.physical_card(before, card.index), ["gone: only in A"])
+
+
+def _changes(
+    before: Result, after: Result, gpu: int | None, moves: dict[int | None, int | None]
+) -> Iterator[str]:
+    """Of one card, known by its index in A, or of the machine."""
+    old = {check.name: check for check in before.checks if check.gpu == gpu}
+    new = {check.name: check for check in after.checks if check.gpu == moves[gpu]}
+    for name, check in new.items():
+        was = old[name].outcome if name in old else "not checked"
+        if was != check.outcome and (name in old or check.is_finding):
+            detail = f" ({words.clip(check.summary)})" if check.summary else ""
+            yield f"check {name}: {was} -> {check.outcome}{detail}"
+    for name, check in old.items():
+        if name not in new and check.is_finding:
+            yield f"check {name}: {check.outcome} -> not checked"
+    for run, alone in (("A", old.keys() - new.keys()), ("B", new.keys() - old.keys())):
+        if alone:
+            yield f"checks made only in {run}: {len(alone)}"
+    figures = {(x.name, x.variant, x.peer): x for x in after.measurements if x.gpu == moves[gpu]}
+    for figure in before.measurements:
+        if figure.gpu == gpu and figure.peer in moves:
+            yield from _moved(
+                figure, figures.get((figure.name, figure.variant, moves[figure.peer]))
+            )
+
+
+def _moved(old: Figure, new: Figure | None) -> Iterator[str]:
+    name = f"{old.name} {old.variant}".strip()
+    if new is None:
+        if old.peer is None:
+            yield f"figure {name}: {show(old.value)} {old.unit} -> not measured"
+    elif abs(new.value - old.value) > _NOISE * abs(old.value):
+        peer = "" if new.peer is None else f" to GPU {new.peer}"
+        has_ratio = old.value and old.unit != "°C"
+        share = f" ({new.value / old.value - 1:+.0%})" if has_ratio else ""
+        yield f"figure {name}{peer}: {show(old.value)} -> {show(new.value)} {new.unit}{share}"
+
+
+def _setup(result: Result) -> dict[str, object]:
+    versions = {f"version of {name}": version for name, version in result.software.items()}
+    return {"host name": result.hostname, "driver": result.driver, **versions}
+
+
+def _facts(card: GpuResult) -> dict[str, object]:
+    return {label: getattr(card, field) for field, label in _CARD_FACTS.items()}
+
+
+def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
+    for name in {**old, **new}:
+        if old.get(name) != new.get(name):
+            was, now = ("unknown" if x is None else x for x in (old.get(name), new.get(name)))
+            yield f"{name}: {was} -> {now}"
+
+
+def _section(title: str, changes: list[str]) -> list[str]:
+    return ["", title, *(f"  {change}" for change in changes or ["no change"])]

@@ -1,0 +1,34 @@
+"""Output for the commands that work on a run's folder, on any system's terminal."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from pytest_gpuaccept.record.errors import InputError
+
+from .words import plain
+
+
+def say(lines: Iterable[str]) -> None:
+    """For a person: what the terminal's encoding lacks is written as an escape."""
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(plain(line).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def emit(text: str) -> None:
+    """For a program: UTF-8 with plain line feeds, whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+@contextmanager
+def plain_refusals() -> Iterator[None]:
+    """A file that cannot be had is the user's to mend, and a refusal may quote a run's text."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(plain(f"{error.filename or 'a file'}: {error.strerror}.")) from None
+    except InputError as error:
+        raise InputError(plain(str(error))) from None

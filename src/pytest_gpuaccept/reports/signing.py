@@ -1,0 +1,183 @@
+"""A signature over all of a run's files, made and checked by OpenSSH's ssh-keygen."""
+
+import hashlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.record.text import read_text
+
+from .files import replace_files
+from .outputs import replay
+from .results import read_result
+
+MANIFEST_NAME = "manifest.json"
+SIGNATURE_NAME = "manifest.json.sig"
+NAMESPACE = "pytest-gpuaccept"  # so that no signature made for another purpose can stand in
+
+_MAX_BYTES = 16 << 20
+_DEADLINE_S = 300  # long enough to type a passphrase or touch a security key
+_NOT_A_FILE = "not a plain file"
+
+
+class Rejected(Exception):
+    """A run is not what it claims to be."""
+
+
+@dataclass(frozen=True)
+class Vouched:
+    signer: str
+    result: Result
+
+
+def is_signed(folder: Path) -> bool:
+    return (folder / SIGNATURE_NAME).exists()
+
+
+def sign(folder: Path, key: Path) -> Result:
+    try:
+        result = _agreed_result(folder)
+    except Rejected as error:
+        raise InputError(f"{error}. Run `gpuaccept report` on the folder first.") from None
+    if result.ending == "in-progress":
+        raise InputError(f"the run in {folder} has not ended, or needs `gpuaccept report` first.")
+    digests = dict(_digests(folder))
+    if odd := [name for name, digest in digests.items() if digest == _NOT_A_FILE]:
+        raise InputError(f"{folder / odd[0]} is {_NOT_A_FILE}, which no signature can cover.")
+    manifest = msgspec.json.format(msgspec.json.encode(digests, order="sorted"), indent=1) + b"\n"
+    with tempfile.TemporaryDirectory() as scratch:
+        (draft := Path(scratch, MANIFEST_NAME)).write_bytes(manifest)
+        answer = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, draft)
+        if answer.returncode:
+            raise InputError(f"ssh-keygen cannot sign with {key}: {_complaint(answer)}")
+        signature = Path(scratch, SIGNATURE_NAME).read_bytes()
+    replace_files(folder, {MANIFEST_NAME: manifest, SIGNATURE_NAME: signature})
+    return result
+
+
+def verify(folder: Path, signers: Path) -> Vouched:
+    """Who vouches for a whole acceptance run on real hardware, whose files are as signed."""
+    allowed = _read_signers(signers)
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a run's folder.")
+    manifest = _read_signing_file(folder / MANIFEST_NAME)
+    signer = _signer(manifest, _read_signing_file(folder / SIGNATURE_NAME), allowed)
+    try:
+        if changes := list(_changes(folder, msgspec.json.decode(manifest, type=dict[str, str]))):
+            raise Rejected(f"since it was signed, {'; '.join(changes[:10])}")
+        result = _agreed_result(folder)
+    except (InputError, msgspec.DecodeError) as error:
+        raise Rejected(f"what was signed is no run: {error}") from None
+    for is_so, objection in (
+        (result.source == "simulation", "simulated"),
+        (result.verdict == "incomplete", "incomplete"),
+        (result.scope == "custom", "custom, which is no machine acceptance"),
+    ):
+        if is_so:
+            raise Rejected(f"{signer} signed it, but the run is {objection}")
+    return Vouched(signer, result)
+
+
+def _read_signers(path: Path) -> str:
+    text = read_text(path, max_bytes=_MAX_BYTES, what="signers file")
+    if text.lstrip().startswith(("ssh-", "ecdsa-", "sk-", "-----")):
+        raise InputError(
+            f"{path} is a key, not a list of signers. "
+            "Each line must be a name and then a public key: ops@example.com ssh-ed25519 AAAA..."
+        )
+    return text
+
+
+def _read_signing_file(path: Path) -> bytes:
+    if not path.is_file():
+        raise Rejected(f"it is not signed: there is no {path.name}")
+    if path.stat().st_size > _MAX_BYTES:
+        raise Rejected(f"{path.name} is over {_MAX_BYTES >> 20} MiB")
+    return path.read_bytes()
+
+
+def _signer(manifest: bytes, signature: bytes, allowed: str) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "signers").write_bytes(allowed.encode() + b"\n")
+        Path(scratch, SIGNATURE_NAME).write_bytes(signature)
+        files = ("-f", Path(scratch, "signers"), "-s", Path(scratch, SIGNATURE_NAME))
+        answer = _ssh_keygen("find-principals", *files)
+        if answer.returncode:
+            raise Rejected(f"its signer is not in the signers file ({_complaint(answer)})")
+        for name in answer.stdout.decode(errors="replace").splitlines():
+            answer = _ssh_keygen("verify", "-n", NAMESPACE, "-I", name, *files, given=manifest)
+            if not answer.returncode:
+                return name
+    raise Rejected(f"the signature does not hold for {MANIFEST_NAME} ({_complaint(answer)})")
+
+
+def _changes(folder: Path, signed: dict[str, str]) -> Iterator[str]:
+    found = dict(_digests(folder))
+    for name in sorted(found | signed):
+        if name not in found:
+            yield f"{name} was removed"
+        elif name not in signed:
+            yield f"{name} was added"
+        elif found[name] != signed[name] or found[name] == _NOT_A_FILE:
+            yield f"{name} was changed"
+
+
+def _digests(folder: Path, within: str = "") -> Iterator[tuple[str, str]]:
+    """Links are never followed: what they point at is no part of the run."""
+    for path in folder.iterdir():
+        name = within + os.fsencode(path.name).decode(errors="backslashreplace")
+        if path.is_symlink() or not (path.is_dir() or path.is_file()):
+            yield name, _NOT_A_FILE
+        elif path.is_dir():
+            yield from _digests(path, name + "/")
+        elif name not in (MANIFEST_NAME, SIGNATURE_NAME):
+            yield name, _sha256(path)
+
+
+def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _agreed_result(folder: Path) -> Result:
+    outputs, unfinished = replay(folder)
+    result, claimed = outputs.tally.result(unfinished), read_result(folder / RESULT_NAME)
+    if unfinished != "in-progress" and claimed.ending == "cut-off":
+        result = outputs.tally.result("cut-off")  # written where the reason could not be known
+    true, told = _substance(result), _substance(claimed)
+    if differing := [field for field in true if true[field] != told[field]]:
+        raise Rejected(f"{RESULT_NAME} disagrees with the journal about: {', '.join(differing)}")
+    return result
+
+
+def _substance(result: Result) -> dict[str, object]:
+    """All but the checks' wording and order, which another release may have improved."""
+    checks = {(x.name, x.gpu, x.outcome, x.value, x.limit, x.waiver) for x in result.checks}
+    reason = set(result.reason.split(","))
+    return msgspec.structs.asdict(result) | {"checks": checks, "reason": reason}
+
+
+def _ssh_keygen(
+    *words: str | Path, given: bytes | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    command = ["ssh-keygen", "-Y", *words]
+    try:
+        return subprocess.run(command, input=given, capture_output=True, timeout=_DEADLINE_S)
+    except FileNotFoundError:
+        raise InputError("ssh-keygen was not found: install OpenSSH 8.2 or newer.") from None
+    except subprocess.TimeoutExpired:
+        raise InputError(f"ssh-keygen gave no answer in {_DEADLINE_S} s.") from None
+
+
+def _complaint(answer: subprocess.CompletedProcess[bytes]) -> str:
+    return " ".join(answer.stderr.decode(errors="replace").replace("@", "").split()).rstrip(".")
