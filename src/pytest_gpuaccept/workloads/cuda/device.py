@@ -188,4 +188,4 @@ class Stopwatch:
         """Waits for the timed work, and for nothing that was queued after it."""
         self.device.call("cuEventSynchronize", self.end)
         milliseconds = float(call("cuEventElapsedTime", self.start, self.end))
-        return max(milliseconds / 1e3, 5e-7)  # events resolve about half a microsecond
+        return max(milliseconds / 1e3, 1e-9)  # never 0, so that a speed can be worked out

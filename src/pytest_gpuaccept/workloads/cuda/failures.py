@@ -12,7 +12,7 @@ OUT_OF_MEMORY = 2
 # The driver's ways of saying that our libraries or our code do not suit it.
 SOFTWARE_RESULTS = {
     "CUDA_ERROR_STUB_LIBRARY": 34,
-    "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER": 36,
+    "CUDA_ERROR_CALL_REQUIRES_NEWER_DRIVER": 36,  # named from CUDA 13 on
     "CUDA_ERROR_INVALID_IMAGE": 200,
     "CUDA_ERROR_NO_BINARY_FOR_GPU": 209,
     "CUDA_ERROR_INVALID_PTX": 218,

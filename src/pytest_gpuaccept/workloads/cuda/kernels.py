@@ -138,11 +138,14 @@ def pattern_words(vector: Any, kind: int, seed: Any, mask: Any) -> tuple[Any, An
 
 
 def scrambled(state: Any) -> Any:
-    """Integer, single and double products, each of which IEEE 754 defines to the last bit."""
+    """Integer, single and double products, each of which IEEE 754 defines to the last bit.
+
+    Without the halves, the compiler for Blackwell gives both float products to the integer unit.
+    """
     for _ in range(SCRAMBLE_ROUNDS):
         state = (state ^ (state >> uint64(29))) * _MIXER + _GOLDEN
-        single = float32(state >> uint64(40)) * float32(state & uint64(0xFFFFFF))
-        double = float64(state >> uint64(33)) * float64(state & uint64(0x7FFFFFFF))
+        single = float32(state >> uint64(40)) * (float32(state & uint64(0x7FFFFF)) + float32(0.5))
+        double = float64(state >> uint64(33)) * (float64(state & uint64(0x7FFFFFFF)) + 0.5)
         state = state + (uint64(single) ^ uint64(double))
     return state
 

@@ -21,6 +21,7 @@ from .patterns import Counts, Tally
 # under 3% for tensor cores that do 240 fp16 operations for each byte of memory traffic.
 _DEPTHS: dict[Precision, int] = {"fp16": 32768, "bf16": 32768, "tf32": 16384, "fp32": 8192}
 _TILE_ROWS, _TILE_COLUMNS = 256, 128  # the part of a product that cuBLAS usually gives one SM
+_LEAST_SIDE = 64
 _ATTEMPTS = 3
 
 
@@ -34,13 +35,13 @@ class Shape:
     @classmethod
     def for_card(cls, device: Device, precision: Precision) -> "Shape":
         # Little memory means a small card, on which full-sized products would take too long.
-        total_mib = device.total_bytes // MIB
-        side = min(_side_that_fills(device.sm_count), max(64, total_mib // 128 * 32))
-        depth = min(_DEPTHS[precision], 64 * side)
-        shape = cls(side, depth)
-        while shape.most_bytes > usable_bytes(device) // 2 and shape.side > _TILE_ROWS:
-            shape = cls(shape.side // 64 * 32, shape.depth)
-        return shape
+        side = min(_side_that_fills(device.sm_count), device.total_bytes // MIB // 4)
+        while True:
+            side = max(_LEAST_SIDE, side - side % _LEAST_SIDE)
+            shape = cls(side, min(_DEPTHS[precision], 64 * side))
+            if shape.most_bytes <= usable_bytes(device) // 4 or side == _LEAST_SIDE:
+                return shape
+            side //= 2
 
     @property
     def most_bytes(self) -> int:

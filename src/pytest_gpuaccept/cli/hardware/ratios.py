@@ -1,0 +1,148 @@
+"""Steps that run a load and its peer in turn, and hold the ratio of their speeds to a target."""
+
+import gc
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from itertools import islice
+from statistics import fmean, median
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.probes import nvml
+from pytest_gpuaccept.record.reading import known, known_or
+from pytest_gpuaccept.running.worker import Worker
+from pytest_gpuaccept.workloads import cuda_tasks, training
+from pytest_gpuaccept.workloads.cuda.device import STREAM, Device
+from pytest_gpuaccept.workloads.cuda.gemm import precisions_of
+from pytest_gpuaccept.workloads.cuda.host_link import copy_bytes, running_on
+from pytest_gpuaccept.workloads.cuda.memory import bandwidth_bytes
+from pytest_gpuaccept.workloads.cuda.products import Shape
+
+from . import torch_peers
+from .power import watts_under
+from .steps import Finding, Setting, holds_on_hardware
+
+_USUAL_SIDE = 8192
+_NEVER_S = 86400  # the step's own deadline comes first
+
+
+def alternate(
+    ours: Callable[[], Sequence[float]],
+    theirs: Callable[[], Sequence[float]],
+    *,
+    peer: str,
+    units: Sequence[str],
+    target: float,
+    rounds: int = 3,
+) -> Finding:
+    """Each side gives one figure for each unit. The medians over the rounds are compared."""
+    results: dict[object, list[Sequence[float]]] = {ours: [], theirs: []}
+    for number in range(rounds):
+        # Whichever goes second meets a warmer card.
+        for side in (theirs, ours) if number % 2 else (ours, theirs):
+            results[side].append(side())
+    medians = (map(median, zip(*results[side], strict=True)) for side in (ours, theirs))
+    words, ratios = [], []
+    figures: dict[str, float] = {}
+    for unit, our, their in zip(units, *medians, strict=True):
+        ratios.append(our / their)
+        words.append(f"{our / their:.3f} = {our:.4g} / {their:.4g} {unit}")
+        figures |= {f"ours, {unit}": our, f"peer, {unit}": their}
+    seen = f"{'; '.join(words)}, against {peer} (target {target:.2f})"
+    return holds_on_hardware(min(ratios) >= target, seen, ratio=min(ratios), **figures)
+
+
+def gemm_ratio(setting: Setting) -> Finding:
+    """The peer has the better of our shape and the square that people usually time."""
+    if lack := torch_peers.lack_of_peer("torch", "cuda"):
+        return Finding("not-measured", lack)
+    precision = precisions_of(Device())[0]
+    shape = Shape.for_card(Device(), precision)
+    sizes = [(shape.side, shape.depth), (_USUAL_SIDE, _USUAL_SIDE)]
+
+    def ours() -> list[float]:
+        with closing(cuda_tasks.burn()) as burn:
+            return [fmean(run.tflops for run in islice(burn, 1, 2 + int(2 * setting.round_s)))]
+
+    def theirs() -> list[float]:
+        measure = torch_peers.matmul_tflops
+        return [max(measure("cuda", precision, *size, setting.round_s) for size in sizes)]
+
+    return alternate(ours, theirs, peer="torch.matmul", units=[f"{precision} TFLOPS"], target=0.97)
+
+
+def memory_ratio(_: Setting) -> Finding:
+    def theirs() -> list[float]:
+        with Device() as device:
+            size = bandwidth_bytes(device) // 2 // 4096 * 4096
+            source, target = device.allocate(size), device.allocate(size)
+            source.poison()
+            watches = [device.stopwatch() for _ in range(4)]
+            for watch in watches:
+                with watch.running():
+                    device.call("cuMemcpyDtoDAsync", target.address, source.address, size, STREAM)
+            return [2 * size / min(watch.seconds() for watch in watches) / 1e9]
+
+    def ours() -> list[float]:
+        return [cuda_tasks.memory_bandwidth()]
+
+    return alternate(ours, theirs, peer="a device-to-device copy", units=["GB/s"], target=0.90)
+
+
+def host_copy_ratio(setting: Setting) -> Finding:
+    if lack := torch_peers.lack_of_peer("torch", "cuda"):
+        return Finding("not-measured", lack)
+    cpus = known_or(setting.cards[0].local_cpus, ())
+
+    def ours() -> list[float]:
+        runs = list(cuda_tasks.host_copies(cpus, setting.round_s))
+        return [median(x.to_card_gbps for x in runs), median(x.from_card_gbps for x in runs)]
+
+    def theirs() -> Sequence[float]:
+        with running_on(cpus):
+            return torch_peers.pinned_copy_gbps("cuda", copy_bytes(Device()), setting.round_s)
+
+    units = ["GB/s to the card", "GB/s from it"]
+    return alternate(ours, theirs, peer="PyTorch's pinned copy", units=units, target=0.97)
+
+
+def burn_power_ratio(setting: Setting) -> Finding:
+    card = setting.cards[0]
+    limit_w = known(nvml.read_state(card.index).power_limit_w)
+    watts = watts_under(cuda_tasks.burn(), card, 10 * setting.round_s)
+    if not (watts and limit_w):
+        return Finding("not-measured", "the card gives no power or no limit")
+    power_w = median(watts[len(watts) // 2 :])
+    ratio = power_w / limit_w
+    seen = f"{ratio:.3f} = {power_w:.0f} / {limit_w:.0f} W, against the card's limit (target 0.95)"
+    return holds_on_hardware(ratio >= 0.95, seen, ratio=ratio, power_w=power_w, limit_w=limit_w)
+
+
+def resnet_ratio(setting: Setting) -> Finding:
+    setup = replace(training.default_setup(setting.cards[0], "torch"), data_format="NHWC")
+    worker = Worker("resnet", setting.folder / "logs", training.worker_environment(setup))
+    try:
+        return worker.call(_train_in_turn, setup, setting.round_s, timeout_s=_NEVER_S)
+    finally:
+        worker.close()
+
+
+def _train_in_turn(setup: training.TrainingSetup, round_s: float) -> Finding:
+    device = "cuda" if setup.device == "gpu" else "cpu"
+    if lack := torch_peers.lack_of_peer("torchvision", device):
+        return Finding("not-measured", lack)
+    import torch
+
+    def ours() -> list[float]:
+        with closing(training.train(setup, prove_learning=False)) as load:
+            windows = islice(load, max(1, round(4 * round_s)))
+            return [fmean(x.images_per_s for x in windows if isinstance(x, training.Window))]
+
+    def theirs() -> list[float]:
+        speed = torch_peers.torchvision_images_per_s(setup, 4 * round_s)
+        gc.collect()
+        torch.cuda.empty_cache()
+        return [speed]
+
+    units = [f"images/s ({setup.variant})"]
+    return alternate(ours, theirs, peer="torchvision", units=units, target=1.0, rounds=2)

@@ -1,0 +1,90 @@
+"""The same work as our loads, done as a PyTorch user would do it, and unchecked."""
+
+import importlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pytest_gpuaccept.workloads.results import Precision
+from pytest_gpuaccept.workloads.training import TrainingSetup
+
+
+def lack_of_peer(package: str, device: str) -> str:
+    """Why `package` cannot run on this device; empty if it can."""
+    try:
+        importlib.import_module(package)
+    except Exception as error:  # a torchvision that does not match its torch raises RuntimeError
+        return f"{package} cannot be imported ({error})"
+    import torch
+
+    return "" if device == "cpu" or torch.cuda.is_available() else "PyTorch cannot use this card"
+
+
+def _calls_per_s(work: Callable[[], Any], device: str, seconds: float, warm_up: int = 3) -> float:
+    """Waits for the device only at the ends, so the work is queued without a gap."""
+    import torch
+
+    def timed(calls: int) -> float:
+        started = time.perf_counter()
+        for _ in range(calls):
+            work()
+        torch.get_device_module(device).synchronize()
+        return time.perf_counter() - started
+
+    timed(warm_up)
+    calls = max(1, round(seconds * warm_up / timed(warm_up)))
+    return calls / timed(calls)
+
+
+def matmul_tflops(
+    device: str, precision: Precision, side: int, depth: int, seconds: float
+) -> float:
+    import torch
+
+    dtype = torch.float16 if precision == "fp16" else torch.float32
+    a, b = (torch.randn(side, depth, dtype=dtype, device=device) for _ in range(2))
+    out = torch.empty(side, side, dtype=dtype, device=device)
+    rate = _calls_per_s(lambda: torch.matmul(a, b.T, out=out), device, seconds)
+    return rate * 2 * side**2 * depth / 1e12
+
+
+def pinned_copy_gbps(device: str, size: int, seconds: float) -> tuple[float, float]:
+    """To the device, and from it."""
+    import torch
+
+    host = torch.ones(size, dtype=torch.uint8, pin_memory=device != "cpu")
+    card = torch.ones(size, dtype=torch.uint8, device=device)
+    to_card = _calls_per_s(lambda: card.copy_(host, non_blocking=True), device, seconds / 2)
+    from_card = _calls_per_s(lambda: host.copy_(card, non_blocking=True), device, seconds / 2)
+    return to_card * size / 1e9, from_card * size / 1e9
+
+
+def torchvision_images_per_s(setup: TrainingSetup, seconds: float) -> float:
+    """torchvision's ResNet-50, channels-last, with AMP where the setup is fp16."""
+    import torch
+
+    device, mixed = "cuda" if setup.device == "gpu" else "cpu", setup.precision == "fp16"
+    torch.backends.cudnn.benchmark = True
+    model = importlib.import_module("torchvision").models.resnet50()
+    model.to(device, memory_format=torch.channels_last)
+    images = torch.randn(setup.batch_size, 3, setup.image_px, setup.image_px, device=device)
+    images = images.contiguous(memory_format=torch.channels_last)
+    labels = torch.randint(1000, (setup.batch_size,), device=device)
+    optimizer = torch.optim.SGD(
+        model.parameters(),
+        setup.learning_rate,
+        setup.momentum,
+        weight_decay=setup.weight_decay,
+        nesterov=True,
+    )
+    scaler = torch.amp.GradScaler(device, enabled=mixed)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.float16, enabled=mixed):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    return setup.batch_size * _calls_per_s(step, device, seconds, 5 if device == "cuda" else 1)

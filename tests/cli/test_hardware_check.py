@@ -1,0 +1,144 @@
+"""The hardware check, rehearsed on the simulator so that no GPU minute goes to a typo."""
+
+import json
+import subprocess
+import sys
+import tarfile
+from contextlib import ExitStack
+
+import pytest
+from support.simulated_loads import on_simulator, simulate
+
+from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.cli.hardware.bed import Bed
+from pytest_gpuaccept.cli.hardware.replies import Recording, Reply, differences
+from pytest_gpuaccept.cli.hardware.steps import STEPS, Setting, Step
+from pytest_gpuaccept.running.guard import guarded_cards
+
+pytest.importorskip("numba.cuda")
+from pytest_gpuaccept.cli.hardware import ratios, torch_peers
+from pytest_gpuaccept.workloads.training import TrainingSetup
+
+
+def check(tmp_path, machine, *options):
+    archive = tmp_path / "check.tar.gz"
+    command = [sys.executable, "-m", "pytest_gpuaccept", "hardware-check", f"--out={archive}"]
+    done = subprocess.run(
+        [*simulate(*machine), *command, *options], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert [path.name for path in tmp_path.iterdir()] == [archive.name], done.stderr
+    with tarfile.open(archive) as tar:
+        findings = json.load(tar.extractfile("hardware-check/findings.json"))
+        return done, {row["step"]: row["finding"] for row in findings["steps"]}, tar.getnames()
+
+
+@pytest.mark.slow
+def test_the_rehearsal_passes_and_judges_no_simulated_speed(tmp_path):
+    done, findings, files = check(tmp_path, [], "--round-seconds=0.1", "--soak-minutes=0.1")
+    assert done.returncode == 0, done.stdout
+    assert "SIMULATED PASS" in done.stdout
+    assert list(findings) == [step.name for step in STEPS]
+    of_speed = {"event-clock", "launch-length", "compare-cost", "power-steps"}
+    for name, finding in findings.items():
+        unjudged = name in of_speed or name.endswith("-ratio")
+        assert finding["outcome"] == ("not-measured" if unjudged else "pass"), name
+    assert {"hardware-check/replies.json", "hardware-check/soak/certificate.html"} <= set(files)
+    assert main(["hardware-check", f"--compare={tmp_path / 'check.tar.gz'}"]) == 0
+
+
+def test_it_goes_on_past_a_failing_step(tmp_path):
+    options = ["--only=first-kernel,simulator-replies"]
+    done, findings, _ = check(tmp_path, ["--fault=bad-sm"], *options)
+    assert done.returncode == 1
+    assert [finding["outcome"] for finding in findings.values()] == ["fail", "not-measured"]
+
+
+def test_a_busy_card_gets_no_load(tmp_path):
+    command = [
+        *simulate("--fault=busy"),
+        sys.executable,
+        "-m",
+        "pytest_gpuaccept",
+        "hardware-check",
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, list(tmp_path.iterdir())) == (4, [])
+    assert "In use by" in done.stderr
+
+
+def test_a_step_that_hangs_is_ended_and_the_next_one_runs(tmp_path):
+    def two_steps():
+        steps = [Step("loads.first_kernel", deadline_s=2), Step("replies.simulator_replies")]
+        with ExitStack() as hold:
+            guard = hold.enter_context(guarded_cards())
+            return list(Bed(guard, hold, Setting(guard.cards, tmp_path, 1, 1)).run(steps))
+
+    hung, next_one = on_simulator(two_steps, "--gpus=1", "--fault=kernel-hang")
+    assert (hung.finding.outcome, hung.finding.seen) == ("fail", "no answer within 2 s")
+    assert next_one.finding.seen == "there is no recording"
+
+
+@pytest.mark.slow
+def test_a_card_that_overheats_gets_no_more_load(tmp_path):
+    options = ["--only=burn-power-ratio,soak", "--round-seconds=9"]
+    done, findings, _ = check(tmp_path, ["--fault=poor-cooling"], *options)
+    assert done.returncode == 1
+    assert [finding["outcome"] for finding in findings.values()] == ["fail", "not-run"]
+
+
+def test_bad_input_is_refused_before_any_load(tmp_path, capsys):
+    earlier = tmp_path / "earlier.tar.gz"
+    earlier.write_text("an earlier run")
+    for option, words in [
+        ("--only=gemm,gemn", "no step 'gemn'"),
+        (f"--out={earlier}", "never overwritten"),
+        (f"--compare={earlier}", "not a hardware check"),
+    ]:
+        assert main(["hardware-check", option]) == 4
+        assert words in capsys.readouterr().err
+    assert earlier.read_text() == "an earlier run"
+
+
+def test_replies_differ_by_code_or_type_but_not_by_what_a_card_supports():
+    simulated = Recording(
+        queries={name: Reply(0, "int", "1") for name in ("fan", "serial", "link", "power")},
+        misuses={"free": Reply(1), "copy": Reply(1)},
+    )
+    recorded = Recording(
+        queries={
+            "fan": Reply(3),
+            "serial": Reply(0, "str"),
+            "link": Reply(2),
+            "power": Reply(0, "int", "9"),
+        },
+        misuses={"free": Reply(0), "copy": Reply(1), "cuBLAS": Reply(7)},
+    )
+    assert [line.partition(":")[0] for line in differences(recorded, simulated)] == [
+        "free",
+        "serial",
+        "link",
+    ]
+
+
+@pytest.mark.parametrize(("our_speed", "outcome"), [(98, "pass"), (96, "fail")])
+def test_a_load_and_its_peer_take_turns_and_their_ratio_meets_a_target(our_speed, outcome):
+    turns = []
+
+    def side(name, speed):
+        return lambda: turns.append(name) or [200, speed]
+
+    sides = side("o", our_speed), side("p", 100)
+    finding = ratios.alternate(*sides, peer="a peer", units=["up", "down"], target=0.97)
+    assert "".join(turns) == "oppoop"
+    assert (finding.outcome, finding.figures["ratio"]) == (outcome, our_speed / 100)
+
+
+@pytest.mark.slow
+def test_the_pytorch_peers_run_on_the_cpu():
+    pytest.importorskip("torch")
+    assert torch_peers.matmul_tflops("cpu", "fp32", 64, 128, 0.01) > 0
+    assert min(torch_peers.pinned_copy_gbps("cpu", 1 << 16, 0.01)) > 0
+    if lack := torch_peers.lack_of_peer("torchvision", "cpu"):
+        pytest.skip(lack)
+    setup = TrainingSetup(framework="torch", device="cpu", batch_size=2, image_px=32)
+    assert torch_peers.torchvision_images_per_s(setup, 0.01) > 0

@@ -1,0 +1,130 @@
+"""The CPU's side of the loads: it must accept what a healthy card gives, and nothing else."""
+
+import subprocess
+import sys
+import zlib
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_gpuaccept.workloads import host_load
+
+pytest.importorskip("numba.cuda")
+import numpy as np
+
+from pytest_gpuaccept.workloads.cuda import kernels, operands
+from pytest_gpuaccept.workloads.cuda.patterns import Pattern
+from pytest_gpuaccept.workloads.cuda.products import Shape
+
+PRECISIONS = list(operands.MANTISSA_BITS)
+
+
+def true_product(factors, side):
+    distinct = factors.a.astype(np.float64) @ factors.b.T.astype(np.float64)
+    rows = np.arange(side) % len(distinct)
+    return distinct[np.ix_(rows, rows)].astype(np.float32)
+
+
+def truncating_product(factors):
+    """Worse than any tensor core: the running sum is cut towards zero after every product."""
+    sums = np.zeros((len(factors.a), len(factors.b)))
+    for a, b in zip(factors.a.T.astype(np.float64), factors.b.T, strict=True):
+        sums = ((sums + np.outer(a, b)).view(np.uint64) >> 29 << 29).view(np.float64)
+    return sums.astype(np.float32)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_every_bit_of_an_exact_product_is_checked(precision):
+    for factors in operands.exact_operands(precision, 300, 512):
+        product = true_product(factors, 300)
+        assert operands.wrong_rows(factors, product) == 0
+        assert operands.wrong_rows(factors.swapped(), product.T) == 0
+        for bit in range(32):
+            spoilt = product.copy()
+            spoilt.view(np.uint32)[280, np.flatnonzero(product[280])[bit]] ^= np.uint32(1 << bit)
+            assert operands.wrong_rows(factors, spoilt) == 1, (factors.name, bit)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_operands_use_every_mantissa_bit_and_are_stored_unrounded(precision):
+    rows = operands.random_operands(precision, 64, 256).a
+    spare_bits = 23 - operands.MANTISSA_BITS[precision]
+    used = int(np.bitwise_or.reduce(rows.view(np.uint32), axis=None)) & 0x7FFFFF
+    assert used == 0x7FFFFF >> spare_bits << spare_bits
+    stored = operands.encoded(rows, precision)
+    if precision == "bf16":
+        stored = (stored.astype(np.uint32) << 16).view(np.float32)
+    assert np.array_equal(stored, rows)
+
+
+def test_small_integers_stay_exact_at_the_greatest_depth():
+    assert shape_of(132, 80).depth * operands.SMALL_INTEGER**2 <= 2**24
+
+
+@pytest.mark.parametrize("depth", [256, 32768])
+def test_a_card_that_truncates_every_sum_is_well_within_tolerance(depth):
+    factors = operands.random_operands("fp16", 24, depth)
+    errors, allowed = operands.row_errors(factors, truncating_product(factors))
+    assert 0 < errors.max() < allowed / 4
+
+
+@pytest.mark.parametrize("spoilt", [0.0, np.nan, np.inf])
+def test_a_wrong_tile_of_a_rounded_product_is_found(spoilt):
+    factors = operands.random_operands("fp16", 1024, 8192)
+    product = true_product(factors, 1024)
+    assert operands.wrong_rows(factors, product) == 0
+    product[128:256, 256:512] = spoilt
+    assert 100 < operands.wrong_rows(factors, product) <= 128
+
+
+def shape_of(sm_count, gib, free_gib=None):
+    sizes = {"total_bytes": gib << 30, "free_bytes": int((free_gib or gib - 0.5) * 2**30)}
+    return Shape.for_card(SimpleNamespace(sm_count=sm_count, integrated=False, **sizes), "fp16")
+
+
+@pytest.mark.parametrize(
+    ("sm_count", "gib"), [(28, 12), (40, 15), (46, 8), (82, 24), (108, 40), (132, 80), (148, 180)]
+)
+def test_a_real_cards_products_keep_its_multiprocessors_busy(sm_count, gib):
+    shape = shape_of(sm_count, gib)
+    waves = shape.side**2 / (256 * 128) / sm_count
+    assert waves >= 2
+    assert waves / np.ceil(waves) >= 0.87
+    assert shape.depth == 32768
+
+
+def test_products_shrink_to_what_a_framework_leaves_free():
+    assert shape_of(132, 80, free_gib=0.5).most_bytes <= 256 << 20
+
+
+def test_walking_bits_reach_every_line_of_a_memory_burst():
+    words = Pattern(kernels.WALKING, seed=5).on_host(1 << 16)
+    assert {int(word).bit_count() for word in words} == {1}
+    assert set(np.bitwise_or.reduce(words.reshape(-1, 8), axis=0).tolist()) == {2**64 - 1}
+
+
+def test_own_address_words_hold_their_offsets_past_32_bits():
+    words = Pattern(kernels.ADDRESS).on_host(32, offset=191 << 30)
+    assert words.tolist() == [(191 << 30) + step for step in (0, 8, 16, 24)]
+
+
+def test_random_words_are_distinct_and_even_in_every_bit():
+    words = Pattern(kernels.RANDOM, seed=1).on_host(1 << 18)
+    assert np.unique(words).size == words.size
+    shares = np.unpackbits(words.view(np.uint8)).reshape(-1, 64).mean(axis=0)
+    assert np.all(np.abs(shares - 0.5) < 0.02)
+
+
+def test_the_host_load_counts_wrong_results(monkeypatch):
+    load, expand = host_load.churn(), zlib.decompress
+    assert next(load) == 0
+    monkeypatch.setattr(zlib, "decompress", lambda packed: expand(packed)[:-1] + b"?")
+    assert next(load) > 0
+
+
+def test_naming_a_load_imports_no_gpu_library():
+    script = (
+        "import sys, pytest_gpuaccept.workloads.cuda_tasks, pytest_gpuaccept.cli.hardware_check;"
+        "print(*sorted({'numpy', 'numba', 'cuda.bindings', 'pynvml', 'torch'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
