@@ -6,7 +6,6 @@ import sys
 from importlib.util import find_spec
 
 import pytest
-
 from support.guide_commands import EIGHT_CARDS, WITH_XLA
 
 pytestmark = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
@@ -85,7 +84,7 @@ def test_a_card_that_is_lost_stops_the_training():
     [
         ("--fault=busy:1", "--gpu_indices=1", "GPU 1"),
         ("--gpus=2", "--num_gpus=8", "8 cards are needed"),
-        ("--fault=no-driver", "--use_fp16", "driver"),
+        ("--fault=no-driver", "--use_fp16", "gpuaccept simulate"),
     ],
 )
 def test_nothing_trains_without_free_cards(machine, flag, said):

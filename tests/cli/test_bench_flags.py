@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from support.guide_commands import EIGHT_CARDS, WITH_XLA
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.cli.bench import printout
 from pytest_gpuaccept.cli.bench.request import Request, read_request
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.workloads.training import Step, TrainingSetup
-from support.guide_commands import EIGHT_CARDS, WITH_XLA
 
 
 def read(line):

@@ -18,6 +18,7 @@ from .setup import TrainingSetup
 _SMOKE_SIZE = 256
 _SMOKE_TOLERANCE = 5e-3  # from Ampere on, float32 products are TF32, with 10 bits of mantissa
 _LEARNING_STEPS = 10
+_TRIAL_STEPS = {"gpu": 3, "cpu": 1}  # a batch that only just fits a card may fail after the first
 _WARM_UP_STEPS = {"gpu": 10, "cpu": 1}
 _WINDOW_S = 1.0
 # Once the batch is learnt by heart, gradients vanish and the card draws less power. Starting
@@ -71,21 +72,17 @@ def time_steps(
 
 
 class _Run:
-    """A trainer that has made its first step, with the setup that fitted in memory."""
+    """A trainer that has made its first steps, with the setup that fitted in memory."""
 
     def __init__(self, setup: TrainingSetup) -> None:
         self.setup = setup
         self.trainer: Trainer = load_backend(setup.framework).trainer(setup, first_weights())
-        self.trainer.step()
-        self._first_loss = self.trainer.loss()
-        self._steps_since_restart = 1
+        self._first_losses = self._losses(_TRIAL_STEPS[setup.device])
+        self._steps_since_restart = 0
 
     def learn(self) -> Learning:
-        losses = [self._first_loss]
-        while len(losses) < _LEARNING_STEPS:
-            self.trainer.step()
-            losses.append(self.trainer.loss())
-        return Learning(tuple(losses))
+        rest = self._losses(_LEARNING_STEPS - len(self._first_losses))
+        return Learning((*self._first_losses, *rest))
 
     def timed(self, steps: int) -> tuple[float, float]:
         """The seconds that some steps take, and the total loss after them."""
@@ -111,6 +108,13 @@ class _Run:
             replicas_agree=self.setup.replicas == 1 or self._replicas_agree(),
             notes=tuple(dict.fromkeys(self.trainer.notes)),
         )
+
+    def _losses(self, steps: int) -> list[float]:
+        losses = []
+        for _ in range(steps):
+            self.trainer.step()
+            losses.append(self.trainer.loss())
+        return losses
 
     def _replicas_agree(self) -> bool:
         first, *others = self.trainer.row_sums()
