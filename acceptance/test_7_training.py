@@ -11,23 +11,19 @@ NO_FLOOR = Limit(origin="no floor: a simulated card trains on the CPU")
 
 @pytest.fixture
 def run(gpu, machine):
-    run = machine.trainer.alone.get(gpu.index)
-    return run if run and run.smoke else None
+    return machine.trainer.alone.get(gpu.index)
 
 
 def test_framework_computes_on_this_card(gpu, run):
     """A framework that cannot find its CUDA libraries falls back to the CPU without a word."""
-    if run is None:
-        return
-    if not run.on_card:
-        seen = f"{run.setup.variant} computed on {run.smoke.device}, not on this card"
+    if run and run.on_card:
+        inverse = Limit(at_most=run.smoke.tolerance, origin="a matrix times its inverse")
+        gpu.record(judge("resnet.device", run.smoke.error, inverse, seen=f"On {run.smoke.device}"))
+    elif run and (run.refusal or run.smoke):
+        seen = run.refusal or f"It computed on {run.smoke.device}, not on this card"
         gpu.record(Check(name="resnet.device", outcome="warn", seen=seen))
-        gpu.record(
-            *(Check(name=x, outcome="not-run", seen=seen) for x in ("resnet.loss", "resnet.speed"))
-        )
-        return
-    inverse = Limit(at_most=run.smoke.tolerance, origin="a matrix times its inverse")
-    gpu.record(judge("resnet.device", run.smoke.error, inverse, seen=f"On {run.smoke.device}"))
+        gpu.record(Check(name="resnet.loss", outcome="not-run", seen=seen))
+        gpu.record(Check(name="resnet.speed", outcome="not-run", seen=seen))
 
 
 def test_model_learns(gpu, run):

@@ -42,4 +42,5 @@ class Training(Struct, frozen=True, kw_only=True):
     framework: Literal["tensorflow", "torch"] | None = None
     precision: Literal["fp16", "fp32"] | None = None
     batch_size: int | None = None
+    learning_rate: float | None = None
     xla: bool | None = None

@@ -156,6 +156,7 @@ SECTION_KEYS: dict[str, dict[str, Reader]] = {
         "framework": _word_among("tensorflow", "torch"),
         "precision": _word_among("fp16", "fp32"),
         "batch_size": whole,
+        "learning_rate": positive,
         "xla": _flag,
     },
 }

@@ -36,8 +36,8 @@ def open_the_record(
 def _forewarn(machine: Machine, start: Start) -> None:
     """Better said now than after the hours are spent."""
     recorder = machine.rig.recorder
-    if (missing := machine.trainer.missing_framework()) is not None:
-        recorder.note(f"{missing.seen}, so this run cannot pass. {missing.advice}")
+    if missing := machine.trainer.missing_framework():
+        recorder.note(f"This run cannot pass, since it cannot train. {missing}")
     if start.minimum_soak_s and start.minimum_soak_s >= (start.budget_s or 0):
         recorder.note(
             f"The spec asks for a soak of {start.minimum_soak_s / 60:g} min after the other "

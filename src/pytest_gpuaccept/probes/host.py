@@ -13,7 +13,7 @@ from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 from .allowance import usable_cores, usable_ram_gib
 from .pci import gpus_on_bus
 from .sysfs import entries, read_value
-from .system import system_path
+from .system import is_simulation, own_path, system_path
 
 # The x86-64 psABI's levels, in the words of /proc/cpuinfo (pni is SSE3, abm is LZCNT).
 _V2 = {"cx16", "lahf_lm", "popcnt", "pni", "sse4_1", "sse4_2", "ssse3"}
@@ -98,10 +98,10 @@ def _size(candidates: list[Path], *, unit_bytes: int) -> Reading[float]:
 
 def _in_container() -> bool:
     return (
-        any(os.path.lexists(system_path(path)) for path in _CONTAINER_FILES)
-        or any(os.environ.get(name) for name in _CONTAINER_VARIABLES)
-        or read_value(system_path("/run/systemd/container")) not in ("", "wsl")
-        or bool(re.search("docker|kubepods|lxc", read_value(system_path("/proc/1/cgroup"))))
+        any(os.path.lexists(own_path(path)) for path in _CONTAINER_FILES)
+        or (any(map(os.environ.get, _CONTAINER_VARIABLES)) and not is_simulation())
+        or read_value(own_path("/run/systemd/container")) not in ("", "wsl")
+        or bool(re.search("docker|kubepods|lxc", read_value(own_path("/proc/1/cgroup"))))
     )
 
 

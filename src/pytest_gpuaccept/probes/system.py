@@ -10,10 +10,12 @@ def is_simulation() -> bool:
     return bool(os.environ.get(SIMULATION_VARIABLE))
 
 
+def own_path(path: str) -> Path:
+    """Like `system_path`, for what a simulated machine never takes from the one it runs on."""
+    root = Path(os.environ[SIMULATION_VARIABLE], "root") if is_simulation() else Path("/")
+    return root / path.lstrip("/")
+
+
 def system_path(path: str) -> Path:
     """An absolute path such as /sys/bus/pci/devices, or the simulated machine's, if it has one."""
-    if is_simulation():
-        simulated = Path(os.environ[SIMULATION_VARIABLE], "root", path.lstrip("/"))
-        if os.path.lexists(simulated):
-            return simulated
-    return Path(path)
+    return own_path(path) if is_simulation() and os.path.lexists(own_path(path)) else Path(path)

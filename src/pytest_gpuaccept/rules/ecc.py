@@ -1,5 +1,7 @@
 """What the card's own error correction says of its memory."""
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.limits.models import model_of
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
@@ -34,7 +36,7 @@ def uncorrected(history: History) -> Check:
     lifetime = known_or(state.lifetime_uncorrected_errors, 0)
     if lifetime and not known(state.uncorrected_errors):
         seen = f"{lifetime} uncorrected errors in the card's life, none since the driver loaded"
-        return Check(name=name, outcome="warn", seen=seen)
+        return replace(judge(name, 0, none, unit="errors"), outcome="warn", seen=seen)
     return judge(name, state.uncorrected_errors, none, unit="errors")
 
 

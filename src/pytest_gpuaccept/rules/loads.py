@@ -65,11 +65,13 @@ def copies(result: Copies) -> Check | None:
     return Check(name="pcie.bandwidth", outcome="fail", seen=seen)
 
 
-def speed(name: str, value: float, floor: Limit, unit: str, history: History, what: str) -> Check:
+def speed(
+    name: str, value: float, floor: Limit, unit: str, history: History, what: str = ""
+) -> Check:
     """A card that was told to draw less power is expected to be slow."""
     check = judge(name, value, floor, unit=unit, seen=what)
     if check.outcome == "fail" and math.isfinite(value) and power.limit(history).is_finding:
-        why = f"{what}, with the power limit lowered to {history.state.power_limit_w} W"
+        why = f"The power limit is lowered to {history.state.power_limit_w} W. {what}".strip()
         return replace(check, outcome="warn", seen=why, cause="set-up")
     return check
 

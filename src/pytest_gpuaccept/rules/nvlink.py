@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.record.card import NvLinks
 from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
 from pytest_gpuaccept.record.reading import Absent, known
@@ -29,7 +31,7 @@ def active(history: History, everyone: Iterable[History]) -> Check:
     if check.outcome == "pass" and links.switched and links.down:
         # All cards alike: a dead switch, or a part sold with links off, such as the H800.
         seen = f"{links.down} of {links.active + links.down} links are down on every card"
-        return Check(name=name, outcome="warn", seen=seen)
+        return replace(check, outcome="warn", seen=seen)
     return check
 
 

@@ -1,8 +1,8 @@
 """The link to the host. An idle card drops to Gen 1, so generation is judged under load only."""
 
-import re
+from msgspec.structs import replace
 
-from pytest_gpuaccept.limits.models import model_of
+from pytest_gpuaccept.limits.models import is_grace, is_laptop, model_of
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit, Severity, judge, unmeasured
 from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
@@ -15,16 +15,14 @@ _WORN_REPLAYS = 500
 _NOT_PCIE = Absent("unsupported", "The card reaches its Grace CPU by NVLink-C2C, not PCIe")
 
 
-def is_grace(card: Card) -> bool:
-    return bool(re.search(r"\bG[HB]\d", known_or(card.name, "")))
-
-
 def width(history: History) -> Check:
     name, card, lanes = "pcie.width", history.card, history.state.pcie_width
     if is_grace(card):
         return unmeasured(name, _NOT_PCIE)
     if isinstance(lanes, Absent):
         return unmeasured(name, lanes)
+    if is_laptop(card):  # wired x4 or x8 whatever NVML's maximum, and narrower still at rest
+        return judge(name, lanes, Limit(warn_below=4, origin="a laptop's wiring"), unit="lanes")
     model = model_of(card)
     if model is not None and model.pcie_lanes:
         limit = Limit(at_least=model.pcie_lanes, origin="card table")
@@ -64,7 +62,7 @@ def replays(history: History) -> Check:
     limit = Limit(at_most=allowed, origin=f"Gen {gen} x{lanes}")
     check = judge(name, rate, limit, unit="replays/min")
     if check.outcome == "pass" and lifetime >= _WORN_REPLAYS:
-        return Check(name=name, outcome="warn", seen=f"{lifetime} replays since the last reset")
+        return replace(check, outcome="warn", seen=f"{lifetime} replays since the last reset")
     return check
 
 

@@ -13,6 +13,8 @@ from pytest_gpuaccept.record.check import Check, Outcome, Tier, worst
 from pytest_gpuaccept.record.entries import Entry, Event, Judged, Measurement, Step
 from pytest_gpuaccept.record.journal import Journal
 
+_NO_FLOOR = "Nothing says whether this is good. To have it judged, give it a limit in a spec."
+
 
 class Recorder:
     """Without a journal, as in a user's own suite, entries reach only the listeners."""
@@ -101,6 +103,8 @@ class Recorder:
         kind = CATALOGUE.get(check.name)
         if kind is None or not check.is_finding:
             return check
+        if check.outcome == "warn" and check.limit is not None and not str(check.limit):
+            return replace(check, advice=_NO_FLOOR, cause="set-up")
         return replace(check, advice=check.advice or kind.advice, cause=check.cause or kind.cause)
 
     def _keep(self, check: Check) -> Check:

@@ -171,6 +171,7 @@ class Sampler:
         if isinstance(events, Absent):
             for station in self._rig.stations:
                 station.history.xids.add(events)
+            self.machine_xids.add(events)
             return
         for station in self._rig.stations:
             self._add_events(station, [x for x in events if is_about(x, station.card.pci)])

@@ -23,16 +23,13 @@ from .station import Station, indexes
 from .workers import Role
 
 TIMED_WINDOWS = 6
-_CHECKS = ("resnet.device", "resnet.loss", "resnet.speed")
-_NO_FRAMEWORK = "No framework is installed to train with"
-_INSTALL = (
-    "In the clone, run: pip install '.[tensorflow]' (`gpuaccept doctor` picks for these cards)."
-)
+_CHECKS = ("resnet.loss", "resnet.speed")
 
 
 @dataclass
 class TrainingRun:
     setup: TrainingSetup
+    refusal: str = ""  # why the framework would not compute on the card
     smoke: Smoke | None = None
     learning: Learning | None = None
     windows: list[Window] = field(default_factory=list)
@@ -58,41 +55,36 @@ class Trainer:
         self._replicas_work = True
         self._single_speeds: dict[int, float] = {}
 
-    def missing_framework(self) -> Check | None:
+    def missing_framework(self) -> str:
         """Known at once, so that it can be said before any hours are spent."""
-        if training.choose_framework(None, self._rig.recorder.spec.training.framework):
-            return None
-        return Check(
-            name=_CHECKS[0],
-            outcome="not-run",
-            seen=_NO_FRAMEWORK,
-            advice=_INSTALL,
-            cause="software",
-        )
+        wanted = self._rig.recorder.spec.training.framework
+        if training.choose_framework(None, wanted):
+            return ""
+        capability = next((known(station.card.capability) for station in self._rig.stations), None)
+        return str(training.not_installed(capability, wanted))
 
     def setup_for(self, station: Station) -> TrainingSetup | None:
-        asked = self._rig.recorder.spec.training
+        """None where the card cannot be trained on."""
+        asked, recorder = self._rig.recorder.spec.training, self._rig.recorder
         framework = training.choose_framework(known(station.card.capability), asked.framework)
-        if framework is None or self._rig.recorder.outcome("resnet.device", station.index) in (
-            "warn",
-            "not-run",
-        ):
+        if framework is None or recorder.outcome("resnet.loss", station.index) == "not-run":
             return None
-        return self._setups.get(station) or training.default_setup(
+        setup = self._setups.get(station) or training.default_setup(
             station.card,
             framework,
             precision=asked.precision,
             batch_size=asked.batch_size,
             xla=asked.xla,
         )
+        return replace(setup, learning_rate=asked.learning_rate or setup.learning_rate)
 
     @cached_property
     def alone(self) -> dict[int, TrainingRun]:
         """Every card at once, each with a model of its own."""
         stations = self._standard.ready
-        if (missing := self.missing_framework()) is not None:
-            for name in _CHECKS:
-                record_all(self._rig, stations, replace(missing, name=name))
+        if missing := self.missing_framework():
+            for name in ("resnet.device", *_CHECKS):
+                record_all(self._rig, stations, Check(name=name, outcome="not-run", seen=missing))
         runs = {x: TrainingRun(setup) for x in stations if (setup := self.setup_for(x))}
         if runs:
             self._rig.recorder.step("ResNet-50 on each card", indexes(list(runs)))
@@ -134,6 +126,8 @@ class Trainer:
         def take(window: Learning | Window) -> bool:
             assert isinstance(window, Window)
             rig.recorder.write_once(Event(what="first-training-step"))
+            for text in window.notes:
+                rig.recorder.note(f"In training, {text}")
             if (fault := loads.window(window)) is not None:
                 rig.record(fault, group[0] if len(group) == 1 else None)
                 return True
@@ -168,12 +162,16 @@ class Trainer:
             if isinstance(result, Learning):
                 run.learning = result
                 return False
+            for text in result.notes:
+                recorder.note(f"In training, {text}", station.index)
             return _keep_enough(run.windows, result)
 
         smoke = (training.smoke_test, run.setup)
-        if run_job(rig, [station], _job(run.setup, _CHECKS), once, smoke, take) and run.on_card:
-            job = _job(run.setup, _CHECKS[1:])
+        job = _job(run.setup, _CHECKS)
+        if run_job(rig, [station], job, once, smoke, take) and run.on_card:
             run_job(rig, [station], job, training.train, (run.setup, True), take)
+        elif run.smoke is None and (refusal := recorder.worst("resnet.loss", station.index)):
+            run.refusal = refusal.seen
         if run.windows and (batch_size := run.windows[-1].batch_size) != run.setup.batch_size:
             text = (
                 f"ResNet's batch went from {run.setup.batch_size} to {batch_size}: memory ran out"

@@ -18,7 +18,8 @@ CUresult cuDeviceGet(CUdevice *handle, int ordinal) {
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice ordinal) {
     FIND_CARD(ordinal);
-    snprintf(name, size, "%s", card->name);
+    // The name that is not UTF-8, under WSL, is NVML's alone.
+    snprintf(name, size, "%s", (unsigned char)card->name[0] >= 0xf8 ? "GPU" : card->name);
     return CUDA_SUCCESS;
 }
 

@@ -1,0 +1,89 @@
+"""Each fault trips its own check, on its own card, and the healthy card beside it is left alone."""
+
+from pathlib import Path
+
+import msgspec
+import pytest
+from support.matrix import BENCHES, HEALTHY, LATE_BENCHES, MACHINE_FAULTS
+from support.runs import run
+
+from pytest_gpuaccept import simulator
+
+LATE_S = 25
+
+
+def run_bench(folder, bench, *arguments, when=""):
+    machine = [f"--gpus={len(bench.faults) + 1}", *(f"--oddity={x}" for x in bench.oddities)]
+    for gpu, fault in enumerate(bench.faults):
+        name, at, seconds = fault.name.partition("@")
+        machine.append(f"--fault={name}:{gpu}{at}{seconds}{when}")
+    return run(folder, *bench.arguments, *arguments, machine=machine)
+
+
+def assert_caught(done, bench):
+    for gpu, fault in enumerate(bench.faults):
+        check = done.check(fault.check, gpu)
+        assert (fault.name, check["outcome"]) == (fault.name, fault.outcome)
+        assert check["advice"]
+        assert check["cause"]
+        assert fault.check in done.certificate
+    allowed = {
+        (name, subject)
+        for gpu, fault in enumerate(bench.faults)
+        for name, subject in [
+            (fault.check, gpu),
+            *((x, y) for x in fault.also for y in (gpu, None)),
+        ]
+    }
+    assert done.with_outcome("fail") <= allowed
+    assert done.code == (1 if any(fault.outcome == "fail" for fault in bench.faults) else 10)
+    healthy = done.result["gpus"][-1]
+    assert not healthy["set_aside"]
+    assert not [
+        name
+        for name, gpu in done.with_outcome("warn")
+        if gpu == healthy["index"] and name != "p2p.bandwidth"
+    ]
+
+
+@pytest.mark.parametrize("name", BENCHES)
+def test_fault_is_caught_on_its_card(tmp_path, name):
+    assert_caught(run_bench(tmp_path, BENCHES[name]), BENCHES[name])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", LATE_BENCHES)
+def test_fault_that_begins_in_the_soak_is_caught(tmp_path, name):
+    bench = LATE_BENCHES[name]
+    done = run_bench(tmp_path, bench, "--gpu-minutes=0.7", when=f"@{LATE_S}")
+    assert_caught(done, bench)
+    assert done.result["first_kernel_s"] < LATE_S
+    assert done.check("memory.pattern", len(bench.faults))["outcome"] == "pass"
+
+
+@pytest.mark.parametrize("fault", MACHINE_FAULTS)
+def test_fault_of_the_machine_is_one_finding(tmp_path, fault):
+    arguments, check, gpus = MACHINE_FAULTS[fault]
+    done = run(tmp_path, *arguments, machine=[f"--fault={fault}"])
+    assert done.with_outcome("fail") == {(check, gpu) for gpu in gpus}
+    assert done.code == 1
+    assert check in done.certificate
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["container-lost-gpus", "driver-mismatch"])
+def test_driver_that_goes_in_the_soak_is_blamed_and_the_cards_are_not(tmp_path, fault):
+    done = run(tmp_path, *LATE_BENCHES["late-lost"].arguments, machine=[f"--fault={fault}@12"])
+    assert done.with_outcome("fail") == {("driver.loaded", None)}
+
+
+def names_in(table):
+    path = Path(simulator.__file__).with_name(table)
+    return set(msgspec.toml.decode(path.read_bytes()))
+
+
+def test_matrix_holds_every_fault_and_oddity_of_the_simulator():
+    faults = {x.name.partition("@")[0] for bench in BENCHES.values() for x in bench.faults}
+    assert faults | set(MACHINE_FAULTS) == names_in("faults.toml")
+    oddities = {name.partition(":")[0] for names in HEALTHY.values() for name in names}
+    assert oddities == names_in("oddities.toml")

@@ -1,0 +1,117 @@
+"""The machines that most need this test are the ones that crash during it."""
+
+import os
+import pty
+import random
+import resource
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from support.runs import NO_FRAMEWORK, SOAK_ONLY, Run, run
+
+LONG = ("--gpu-hours=1", *NO_FRAMEWORK, "-k", "test_8 or test_9")
+ONE_CARD = ["--gpus=1"]
+KILLS = int(os.environ.get("GPUACCEPT_KILLS", "5"))
+
+
+def report(folder):
+    command = [sys.executable, "-m", "pytest_gpuaccept", "report", folder]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def under_load(folder, *arguments, **options):
+    going = Run(folder, *arguments, **options)
+    going.wait_for(lambda: any(x["name"] == "Tensor burn" for x in going.entries("step")))
+    return going
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 2), (signal.SIGTERM, 10)])
+def test_signal_ends_the_run_with_an_incomplete_certificate(tmp_path, number, code):
+    going = under_load(tmp_path, *LONG, machine=ONE_CARD)
+    going.process.send_signal(number)
+    done = going.wait(60)
+    assert (done.code, done.result["verdict"], done.with_outcome("fail")) == (
+        code,
+        "incomplete",
+        set(),
+    )
+    assert "INCOMPLETE" in done.certificate.upper()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(KILLS))
+def test_killed_run_leaves_a_journal_that_never_passes(tmp_path, seed):
+    going = Run(tmp_path, "--gpu-minutes=0.6", *NO_FRAMEWORK)
+    going.wait_for((going.folder / "journal.jsonl").exists)
+    opened = time.monotonic()
+    time.sleep(random.Random(seed).uniform(0, 1) ** 2 * 30)
+    going.process.kill()
+    lived_s = time.monotonic() - opened
+    going.wait()
+    assert report(going.folder).returncode == 1
+    assert going.with_outcome("fail") == {("run.completed", None)}
+    print(f"missing from the journal: {lived_s - going.result['duration_s']:.2f} s")
+    if going.entries("sample"):  # before the first, nothing was due
+        assert lived_s - going.result["duration_s"] <= 2
+
+
+def test_next_run_gives_notice_of_one_that_was_cut_off(tmp_path):
+    going = under_load(tmp_path, *LONG, machine=ONE_CARD, out="runs/first")
+    going.wait_for((going.folder / "result.json").exists)
+    assert (going.result["ending"], going.result["verdict"]) == ("in-progress", "incomplete")
+    going.process.kill()
+    going.wait()
+    later = run(tmp_path, "--gpu-capture=example", machine=None, out="runs/second")
+    assert "an earlier run was cut off" in later.output
+    assert (going.result["ending"], going.result["verdict"]) == ("process-died", "fail")
+    assert "Tensor burn" in going.check("run.completed")["seen"]
+
+
+def test_run_outlives_its_terminal(tmp_path):
+    ours, theirs = pty.openpty()
+    going = Run(tmp_path, "--gpu-tier=gate", machine=ONE_CARD, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    going.wait_for(lambda: going.entries("start"))
+    os.close(ours)
+    going.process.send_signal(signal.SIGHUP)
+    assert (going.wait().code, going.result["verdict"]) == (0, "pass")
+
+
+def test_full_disk_costs_the_files_and_not_the_verdict(tmp_path):
+    going = Run(tmp_path, "--gpu-tier=gate", machine=["--gpus=1", "--fault=remap-failed"])
+    going.wait_for(lambda: going.entries("start"))
+    resource.prlimit(going.process.pid, resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
+    done = going.wait()
+    assert done.code == 1
+    assert "FAIL memory.remap" in done.output
+    assert "are not whole" in done.output
+    assert report(done.folder).returncode == 1
+
+
+def test_two_runs_never_load_one_card(tmp_path):
+    going = under_load(tmp_path, *LONG, machine=["--oddity=no-pids", *ONE_CARD])
+    try:
+        environment = going.environment_inside()
+        second = run(tmp_path, "--gpu-tier=gate", machine=None, env=environment, out="second")
+    finally:
+        going.process.terminate()
+        going.wait()
+    assert second.code == 10
+    assert "Another gpuaccept run" in second.check("gpu.idle", 0)["seen"]
+    assert not second.entries("load")
+
+
+@pytest.mark.slow
+def test_bus_errors_fail_and_power_steps_are_left_out_for_a_subset(tmp_path):
+    going = under_load(tmp_path, *SOAK_ONLY, "--gpu-select=0")
+    card = going.entries("inventory")[0]["cards"][0]["pci"]
+    (going.machine_root / f"sys/bus/pci/devices/{card}/aer_dev_fatal").write_text(
+        "TOTAL_ERR_FATAL 3\n"
+    )
+    done = going.wait()
+    assert done.with_outcome("fail") == {("pcie.aer", 0)}
+    assert "Power steps" not in [step["name"] for step in done.entries("step")]
+    assert any("Power steps" in text for text in done.result["not_tested"])

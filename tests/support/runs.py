@@ -1,0 +1,121 @@
+"""Runs pytest as a user does, in a process of its own, and reads what it left."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+NO_FRAMEWORK = ("-p", "without_frameworks")
+NO_KERNEL = ("-k", "not runs_a_kernel")
+SOAK_ONLY = ("--gpu-minutes=0.1", *NO_FRAMEWORK, "-k", "test_8 or test_9")
+_TAG = "GPUACCEPT_TEST_RUN"
+
+
+class Run:
+    """`machine` holds the simulator's options; with None the run meets this machine's driver."""
+
+    def __init__(self, folder, *arguments, machine=(), env=None, out="out", **popen):
+        self.folder = folder / out if out else None
+        self._tag = str(uuid.uuid4())
+        self.command = [sys.executable, "-m", "pytest", *map(str, arguments)]
+        if out:
+            self.command.append(f"--gpu-out={self.folder}")
+        if machine is not None:
+            simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", *machine, "--"]
+            self.command[:0] = simulate
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "CUDA_"))}
+        environment = {
+            **inherited,
+            _TAG: self._tag,
+            "PYTHONPATH": str(Path(__file__).parent),
+            "OPENBLAS_NUM_THREADS": "1",
+            **(env or {}),
+        }
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, **popen}
+        self.process = subprocess.Popen(
+            self.command, cwd=folder, env=environment, text=True, **streams
+        )
+        self.output = ""
+
+    def wait(self, timeout_s=800):
+        try:
+            self.output = self.process.communicate(timeout=timeout_s)[0] or ""
+        finally:
+            self.process.kill()
+        print(self.output)
+        assert self.survivors() == []
+        return self
+
+    @property
+    def code(self):
+        return self.process.returncode
+
+    @property
+    def result(self):
+        return json.loads((self.folder / "result.json").read_text())
+
+    @property
+    def certificate(self):
+        return (self.folder / "certificate.html").read_text()
+
+    def entries(self, kind):
+        with suppress(FileNotFoundError):
+            lines = (self.folder / "journal.jsonl").read_text().split("\n")[:-1]
+            return [entry for entry in map(json.loads, lines) if entry["kind"] == kind]
+        return []
+
+    def check(self, name, gpu=None):
+        [found] = [x for x in self.result["checks"] if (x["name"], x["gpu"]) == (name, gpu)]
+        return found
+
+    def with_outcome(self, *outcomes):
+        return {(x["name"], x["gpu"]) for x in self.result["checks"] if x["outcome"] in outcomes}
+
+    def wait_for(self, condition, timeout_s=300):
+        deadline = time.monotonic() + timeout_s
+        while not condition():
+            assert self.process.poll() is None, self.wait().output
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+    def wait_for_step(self, name):
+        self.wait_for(lambda: any(step["name"] == name for step in self.entries("step")))
+
+    @property
+    def machine_root(self):
+        """The simulated machine's own files, while it runs."""
+        return Path(self.environment_inside()["GPUACCEPT_SIMULATION"], "root")
+
+    def environment_inside(self):
+        """What another process needs in order to join this run's simulated machine."""
+        variables = psutil.Process(self.process.pid).environ()
+        return {name: value for name, value in variables.items() if name != _TAG}
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get(_TAG) == self._tag:
+                    found.append(process)
+        return found
+
+    def survivors(self):
+        _, alive = psutil.wait_procs(self.processes(), timeout=20)
+        return [process.cmdline() for process in alive if process in self.processes()]
+
+
+def run(folder, *arguments, **options):
+    return Run(folder, *arguments, **options).wait()
+
+
+def write(folder, name, text):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
