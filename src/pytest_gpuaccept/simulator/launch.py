@@ -67,7 +67,7 @@ def _write_machine(path: Path, machine: Part) -> None:
 
 
 def _environment(folder: Path) -> dict[str, str]:
-    environment = {**os.environ, **cuda_build.environment(folder / "lib")}
+    environment = {**os.environ, **cuda_build.environment()}
     environment[SIMULATION_VARIABLE] = str(folder)
     _put_first(environment, "LD_LIBRARY_PATH", folder / "lib")
     _put_first(environment, "PATH", Path(sys.executable).parent)

@@ -20,13 +20,14 @@ FOLDER = Path(__file__).parent
 
 def libraries() -> list[Path]:
     """What belongs on the library path."""
-    return [_driver()]
+    return [_driver(), _link_tap()]
 
 
-def environment(_library_folder: Path) -> dict[str, str]:
+def environment() -> dict[str, str]:
     """What the command's environment needs, besides the library path."""
-    tap = build_library("libsimulated-link-tap.so", [FOLDER / "link_tap.c"], flags=["-ldl"])
-    preloads = [str(tap), *os.environ.get("LD_PRELOAD", "").replace(":", " ").split()]
+    # LD_PRELOAD has no way to quote a space or a colon, but it does search the library path.
+    tap = _link_tap().name if set(str(_link_tap())) & set(" :") else str(_link_tap())
+    preloads = [tap, *os.environ.get("LD_PRELOAD", "").replace(":", " ").split()]
     kernels = cache_folder() / "kernels"
     (kernels / "ptx").mkdir(parents=True, exist_ok=True)
     translator = [*sorted(ptx.HEADER_FOLDER.glob("*.py")), *sorted(ptx.HEADER_FOLDER.glob("*.h"))]
@@ -50,6 +51,11 @@ def _driver() -> Path:
         flags=["-Wl,-Bsymbolic", "-ldl"],
         libraries=[machine_library()],
     )
+
+
+@functools.cache
+def _link_tap() -> Path:
+    return build_library("libsimulated-link-tap.so", [FOLDER / "link_tap.c"], flags=["-ldl"])
 
 
 def _companions() -> list[Path]:
