@@ -90,7 +90,9 @@ def _temperatures(results: Sequence[Result]) -> Iterator[tuple[str, dict[str, fl
 
 
 def _sound(result: Result, name: str) -> dict[int | None, float]:
-    """Each card's value, unless the run passed in spite of it."""
+    """Each card's value, unless the run passed in spite of it or some card has no such thing."""
+    if any(x.name == name and x.outcome == "not-available" for x in result.checks):
+        return {}
     return {
         check.gpu: check.value
         for check in result.checks
@@ -118,7 +120,7 @@ def _rounded_down(value: float) -> float:
 def _comments(results: Sequence[Result], margin_percent: float, trains: bool) -> Iterator[str]:
     if results[0].source == "simulation":
         yield "SIMULATED: these limits were learnt from a simulator, and say nothing of real cards."
-    yield f"Floors lie {margin_percent:g}% under the slowest card of these runs:"
+    yield f"Floors lie {margin_percent:g}% under the slowest sound card of these runs:"
     for result in results[:_LISTED_RUNS]:
         yield f"  {words.clip(result.hostname, 80)}: {words.headline(result)}"
     if len(results) > _LISTED_RUNS:

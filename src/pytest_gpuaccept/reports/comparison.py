@@ -75,7 +75,7 @@ def _unmatched(
             gone.remove(former)
             changes.append(f"replaces {words.physical_card(before, former.index)}")
         changes += [
-            f"check {check.name}: {check.outcome} ({words.clip(check.summary)})"
+            f"check {check.name}: {check.outcome}: {words.clip(check.summary)}"
             for check in after.checks
             if check.gpu == card.index and check.is_finding
         ]
@@ -93,7 +93,8 @@ def _changes(
     for name, check in new.items():
         was = old[name].outcome if name in old else "not checked"
         if was != check.outcome and (name in old or check.is_finding):
-            detail = f" ({words.clip(check.summary)})" if check.summary else ""
+            is_told = check.summary and check.outcome != "pass"
+            detail = f": {words.clip(check.summary)}" if is_told else ""
             yield f"check {name}: {was} -> {check.outcome}{detail}"
     for name, check in old.items():
         if name not in new and check.is_finding:

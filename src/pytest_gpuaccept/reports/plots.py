@@ -40,6 +40,7 @@ _Label = tuple[int, str]  # a place along one axis, and what is written there
 class Panel:
     title: str
     peak: str
+    peak_at: tuple[int, int]
     ticks: list[_Label]
     limits: list[_Label]
     paths: list[tuple[int | None, str]]
@@ -85,11 +86,12 @@ class Plots:
                 yield Lane(f"{label}: {where}", kind, self._bars(group))
 
     def markers(self) -> list[Marker]:
-        """What happens within one bucket of time shares a marker."""
+        """What happens within one bucket of time shares a marker. Warnings give way first."""
         moments: dict[int, list[e.Judged | e.Event]] = defaultdict(list)
         for incident in self._story.incidents:
             moments[self._traces.bucket_at(incident.t)].append(incident)
-        told = [(group[0].t, _tell(group)) for _, group in sorted(moments.items())][:_MAX_MARKERS]
+        shown = sorted(moments.values(), key=_only_warns)[:_MAX_MARKERS]
+        told = sorted((group[0].t, _tell(group)) for group in shown)
         if self._result.ending in words.CUT_OFF:
             told.append((self._result.duration_s, "the journal ends"))
         return [Marker(self._x(t), words.duration(t), what) for t, what in told]
@@ -131,7 +133,8 @@ class Plots:
         where = "" if on is None else f" on {words.cards([on])}"
         return Panel(
             title=f"{title}, {unit}",
-            peak=f"highest {show(highest.high)} {unit}{where}",
+            peak=f"highest {show(float(highest.high))} {unit}{where}",
+            peak_at=(self._x((highest.from_s + highest.to_s) / 2), scale.y(highest.high)),
             ticks=[(scale.y(value), show(value)) for value in scale.ticks],
             limits=[(scale.y(x.value), f"{x.label} {show(x.value)} {unit}") for x in bounds],
             paths=[(gpu, "".join(self._path(run, scale) for run in runs[gpu])) for gpu in runs],
@@ -178,6 +181,10 @@ class _Scale:
 
     def y(self, value: float) -> int:
         return round(BOTTOM - (BOTTOM - TOP) * (value - self._low) / (self._high - self._low))
+
+
+def _only_warns(incidents: list[e.Judged | e.Event]) -> bool:
+    return all(isinstance(x, e.Judged) and x.check.outcome == "warn" for x in incidents)
 
 
 def _tell(incidents: list[e.Judged | e.Event]) -> str:

@@ -147,8 +147,8 @@ def _check_label(name: str, checks: list[Check]) -> Cell:
     else:
         held_to = "".join(f"{str(limit) or 'no limit'} ({limit.origin})" for limit in limits)
     title = title_of(name)
-    note = " · ".join(filter(None, (name if name != title else "", words.clip(held_to, 120))))
-    return Cell(f"{title}, {unit}" if unit else title, note)
+    note = " · ".join(filter(None, (name if name != title else "", unit, words.clip(held_to, 120))))
+    return Cell(title, note)
 
 
 def _check_cell(check: Check) -> Cell:
