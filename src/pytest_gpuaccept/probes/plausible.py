@@ -37,7 +37,7 @@ def all_absent(readings: Readings, why: Absent) -> Readings:
 
 
 def silence(failures: list[Absent], answers: int) -> Absent | None:
-    """Why a card counts as gone. One reading's error is not enough; more errors than answers are."""
+    """Why a card counts as gone. One reading's error is not enough: most must fail."""
     for failure in failures:
         if failure.why == "lost":
             return failure

@@ -156,7 +156,7 @@ def _ids(card: Card) -> list[str]:
 
 
 def _digits(uuid: str) -> str:
-    return uuid.lower().removeprefix("gpu-").removeprefix("mig-").replace("-", "")
+    return uuid.lower().removeprefix("gpu-").removeprefix("mig-")
 
 
 def _inventory(cards: Sequence[Card]) -> str:

@@ -20,7 +20,7 @@ from pytest_gpuaccept.record.text import read_text
 
 from .messages import Messages, split_messages
 from .readings import card_and_state, driver_of
-from .refusal import CutOff, Unreadable
+from .refusal import MOST_CARDS, CutOff, Unreadable, refuse_over
 from .sightings import Sighting, identity, merged
 from .smi_text import text_dumps
 from .smi_xml import xml_dumps
@@ -28,7 +28,6 @@ from .values import Fields
 
 EXAMPLE = "example"
 MAX_BYTES = 64 * 2**20
-MOST_CARDS = 4096
 
 _HOW_TO_SAVE = "Save one with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
 # Faults that newer drivers report and that no check reads.
@@ -73,18 +72,26 @@ class _Machine:
         self.notes: list[str] = []
         self._drivers: list[Driver] = []
         self._sightings: dict[object, Sighting] = {}
-        self._blocks_read = 0
+        self._dumps_read = 0
+        self._mentions = 0  # of cards, repeats included
         self._events: Reading[tuple[KernelEvent, ...]] = NOT_CAPTURED
         self._messages: list[Messages] = []
 
     def read(self, name: str, text: str) -> None:
-        messages, text = split_messages(text)
+        if not text.strip():
+            raise Unreadable("is empty")
+        # Zero bytes are left by a crash, or by PowerShell appending UTF-16 to another's file.
+        messages, text = split_messages(text.replace("\0", "").replace("\xa0", " "))
         dumps = self._dumps(name, text, messages)
         events = parse_kernel_log(text)
         if events or is_kernel_log(text):
             self._events = (*known_or(self._events, ()), *events)
         elif not messages and not any(dump.find("gpu") is not None for dump in dumps):
             raise Unreadable(_what_it_is_instead(text, dumps))
+        self._mentions += sum(len(dump.findall("gpu")) for dump in dumps)
+        self._mentions += len(messages.lost) + len(messages.corrupt_inforoms)
+        self._mentions += len({event.pci for event in events})
+        refuse_over(MOST_CARDS, self._mentions, "cards in all the files together")
         for dump in dumps:
             self._read_dump(name, dump, lost_count=len(messages.lost))
         self._messages.append(messages)
@@ -92,6 +99,10 @@ class _Machine:
     def capture(self) -> Capture:
         for messages in self._messages:
             self._apply(messages)
+        if self._dumps_read == 1 and any(messages.lost for messages in self._messages):
+            # NVML counts in bus order, and a lost card keeps its index among the others.
+            by_address = sorted(self._sightings.items(), key=lambda seen: str(seen[1].card.pci))
+            self._sightings = dict(by_address)
         self._add_cards_of_the_log()
         sightings = self._sightings.values()
         cards = tuple(replace(card, index=index) for index, (card, _) in enumerate(sightings))
@@ -114,8 +125,8 @@ class _Machine:
 
     def _read_dump(self, name: str, dump: Element, lost_count: int) -> None:
         blocks = dump.findall("gpu")
-        self._count(len(blocks))
         self._drivers.append(driver_of(dump))
+        self._dumps_read += bool(blocks)
         attached = known_or(Fields(dump).integer("attached_gpus"), 0)
         if attached > len(blocks) + lost_count:
             self.notes.append(f"{name} describes {len(blocks)} of the {attached} cards attached.")
@@ -125,11 +136,6 @@ class _Machine:
             for path, words in _WORTH_A_NOTE.items():
                 if Fields(block).flag(path) is True:
                     self.notes.append(f"The card at {sighting.card.pci} says that {words}.")
-
-    def _count(self, blocks: int) -> None:
-        self._blocks_read += blocks
-        if self._blocks_read > MOST_CARDS:
-            raise Unreadable(f"brings the number of cards' readings to over {MOST_CARDS:,}")
 
     def _see(self, sighting: Sighting) -> None:
         key = identity(sighting.card) or object()
@@ -160,8 +166,6 @@ class _Machine:
         """NVSwitches and PCIe ports have addresses too, but are not cards."""
         cards_at = Counter(card.pci for card, _ in self._sightings.values())
         addresses = {event.pci for event in known_or(self._events, ()) if _names_a_card(event)}
-        if len(addresses) > MOST_CARDS:
-            raise InputError(f"the kernel logs name over {MOST_CARDS:,} cards")
         for address in sorted(addresses):
             if not cards_at[address]:
                 self._see(Sighting(Card(index=0, pci=address), State()))
@@ -181,8 +185,6 @@ def _names_a_card(event: KernelEvent) -> bool:
 
 
 def _what_it_is_instead(text: str, dumps: list[Element]) -> str:
-    if not text.strip():
-        return "is empty"
     if dumps:
         return "describes no card"
     if re.search(r"\| +NVIDIA-SMI \d", text):

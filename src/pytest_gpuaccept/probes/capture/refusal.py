@@ -1,5 +1,7 @@
 """Why a file cannot be read as a capture, in words that follow its name."""
 
+MOST_CARDS = 4096
+
 
 class Unreadable(Exception):
     pass
@@ -8,3 +10,9 @@ class Unreadable(Exception):
 class CutOff(Unreadable):
     def __init__(self, sign: str) -> None:
         super().__init__(f"is cut off: {sign}")
+
+
+def refuse_over(most: int, count: int, things: str) -> None:
+    """Sizes are checked before the work, so that a refusal is quick."""
+    if count > most:
+        raise Unreadable(f"is too large: the limit is {most:,} {things}")

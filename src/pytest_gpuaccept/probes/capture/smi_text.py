@@ -4,11 +4,11 @@ import re
 from functools import lru_cache
 from xml.etree.ElementTree import Element, SubElement
 
-from .refusal import CutOff, Unreadable
+from .refusal import MOST_CARDS, CutOff, Unreadable, refuse_over
 
 _BANNER = re.compile(r"NVSMI +LOG")
 _CARD = re.compile(r"GPU +([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
-_CARD_LINE = re.compile(rf"(?<!\S){_CARD.pattern}[^\S\n]*$", re.M)
+_CARD_LINE = re.compile(rf"^[^\S\n]*{_CARD.pattern}[^\S\n]*$", re.M)
 _MOST_LINES = 1_000_000
 
 # Under each XML element, the tags that are not simply the label in lower case with underscores.
@@ -62,11 +62,12 @@ _TAGS = {
 
 
 def text_dumps(text: str) -> list[Element]:
-    before, *dumps = _BANNER.split(text)
+    before, *dumps = _BANNER.split(text, MOST_CARDS + 1)
     if _CARD_LINE.search(before):
         dumps.insert(0, before)
-    if dumps and text.count("\n") > _MOST_LINES:
-        raise Unreadable(f"has over {_MOST_LINES:,} lines; save a single dump")
+    if dumps:
+        refuse_over(MOST_CARDS, len(dumps), "dumps")
+        refuse_over(_MOST_LINES, text.count("\n"), "lines")
     trees = [_tree(dump) for dump in dumps]
     for tree in trees:
         _refuse_if_damaged(tree)
@@ -122,7 +123,7 @@ def _refuse_if_damaged(tree: Element) -> None:
     for card in cards:
         where = f"GPU {card.get('id')}"
         if len(card) == 0 or (len(card) == 1 and "product_name".startswith(card[0].tag)):
-            raise CutOff(f"no readings are indented under {where}")
+            raise Unreadable(f"is cut off, or has lost its indentation: {where} has no readings")
         # `nvidia-smi -q -d TEMPERATURE` and the like give no name, and only the parts asked for.
         if card[0].tag.startswith("product") and not _ends_properly(card):
             raise CutOff(f"the part about {where} stops early")
@@ -133,5 +134,5 @@ def _ends_properly(card: Element) -> bool:
     if processes is None:
         return False
     if len(processes) == 0:
-        return bool((processes.text or "").strip())
+        return bool((processes.text or "").strip()) or processes is not card[-1]
     return bool(processes[-1].findtext("used_memory", "").strip())

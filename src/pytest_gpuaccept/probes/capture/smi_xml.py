@@ -4,25 +4,28 @@ import re
 from html import escape, unescape
 from xml.etree import ElementTree
 
-from .refusal import CutOff, Unreadable
+from .refusal import MOST_CARDS, CutOff, Unreadable, refuse_over
 
 _OPENING = "<nvidia_smi_log"
 _CLOSING = "</nvidia_smi_log>"
-_MOST_TAGS = 2_000_000  # eight B200s take 12,000
-_PROCESS_NAME = re.compile(r"(?<=<process_name>)[^\n]{0,4096}?(?=</process_name>)")
+_MOST_TAGS = 1_000_000  # eight B200s take 12,000
+_PROCESS_NAME = re.compile(
+    r"(?<=<process_name>)(?:(?!<process_name>).){0,4096}?(?=</process_name>)"
+)
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
 
 def xml_dumps(text: str) -> list[ElementTree.Element]:
     if "<!ENTITY" in text:
         raise Unreadable("declares XML entities, which nvidia-smi never does")
-    before, *dumps = text.split(_OPENING)
+    before, *dumps = text.split(_OPENING, MOST_CARDS + 1)
     if _CLOSING in before:
         raise CutOff("the start of its XML is missing")
     if not dumps and "<!DOCTYPE nvidia_smi_log" in text:
         raise CutOff("its XML ends before it has begun")
-    if dumps and text.count("<") > _MOST_TAGS:
-        raise Unreadable(f"has over {_MOST_TAGS:,} XML tags; save a single dump")
+    if dumps:
+        refuse_over(MOST_CARDS, len(dumps), "dumps")
+        refuse_over(_MOST_TAGS, text.count("<"), "XML tags")
     return [_tree(dump) for dump in dumps]
 
 

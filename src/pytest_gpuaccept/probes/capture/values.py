@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import TypeVar
 from xml.etree.ElementTree import Element
 
@@ -54,7 +55,11 @@ class Fields:
         return self._first(paths, lambda words: _FLAGS.get(words.lower().rstrip("*")))
 
     def says_anywhere(self, reason: Absent) -> bool:
-        return any(_words(field) == reason for field in self.element.iter())
+        return reason in self._everything_said
+
+    @cached_property
+    def _everything_said(self) -> set[Reading[str]]:
+        return {_words(text) for text in set(self.element.itertext())}
 
     def _first(self, paths: tuple[str, ...], parse: Callable[[str], T | None]) -> Reading[T]:
         """The first value under any of the paths, or else the most telling reason for none."""
@@ -71,7 +76,7 @@ class Fields:
 
     def _at(self, path: str) -> Reading[str]:
         if (field := self.element.find(path)) is not None:
-            return _words(field)
+            return _words(field.text or "")
         # A whole section can be one word: "Remapped Rows : N/A".
         section = path.rpartition("/")[0].rstrip("/")
         above = self._at(section) if section else NOT_CAPTURED
@@ -83,8 +88,8 @@ def most_telling(reasons: list[Absent]) -> Absent:
     return min(reasons, key=lambda why: (why == NOT_CAPTURED, why.by_design))
 
 
-def _words(field: Element) -> Reading[str]:
-    words = " ".join((field.text or "").split())[:_LONGEST_VALUE]
+def _words(text: str) -> Reading[str]:
+    words = " ".join(text.strip()[:_LONGEST_VALUE].split())
     words = words.partition(" [Deprecated")[0]  # driver 610 appends this to its versions
     return _IN_PLACE_OF_A_VALUE.get(words.strip("[]").lower(), words or NOT_CAPTURED)
 
