@@ -87,12 +87,12 @@ def test_what_is_no_run_is_refused(tmp_path, capsys):
 @pytest.mark.parametrize("card", ["1", "gpu-00000001", "1650000000001", "0000:42:00.0"])
 def test_a_return_bundle_holds_that_cards_evidence(failed, tmp_path, card):
     (failed / "logs").mkdir()
-    for name in ("gpu0.log", "gpu1.log", "gpu10.log"):
+    for name in ("kernels.log", "nvml-0.log", "nvml-1.log", "nvml-10.log"):
         (failed / "logs" / name).write_text(name)
     assert main(["report", str(failed), f"--return={card}", f"--out={tmp_path}"]) == 0
     with zipfile.ZipFile(tmp_path / "return-node01-gpu1-20260301-093000.zip") as bundle:
         files = {name: bundle.read(name).decode() for name in bundle.namelist()}
-    assert [name for name in files if name.startswith("logs/")] == ["logs/gpu1.log"]
+    assert [x for x in files if x.startswith("logs/")] == ["logs/kernels.log", "logs/nvml-1.log"]
     assert "<title>FAIL" in files["certificate.html"]
     for expected in (
         "serial 1650000000001",

@@ -21,7 +21,7 @@ from pytest_gpuaccept.reports.results import read_result
 
 SCHEMA = Path(reports.__file__).with_name("result.schema.json")
 FORMAT_1 = Path(__file__).with_name("format-1")
-WHOLE = MadeUpRun(1, scope="gate").soak(6).finish().journal()
+WHOLE = MadeUpRun(1).soak(6).finish().journal()
 HERE = socket.gethostname()
 
 

@@ -13,7 +13,6 @@ from .causes import findings, omissions
 from .history import Story
 from .pages import environment
 
-_SHORTEST_PLOT_S = 5  # a few samples make no curve, and a gate should not pay for drawing them
 _OUTSIDE_SCOPE = {
     "gate": (
         "The standard tier: memory patterns, matrix products, copy speeds and training.",
@@ -26,7 +25,7 @@ _OUTSIDE_SCOPE = {
 
 
 def certificate_html(result: Result, story: Story) -> str:
-    is_plotted = result.duration_s >= _SHORTEST_PLOT_S
+    is_plotted = result.scope != "gate"  # a few idle seconds make no curve worth the wait
     return (
         environment()
         .get_template("certificate.html")

@@ -63,8 +63,9 @@ def return_bundle(
             states = _write_readings(folder, gpu.index, file)
         archive.writestr("states.jsonl", msgspec.json.Encoder().encode_lines(states))
         for log in sorted(folder.glob("logs/*")):
-            is_own = re.search(rf"gpu[ _-]?{gpu.index}(?!\d)", log.name, re.IGNORECASE)
-            if is_own and log.is_file() and not log.is_symlink():
+            # A worker that serves one card has its index in its name; the others serve all.
+            concerns_it = re.findall(r"\d+", log.name) in ([], [str(gpu.index)])
+            if concerns_it and log.is_file() and not log.is_symlink():
                 archive.write(log, f"logs/{log.name}")
     return content.getvalue()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.catalogue import title_of
-from pytest_gpuaccept.record.check import Check, show, worst
+from pytest_gpuaccept.record.check import Check, Limit, show, worst
 from pytest_gpuaccept.record.reading import Absent, Reading, known
 from pytest_gpuaccept.record.result import Figure, GpuResult, Result
 
@@ -145,10 +145,16 @@ def _check_label(name: str, checks: list[Check]) -> Cell:
     if len(limits) > 1:
         held_to = "limit differs by card"
     else:
-        held_to = "".join(f"{str(limit) or 'no limit'} ({limit.origin})" for limit in limits)
+        held_to = "".join(map(_held_to, limits))
     title = title_of(name)
     note = " · ".join(filter(None, (name if name != title else "", unit, words.clip(held_to, 120))))
     return Cell(title, note)
+
+
+def _held_to(limit: Limit) -> str:
+    if isinstance(limit.equals, bool):  # the title has said which answer is right
+        return limit.origin
+    return f"{str(limit) or 'no limit'} ({limit.origin})"
 
 
 def _check_cell(check: Check) -> Cell:
