@@ -142,10 +142,7 @@ def _across(corner: str, rows: Sequence[tuple[Cell, Mapping[int, Cell]]]) -> Ite
 def _check_label(name: str, checks: list[Check]) -> Cell:
     unit = next((check.unit for check in checks if check.unit), "")
     limits = dict.fromkeys(x.limit for x in checks if x.limit)
-    if len(limits) > 1:
-        held_to = "limit differs by card"
-    else:
-        held_to = "".join(map(_held_to, limits))
+    held_to = "limit differs by card" if len(limits) > 1 else "".join(map(_held_to, limits))
     title = title_of(name)
     note = " · ".join(filter(None, (name if name != title else "", unit, words.clip(held_to, 120))))
     return Cell(title, note)
