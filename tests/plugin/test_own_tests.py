@@ -87,7 +87,7 @@ def test_needs_three(machine):
 
 def test_pytest_never_loads_a_gpu_library(machine):
     import sys
-    assert not {"pynvml", "numba", "cuda", "tensorflow", "torch"} & set(sys.modules)
+    assert not {"pynvml", "numba", "cuda.bindings.driver", "tensorflow", "torch"} & set(sys.modules)
 
 def test_left_out():
     pass

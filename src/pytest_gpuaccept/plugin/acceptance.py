@@ -15,7 +15,7 @@ from pytest_gpuaccept.probes.host import boot_id
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record import entries as e
 from pytest_gpuaccept.record.check import TIERS, Tier
-from pytest_gpuaccept.record.result import Result
+from pytest_gpuaccept.record.result import EXIT_CODES, Result
 from pytest_gpuaccept.reports.outputs import CERTIFICATE_NAME, recover_cut_off
 from pytest_gpuaccept.reports.terminal import verdict_lines
 from pytest_gpuaccept.reports.words import headline, plain
@@ -146,11 +146,14 @@ class Acceptance(GpuSession):
         self._result = self._finish(
             self._signals.ending or ("completed" if whole else "stopped-early")
         )
-        session.exitstatus = self._result.exit_code
+        # A pass that left no certificate is nothing that a job may rely on.
+        unproven = self._run.problem is not None and self._result.verdict == "pass"
+        session.exitstatus = EXIT_CODES["incomplete"] if unproven else self._result.exit_code
 
     def pytest_unconfigure(self) -> None:
-        if self._result is None and self._signals.ending is not None:
-            self._result = self._finish(self._signals.ending)
+        has_begun = self._signals.ending or self._run.outputs.tally.step
+        if self._result is None and has_begun:
+            self._result = self._finish(self._signals.ending or "stopped-early")
         if self._result is None:
             self._stop_recording()
             self._run.discard()

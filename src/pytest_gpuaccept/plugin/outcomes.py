@@ -14,8 +14,14 @@ from pytest_gpuaccept.reports.words import plain
 class ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
     """The test's failure is on record already."""
 
+    __module__ = "builtins"  # as pytest's own outcomes do, for a short summary line
+
     def __init__(self, message: str) -> None:
         super().__init__(message, pytrace=False)
+
+
+class ChecksAbsent(pytest.skip.Exception):  # type: ignore[name-defined,misc]
+    """The test's readings were absent, which is on record already."""
 
 
 def describe(check: Check) -> str:
@@ -41,10 +47,15 @@ class Outcomes:
     def add_own(self, check: Check) -> None:
         self.own.append(check)
 
+    def forget(self, check: Check) -> None:
+        """For a failure that pytest has reported by itself."""
+        with self._lock:
+            self._undelivered = [other for other in self._undelivered if other != check]
+
     def unavailable(self, why: str) -> NoReturn:
         if self._gpu_required:
             raise ChecksFailed(f"--gpu-required: {plain(why)}")
-        pytest.skip(plain(why))
+        raise pytest.skip.Exception(plain(why), _use_item_location=True)
 
     def take_failures(self, gpu: int | None) -> list[Check]:
         """Those of this card, of the machine, and of the running test."""
@@ -61,7 +72,7 @@ class Outcomes:
         """A test whose readings were absent has not passed."""
         not_run = [check for check in self.own if check.outcome == "not-run"]
         if not_run or (self.own and all(x.outcome == "not-available" for x in self.own)):
-            pytest.skip(describe((not_run or self.own)[0]))
+            raise ChecksAbsent(describe((not_run or self.own)[0]), _use_item_location=True)
 
 
 def explain(checks: Iterable[Check]) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 _LINE_EVERY_S = 30.0
-_COLOURS = {"FAIL": "red", "WARN": "yellow"}
+_COLOURS = {"FAIL": "red", "WARN": "yellow", "NOT-": "yellow"}
 
 
 class Board:
@@ -96,7 +96,7 @@ class Progress:
         # pytest points the standard output at a file of its own while a test runs.
         stream = os.fdopen(os.dup(1), "w", errors="replace")
         self._stream = cast(TextIO, Forgiving(stream))
-        self._new_line = "\n" * shares_lines
+        self._shares_lines = shares_lines
         self._board = Board()
         self._entries: queue.SimpleQueue[e.Entry | None] = queue.SimpleQueue()
         self._shown = in_background(
@@ -117,10 +117,12 @@ class Progress:
         due = time.monotonic() + _LINE_EVERY_S
         while (entry := self._entries.get()) is not None:
             line = self._board.add(entry)
+            if self._shares_lines and isinstance(entry, e.Judged) and entry.check.tier != "soak":
+                line = None  # pytest is about to say so itself
             if line is None and time.monotonic() >= due:
                 line, due = self._board.line(), time.monotonic() + _LINE_EVERY_S
             if line is not None:
-                print(self._new_line + line, file=self._stream, flush=True)
+                print("\n" * self._shares_lines + line, file=self._stream, flush=True)
 
     def _show_live(self) -> None:
         from rich.console import Console

@@ -11,7 +11,7 @@ from pytest_gpuaccept.running.recorder import Recorder
 
 from .launch import suite_folder
 from .markers import gpu_of
-from .outcomes import ChecksFailed, Outcomes
+from .outcomes import ChecksAbsent, ChecksFailed, Outcomes
 
 
 class RollCall:
@@ -41,13 +41,13 @@ class RollCall:
         report = yield
         error = call.excinfo
         said = error.exconly().partition("\n")[0] if error else str(report.longrepr or "")
-        on_record = error is not None and error.errisinstance(ChecksFailed)
+        on_record = error is not None and error.errisinstance((ChecksFailed, ChecksAbsent))
         if self.is_of_the_suite(item):
             if report.failed and not on_record:  # our own fault must not condemn a card
                 self._record(item, "not-run", f"The suite itself failed; see report.html. {said}")
         elif report.when == "call" or not report.passed:
             self._awaited.pop(item, None)
-            if report.skipped or (on_record and report.when == "setup"):
+            if report.when == "setup" if on_record else report.skipped:
                 self._record(item, "not-run", said.removeprefix("Skipped: "))
             elif report.failed and not on_record:
                 self._record(item, "fail", said)
@@ -68,4 +68,5 @@ class RollCall:
         """One row a test, with a column for each card."""
         index = gpu_of(item)
         name = re.sub(rf"\[gpu{index}\]|gpu{index}-|-gpu{index}|\[no-gpu\]", "", item.name, count=1)
-        self._recorder.record(Check(name=name, outcome=outcome, seen=seen), index)
+        check = self._recorder.record(Check(name=name, outcome=outcome, seen=seen), index)
+        self._outcomes.forget(check)

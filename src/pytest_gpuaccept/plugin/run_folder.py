@@ -36,7 +36,7 @@ class RunFolder:
             why = f"{error.filename}: {error.strerror}"
             raise InputError(f"the run's folder cannot be made ({why}). Use --gpu-out.") from None
         self.outputs = Outputs(self.path)
-        self.problem: OSError | None = None
+        self.problem: Exception | None = None
         self._writing = threading.Lock()
         self._ended = threading.Event()
         in_background(self._keep_fresh)
@@ -83,5 +83,5 @@ class RunFolder:
         try:
             self.outputs.write()
             self.problem = None
-        except OSError as error:
+        except Exception as error:  # the journal is safe, and `gpuaccept report` can try again
             self.problem = error

@@ -55,8 +55,9 @@ class Journal:
 
     def close(self) -> None:
         with self._lock:
-            self._flush(sync=True)
-            self._file.close()
+            if not self._file.closed:
+                self._flush(sync=True)
+                self._file.close()
 
     def _flush(self, *, sync: bool) -> None:
         try:

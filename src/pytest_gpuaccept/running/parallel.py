@@ -14,6 +14,7 @@ def in_background(function: Callable[..., R], *args: object) -> "Future[R]":
     future: Future[R] = Future()
 
     def run() -> None:
+        __tracebackhide__ = True
         try:
             future.set_result(function(*args))
         except BaseException as error:
@@ -25,7 +26,11 @@ def in_background(function: Callable[..., R], *args: object) -> "Future[R]":
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Results in order. An error is raised only once every call has ended."""
+    __tracebackhide__ = True
     futures = [in_background(function, item) for item in items]
     for future in futures:
         future.exception()
+    for future in futures:
+        if (error := future.exception()) is not None:
+            raise error
     return [future.result() for future in futures]
