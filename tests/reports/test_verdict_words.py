@@ -1,6 +1,7 @@
 import pytest
 from support.journals import MadeUpRun
 
+from pytest_gpuaccept.record.check import Limit
 from pytest_gpuaccept.record.entries import Event
 from pytest_gpuaccept.reports import words
 from pytest_gpuaccept.reports.causes import findings, omissions
@@ -36,6 +37,13 @@ def test_effects_go_under_their_root_cause_on_the_same_card_only():
 def test_a_warning_does_not_hide_a_failure():
     run = MadeUpRun().judge("pcie.width", 0, "warn").fail("pcie.bandwidth", 0)
     assert [name for name, _, _ in causes(run)] == ["pcie.bandwidth", "pcie.width"]
+
+
+def test_a_speed_with_no_floor_is_not_blamed_on_the_card():
+    run = MadeUpRun().judge("resnet.speed", 0, "warn", value=9, limit=Limit(origin="no floor"))
+    unbounded, slow = findings(run.judge("resnet.speed", 1, "warn", value=700).finish().result())
+    assert (unbounded.cause, slow.cause) == ("set-up", "hardware")
+    assert "Set a limit" in unbounded.advice
 
 
 def test_a_lost_card_is_one_finding_and_one_group_of_checks_not_run():

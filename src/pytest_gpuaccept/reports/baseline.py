@@ -5,11 +5,11 @@ from decimal import ROUND_FLOOR, Context
 
 from pytest_gpuaccept.limits.spec import dump_spec
 from pytest_gpuaccept.record.catalogue import CATALOGUE
-from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.result import Result
 
 from . import words
+from .causes import lacks_limit
 
 DEFAULT_MARGIN_PERCENT = 10.0  # like cards differ by 5%
 _WARMER_C = 5
@@ -99,12 +99,8 @@ def _sound(result: Result, name: str) -> dict[int | None, float]:
         if check.name == name
         and check.unit == CATALOGUE[name].unit
         and isinstance(check.value, int | float)
-        and (check.outcome == "pass" or _warns_for_want_of_a_floor(check))
+        and (check.outcome == "pass" or lacks_limit(check))
     }
-
-
-def _warns_for_want_of_a_floor(check: Check) -> bool:
-    return check.outcome == "warn" and check.limit is not None and not str(check.limit)
 
 
 def _training(results: Sequence[Result]) -> set[str]:

@@ -10,6 +10,7 @@ from pytest_gpuaccept.record.result import Result
 _SLOW = ("compute.flops", "memory.bandwidth", "peers.spread", "resnet.speed", "throttle.clocks")
 _HOT = ("throttle.thermal", *_SLOW)
 _NARROW = ("pcie.bandwidth", "p2p.bandwidth", "order.link")
+_SET_A_LIMIT = "Nothing bounds this figure. Set a limit in a spec, or with `gpuaccept baseline`."
 
 # A cause, and what it brings about on the same card. Of two that could, the earlier takes it.
 _EFFECTS = {
@@ -54,11 +55,15 @@ class Finding:
 
     @property
     def cause(self) -> Cause | None:
+        if lacks_limit(self.checks[0]):
+            return "set-up"
         kind = CATALOGUE.get(self.name)
         return self.checks[0].cause or (kind.cause if kind else None)
 
     @property
     def advice(self) -> str:
+        if lacks_limit(self.checks[0]):
+            return _SET_A_LIMIT
         kind = CATALOGUE.get(self.name)
         given = dict.fromkeys(check.advice for check in self.checks if check.advice)
         return " ".join(given) or (kind.advice if kind else "")
@@ -80,7 +85,9 @@ def findings(result: Result) -> list[Finding]:
     groups: dict[object, tuple[list[Check], list[Check]]] = defaultdict(lambda: ([], []))
     for check in rows.values():
         root = _root(check, rows)
-        causes, effects = groups[root.name, root.outcome, root.cause, root.waiver]
+        causes, effects = groups[
+            root.name, root.outcome, root.cause, root.waiver, lacks_limit(root)
+        ]
         (causes if root is check else effects).append(check)
     found = [
         Finding(causes[0].name, causes[0].outcome, tuple(causes), tuple(effects))
@@ -89,11 +96,16 @@ def findings(result: Result) -> list[Finding]:
     return sorted(found, key=lambda finding: finding.outcome != "fail")
 
 
+def lacks_limit(check: Check) -> bool:
+    """Whether it warns only because nothing bounds its value, which is no fault of the card."""
+    return check.outcome == "warn" and check.limit is not None and not str(check.limit)
+
+
 def _root(check: Check, rows: dict[tuple[str, int | None], Check]) -> Check:
     """A warning never hides a failure, and a waiver is never tucked under something else."""
     for name, effects in _EFFECTS.items():
         cause = rows.get((name, check.gpu))
-        if cause is None or cause is check or check.name not in effects:
+        if cause is None or cause is check or check.name not in effects or lacks_limit(cause):
             continue
         if (cause.outcome == "fail" or check.outcome == "warn") and not check.waiver:
             return _root(cause, rows)
