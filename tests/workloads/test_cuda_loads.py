@@ -187,8 +187,8 @@ def test_a_card_without_tensor_cores_pulses_in_fp32_in_the_first_half_of_each_pe
     def loads():
         from pytest_gpuaccept.workloads.errors import SoftwareError
 
-        with pytest.raises(SoftwareError, match="has no bf16"):
-            next(cuda_tasks.burn("bf16"))
+        with pytest.raises(SoftwareError, match="has no fp16"):
+            next(cuda_tasks.burn("fp16"))
         period_s, halves = 1000, []
         clock = time.monotonic
         for into_s in (100, 600):
@@ -198,6 +198,6 @@ def test_a_card_without_tensor_cores_pulses_in_fp32_in_the_first_half_of_each_pe
                 halves.append([next(pulses), next(pulses)][1])
         return halves
 
-    loaded, idle = on_simulator(loads, "--capability=6.1")
+    loaded, idle = on_simulator(loads, "--capability=7.5", "--name=GeForce GTX 1660 Mock")
     assert (loaded.precision, loaded.wrong, loaded.products > 0) == ("fp32", 0, True)
     assert (idle.products, idle.tflops) == (0, 0)

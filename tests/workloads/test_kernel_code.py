@@ -22,7 +22,7 @@ NEEDS = {
     "scramble": {r"SR_VIRTUALSMID|SR_VIRTID": 1, r"\bFMUL": 1, r"\bDMUL": 1, r"\bIMAD": 1},
     "mix_integers": {r"\bLDG": 2, r"\bSTG": 1},
     "sum_by_block": {r"\bSTS": 2, r"\bLDS": 2, r"\bBAR\.SYNC": 1},
-    "power": {r"\bLDG": 2, r"\bMUFU\.EX2": 1},
+    "power": {r"\bLDG": 2, r"\bFFMA": 10},
 }
 
 
@@ -62,9 +62,7 @@ def test_every_kernel_compiles_and_keeps_the_instructions_it_exists_for(architec
     for sm in (sm for sm in architectures if sm >= 75):  # nvdisasm 13 reads no older code
         for name, cubin in cubins[sm].items():
             (tmp_path / "cubin").write_bytes(cubin)
-            sass = subprocess.check_output(
-                [nvdisasm, "--print-code", tmp_path / "cubin"], text=True
-            )
+            sass = subprocess.check_output([nvdisasm, "-c", "-ndf", tmp_path / "cubin"], text=True)
             assert re.search(rf"sm_?{sm}\b", sass, re.IGNORECASE)
             for instruction, least in NEEDS[name].items():
                 assert len(re.findall(instruction, sass)) >= least, (sm, name, instruction)

@@ -52,7 +52,8 @@ class Bed:
                 finding = Finding("not-run", danger)
             elif step.is_soak:
                 self.hold.close()  # a run locks and watches the cards itself
-                finding = self._attempt(step, 60 * self.setting.soak_minutes + _SOAK_OVERRUN_S)
+                soak_s = 60 * self.setting.soak_minutes + _SOAK_OVERRUN_S
+                finding = self._attempt(step, soak_s + max(0, ends - started))
             elif ends - started < _LEAST_TIME_S:
                 finding = Finding("not-run", "the time ran out")
             else:

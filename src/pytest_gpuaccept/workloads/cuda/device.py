@@ -86,6 +86,11 @@ class Device(ExitStack):
         return call(function, *arguments)
 
     @property
+    def name(self) -> str:
+        padded: bytes = call("cuDeviceGetName", 256, self.handle)
+        return padded.partition(b"\0")[0].decode(errors="replace")
+
+    @property
     def uuid(self) -> str:
         return f"GPU-{uuid.UUID(bytes=bytes(call('cuDeviceGetUuid', self.handle).bytes))}"
 

@@ -7,25 +7,22 @@ from dataclasses import replace
 
 from pytest_gpuaccept.workloads.errors import SoftwareError
 from pytest_gpuaccept.workloads.results import Gemm, Precision
+from pytest_gpuaccept.workloads.tensor_cores import has_tensor_cores
 
 from .device import Device
 from .operands import exact_operands
 from .products import Multiplier, Products, Shape
 
 LEAST_PRODUCTS = 1000
-# Hottest first. Before capability 7.0 there are no tensor cores.
-_FIRST_CAPABILITY: dict[Precision, tuple[int, int]] = {
-    "fp16": (7, 0),
-    "bf16": (8, 0),
-    "tf32": (8, 0),
-    "fp32": (0, 0),
-}
 _EXACT_DEPTH = 512
 _WARM_UP_S, _TIMED_S, _REPORT_S = 0.1, 0.2, 0.5
 
 
 def precisions_of(device: Device) -> list[Precision]:
-    return [name for name, first in _FIRST_CAPABILITY.items() if device.capability >= first]
+    """Hottest first."""
+    if not has_tensor_cores(device.capability, device.name):
+        return ["fp32"]
+    return ["fp16", "bf16", "tf32", "fp32"] if device.capability >= (8, 0) else ["fp16", "fp32"]
 
 
 def check_precisions() -> Iterator[Gemm]:
@@ -64,9 +61,7 @@ def _check(precision: Precision, count: int) -> Gemm:
 def _random_products(device: Device, precision: Precision | None) -> Products:
     precision = precision or precisions_of(device)[0]
     if precision not in precisions_of(device):
-        raise SoftwareError(
-            "A card of capability {}.{} has no {}.".format(*device.capability, precision)
-        )
+        raise SoftwareError(f"This card has no {precision} tensor cores.")
     return Products(Multiplier.random(device, precision))
 
 
