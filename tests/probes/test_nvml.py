@@ -27,8 +27,8 @@ def assert_reads(readout, index=0, **expected):
 
 
 def test_every_function_that_is_called_by_name_is_in_pynvml():
-    names = set(re.findall(r'"((?:c_)?nvml\w+)"', SOURCE))
-    assert len(names) > 50
+    names = set(re.findall(r'"(nvml\w+)"', SOURCE))
+    assert len(names) > 45
     assert [name for name in names if not hasattr(pynvml, name)] == []
 
 

@@ -9,7 +9,8 @@ from pytest_gpuaccept.record.host import Driver
 
 _ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _NO_HANDLE = re.compile(
-    rf"Unable +to +determine +the +device +handle +for +(?:GPU|gpu) *(?:\d{{1,3}}: *)?({_ADDRESS})?(.*)"
+    r"Unable +to +determine +the +device +handle +for +"
+    rf"(?:GPU|gpu) *(?:\d{{1,3}}: *)?({_ADDRESS})?(.*)"
 )
 _CORRUPT_INFOROM = re.compile(rf"WARNING: +infoROM +is +corrupted +at +gpu +({_ADDRESS})")
 _DRIVER_FAILURE = re.compile(

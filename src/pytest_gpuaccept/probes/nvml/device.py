@@ -45,7 +45,7 @@ class Device:
         """Call pynvml's function with the card's handle."""
         return self._once((function, arguments), lambda: call(function, self.handle, *arguments))
 
-    def fill(self, function: str, structure: str) -> Reading[Any]:
+    def fill(self, function: str, structure: Callable[[], Any]) -> Reading[Any]:
         """Call a function that writes into a structure of the caller's."""
         return self._once(function, lambda: self._filled(function, structure))
 
@@ -86,8 +86,8 @@ class Device:
         self.failures.append(reading)
         return reading
 
-    def _filled(self, function: str, structure: str) -> Reading[Any]:
-        filled = getattr(bindings(), structure)()  # its constructor sets the version
+    def _filled(self, function: str, structure: Callable[[], Any]) -> Reading[Any]:
+        filled = structure()  # its constructor sets the version
         return then(call(function, self.handle, byref(filled)), lambda _: filled)
 
     def _field(self, name: str, scope: int) -> Reading[int]:

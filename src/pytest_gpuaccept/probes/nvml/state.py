@@ -73,7 +73,7 @@ def _with_memory_health(device: Device, state: State) -> State:
     single_bit = nvml.NVML_PAGE_RETIREMENT_CAUSE_MULTIPLE_SINGLE_BIT_ECC_ERRORS
     double_bit = nvml.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR
     errors = "nvmlDeviceGetTotalEccErrors"
-    sram = device.fill("nvmlDeviceGetSramEccErrorStatus", "c_nvmlEccSramErrorStatus_v1_t")
+    sram = device.fill("nvmlDeviceGetSramEccErrorStatus", nvml.c_nvmlEccSramErrorStatus_v1_t)
     remaps = device.ask("nvmlDeviceGetRemappedRows")
     return replace(
         state,
@@ -94,9 +94,12 @@ def _with_memory_health(device: Device, state: State) -> State:
 
 
 def _fabric(device: Device) -> Reading[str]:
+    nvml = bindings()
+    # nvidia-ml-py 12.570 has the same structure under its earlier name.
+    version_2 = getattr(nvml, "c_nvmlGpuFabricInfo_v2_t", None) or nvml.c_nvmlGpuFabricInfoV_t
     info = first_supported(
-        lambda: device.fill("nvmlDeviceGetGpuFabricInfoV", "c_nvmlGpuFabricInfo_v2_t"),
-        lambda: device.fill("nvmlDeviceGetGpuFabricInfo", "c_nvmlGpuFabricInfo_t"),
+        lambda: device.fill("nvmlDeviceGetGpuFabricInfoV", version_2),
+        lambda: device.fill("nvmlDeviceGetGpuFabricInfo", nvml.c_nvmlGpuFabricInfo_t),
     )
     return then(info, _fabric_words)
 
