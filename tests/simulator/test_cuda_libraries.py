@@ -159,7 +159,7 @@ def test_all_reduce_follows_each_cards_work_at_the_speed_of_the_slowest_hop(card
         call("cuCtxSetCurrent", context)
         assert (download(buffer, MIB, np.float32) == sum(range(cards + 1))).all()
     bus_gbps = 4 * MIB * 2 * (cards - 1) / cards / seconds / 1e9
-    assert 0.8 < bus_gbps / (16 * 1.969) / share < 0.9
+    assert 0.8 < bus_gbps / (12 * 25) / share < 0.9
 
 
 @simulated()

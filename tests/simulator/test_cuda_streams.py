@@ -153,3 +153,10 @@ def test_speeds_follow_from_the_bus_and_the_link(card, memory_share, link_share)
     memory_gbps, link_gbps = 7000 * 384 / 4000, 16 * 1.969
     assert 0.85 < 2 * size / on_card_s / 1e9 / memory_gbps / memory_share < 0.9
     assert 0.85 < size / to_card_s / 1e9 / link_gbps / link_share < 0.9
+
+
+@simulated()
+def test_a_tiny_kernel_costs_only_its_traffic():
+    use_card()
+    store, cell = kernel("store"), allocate(8)
+    assert 0 < modelled_seconds(lambda: launch(store, cell, 7)) < 1e-10

@@ -3,6 +3,8 @@
 #include <math.h>
 
 #define BAD_SM 2
+// A thread's set-up is part of the launch, or it would outweigh the small jobs of a small card.
+#define FREE_CYCLES 200
 
 struct grid {
     struct block block; // first, so that a pointer to it is a pointer to the grid
@@ -186,10 +188,9 @@ CUresult run_grid(CUcontext context, void *details, double *seconds) {
     free(grid.threads);
     free((void *)grid.local.start);
     free(grid.block.windows);
-    // A kernel takes as long as its memory traffic or its longest thread, at an instruction a
-    // cycle.
-    *seconds = fmax(traffic_seconds(context->gpu, grid.block.bytes_moved),
-                    grid.longest_thread_cycles / hertz);
+    // A kernel lasts as long as its traffic or its longest thread, at an instruction a cycle.
+    double computing_s = ((double)grid.longest_thread_cycles - FREE_CYCLES) / hertz;
+    *seconds = fmax(traffic_seconds(context->gpu, grid.block.bytes_moved), computing_s);
     if (!result && card->watchdog_s && *seconds > card->watchdog_s)
         result = CUDA_ERROR_LAUNCH_TIMEOUT;
     log_failure(context->gpu, result);
