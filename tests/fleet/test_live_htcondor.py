@@ -41,8 +41,8 @@ def settings(cluster):
 
 def borrowed(cluster):
     """What a container needs of this machine in order to run the product."""
-    needed = ["/usr", "/etc", cluster.folder, *cluster.python_folders]
-    return [str(folder) for folder in needed]
+    needed = ["/usr", "/etc/alternatives", cluster.folder, *cluster.python_folders]
+    return list(dict.fromkeys(map(str, needed)))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def pool():
 def run(pool, *words):
     # --any-cpu, since the machine that runs these tests may be an old one.
     usual = ("--engine=htcondor", "--gpu-tier=gate", "--poll-seconds=0.5", "--any-cpu")
-    return pool.fleet("run", *usual, *words)
+    return pool.fleet("run", *usual, "--max-wait-minutes=1", *words)
 
 
 def test_list_gives_each_node_s_cards(pool):
@@ -69,11 +69,13 @@ def test_three_nodes_are_shown_truly_and_publish_their_verdicts(pool):
     out = pool.folder / f"fleet, {AWKWARD}"
     simulated = pool.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
     keep = f"--keep={pool.folder}/kept"
-    done = run(pool, f"--out={out}", "--max-wait-minutes=0.25", keep, *simulated)
+    done = run(pool, f"--out={out}", "--max-wait-minutes=0.5", keep, *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"gpu1.test": "pass", "gpu2.test": "fail", "gpu3.test": "no-report"}
     assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu2.test")
     assert re.search("Never (started|matched)", remarks(out, "gpu3.test"))
+    assert "START" in remarks(out, "gpu3.test")
+    assert "gpu3.test" in (out / "nodes/gpu3.test/1/analysis.txt").read_text()
     assert not list(pool.folder.rglob("pwned"))
     engines.wait_for(lambda: not pool.run("condor_q", "-af", "JobStatus").stdout, "an empty queue")
 
@@ -96,14 +98,24 @@ def test_a_sampled_slot_really_runs_in_a_container(pool):
     """The image is an empty folder, into which this machine's own programs are bound."""
     if not APPTAINER.exists():
         engines.absent("Apptainer is not installed; .ci/install-engines installs it")
-    image, out = pool.folder / "image", pool.folder / "sample"
-    pool.run("mkdir", "-p", *(f"{image}/{x}" for x in ("proc", "sys", "dev", "tmp", "var/tmp")))
-    pool.run("mkdir", "-p", *(f"{image}{folder}" for folder in borrowed(pool)))
+    root, image, out = (pool.folder / name for name in ("root", "image", "sample"))
+    for folder in borrowed(pool):
+        Path(f"{root}{folder}").mkdir(parents=True, exist_ok=True)
     for name in ("bin", "lib", "lib64", "sbin"):
-        (image / name).symlink_to(f"usr/{name}")
-    pool.write("image/in-the-image", "only the container has this\n")
+        (root / name).symlink_to(f"usr/{name}")
+    (root / "in-the-image").write_text("only the container has this\n")
+    build = [APPTAINER, "--silent", "build", "--sandbox", image, root]
+    subprocess.run(build, env={"PATH": "/usr/bin:/bin", "HOME": str(root)}, check=True)
     setup = "--setup=cat /in-the-image"
-    done = run(pool, "--sample=1", f"--image={image}", f"--out={out}", setup, *pool.simulated())
+    done = run(
+        pool,
+        "--sample=1",
+        "--memory-gib=2",
+        f"--image={image}",
+        f"--out={out}",
+        setup,
+        *pool.simulated(),
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "[SIMULATED] [GATE ONLY] [SAMPLE] PASS" in done.stdout
     slot = read_survey(out)["nodes"]["slot-1"]

@@ -30,11 +30,11 @@ def test_list_gives_each_node_s_cards(site):
 def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     out = site.folder / f"fleet {AWKWARD}"
     simulated = site.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
-    done = run(site, f"--out={out}", "--max-wait-minutes=0.2", *simulated)
+    done = run(site, f"--out={out}", "--max-wait-minutes=0.4", *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"gpu1": "pass", "gpu2": "fail", "gpu3": "no-report"}
     assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu2")
-    assert "Never started in 12 s: Slurm says PENDING" in remarks(out, "gpu3")
+    assert "Never started in 24 s: Slurm says PENDING" in remarks(out, "gpu3")
     assert site.run("squeue", "--noheader").stdout == ""
     assert not list(site.folder.rglob("pwned"))
 
@@ -46,8 +46,10 @@ def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
 
 def test_a_job_that_is_cancelled_leaves_the_queue_and_frees_its_busy_node(site):
     first, second = site.folder / "first", site.folder / "second"
-    run(site, "--nodes=gpu1", f"--out={first}", "--setup=exec sleep 600", "--detach")
-    engines.wait_for(lambda: "1 running" in site.fleet("status", first).stdout, "the first job")
+    waits = ("--gpu-wait=600", *site.simulated(gpu1="fault=--fault=busy"))
+    run(site, "--nodes=gpu1", f"--out={first}", *waits, "--detach")
+    journal = first / "nodes/gpu1/1/output/run/journal.jsonl"
+    engines.wait_for(lambda: journal.exists() and '"check"' in journal.read_text(), "the run")
 
     run(site, "--nodes=gpu1", f"--out={second}", "--detach")
     engines.wait_for(lambda: "reservation" in site.fleet("collect", second).stdout, "a reason")
@@ -56,4 +58,5 @@ def test_a_job_that_is_cancelled_leaves_the_queue_and_frees_its_busy_node(site):
     assert [site.fleet("cancel", folder).returncode for folder in (second, first)] == [0, 0]
     assert site.run("squeue", "--noheader").stdout == ""
     assert site.fleet("collect", first).returncode == 10
+    assert verdicts(first) == {"gpu1": "incomplete"}
     assert "Cancelled" in remarks(first, "gpu1")

@@ -170,7 +170,9 @@ def test_cancel_stops_running_jobs_and_those_not_yet_submitted():
 
 def test_bundle_spec_own_tests_and_packing_list_are_carried():
     Path("bundle").mkdir()
-    Path("bundle/install.sh").write_text('mkdir -p "$1/bin" && ln -s /bin/ls "$1/bin/bundled"\n')
+    Path("bundle/install.sh").write_text('mkdir -p "$1/bin" && cp "$TOOLS/cp" "$1/bin"\n')
+    Path("cp").write_text('#!/bin/sh\nls -R inputs\nexec /bin/cp "$@"\n')  # the replay calls it
+    Path("cp").chmod(0o755)
     with tarfile.open("bundle.tar.gz", "w:gz") as bundle:
         bundle.add("bundle")
     Path("own").mkdir()
@@ -178,7 +180,7 @@ def test_bundle_spec_own_tests_and_packing_list_are_carried():
     Path(f"{AWKWARD}.toml").write_text('tests = ["own/test_mine.py"]\n')
     Path("list.csv").write_text(f"Node,GPU serial\na,{serial(1, 0)}\na,{serial(1, 1)}\n")
     carried = ("--gpu-spec=vast", f"--gpu-spec={AWKWARD}.toml", "--gpu-packing-list=list.csv")
-    setup = "--setup=bundled -R inputs; cd /"
+    setup = f"--setup=export TOOLS={shlex.quote(str(Path.cwd()))}; cd /"
     assert run("--bundle=bundle.tar.gz", *carried, "--gpu-count=2", setup, nodes="a") == 0
     assert (output("a") / "arguments").read_text().splitlines() == [
         "pytest",

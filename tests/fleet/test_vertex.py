@@ -8,6 +8,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from support import engines
 from support.fleets import node_run, read_page, read_survey, remarks, save
 
 from pytest_gpuaccept.cli import main
@@ -41,19 +42,29 @@ def test_the_spec_has_a_time_limit_and_no_retries_and_the_user_submits_it(capsys
     assert f"gcloud storage cp --recursive {folder}/output ." in printed
 
 
+WITH_GOOGLE_S_TYPES = """
+import json, sys
+from google.cloud.aiplatform_v1 import types
+spec, job = types.CustomJobSpec.from_json(sys.argv[1]), types.CustomJob.from_json(sys.argv[2])
+print(json.dumps({
+    "limits": [spec.scheduling.timeout.seconds, spec.scheduling.disable_retries],
+    "cards": spec.worker_pool_specs[0].machine_spec.accelerator_count,
+    "provisioning_s": (job.start_time - job.create_time).seconds,
+    "accelerators": list(types.AcceleratorType.__members__),
+}))
+"""
+
+
 @pytest.mark.slow
 def test_the_spec_parses_into_google_s_own_types():
-    types = pytest.importorskip(
-        "google.cloud.aiplatform_v1.types", reason="google-cloud-aiplatform is not installed"
-    )
+    python = engines.ENGINES / "vertex/bin/python"
+    if not python.exists():
+        engines.absent("google-cloud-aiplatform is not installed; .ci/install-engines installs it")
     write_job("--deadline-minutes=40")
-    spec = types.CustomJobSpec.from_json((JOB / "custom-job.yaml").read_text())
-    assert (spec.scheduling.timeout.seconds, spec.scheduling.disable_retries) == (2520, True)
-    assert spec.worker_pool_specs[0].machine_spec.accelerator_count == 2
-    cards = {card for card, _ in MACHINES.values()} | set(N1_CARDS)
-    assert cards <= set(types.AcceleratorType.__members__)
-    described = types.CustomJob.from_json(describe(datetime.now(timezone.utc)))
-    assert described.start_time - described.create_time == timedelta(minutes=10)
+    texts = ((JOB / "custom-job.yaml").read_text(), describe(datetime.now(timezone.utc)))
+    parsed = json.loads(subprocess.check_output([python, "-c", WITH_GOOGLE_S_TYPES, *texts]))
+    assert (parsed["limits"], parsed["cards"], parsed["provisioning_s"]) == ([2520, True], 2, 600)
+    assert {card for card, _ in MACHINES.values()} | set(N1_CARDS) <= set(parsed["accelerators"])
 
 
 @pytest.mark.parametrize(

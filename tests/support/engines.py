@@ -369,8 +369,9 @@ def _environment_for_anyone(cluster):
     shared = [_shared(x, cluster.folder / f"packages{n}") for n, x in enumerate(folders)]
     cluster.python_folders = [shared[0].parent, shared[1], Path(python).resolve().parents[1]]
     [packages] = venv.glob("lib/python*/site-packages")
-    added = (f"import site; site.addsitedir({str(folder)!r})\n" for folder in shared)
-    (packages / "shared.pth").write_text("".join(added))
+    for entry in shared[1].iterdir():  # NVIDIA's libraries are sought in site-packages itself
+        (packages / entry.name).symlink_to(entry)
+    (packages / "source.pth").write_text(f"{shared[0]}\n")
     for name, module in (("pytest", "pytest"), ("gpuaccept", "pytest_gpuaccept")):
         cluster.write(
             f"venv/bin/{name}", f'#!/bin/sh\nexec {venv}/bin/python -m {module} "$@"\n', 0o755

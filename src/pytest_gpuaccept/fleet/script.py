@@ -1,6 +1,7 @@
 """The shell script that runs on a node, and the receipt that it leaves."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -27,16 +28,11 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 def job_script(plan: Plan, job: Job, *, machine: str = "", enter: str = "") -> str:
     """`machine` is shell text for the engine's own name of the node; `enter` runs first."""
-    site = plan.site
-    pytest = shlex.join(["pytest", *plan.options, f"--gpu-out={OUTPUT_NAME}/{RUN_NAME}"])
-    command = " ".join(filter(None, ("exec", site.prefix, pytest)))
     texts = {
         "token": job.attempt.token,
         "deadline_s": str(plan.deadline_s),
-        "bundle": plan.bundle,
-        "environment": site.environment,
-        "keep": site.keep,
-        "commands": f'here=$PWD\n{site.setup}\ncd "$here"\n{command}' if site.setup else command,
+        "keep": plan.site.keep,
+        "commands": "\n".join(_commands(plan)),
     }
     lines = [
         "#!/bin/sh",
@@ -46,6 +42,21 @@ def job_script(plan: Plan, job: Job, *, machine: str = "", enter: str = "") -> s
         Path(__file__).with_name(SCRIPT_NAME).read_text(),
     ]
     return "\n".join(lines)
+
+
+def _commands(plan: Plan) -> Iterator[str]:
+    """The set-up comes first, since it may bring the Python that a bundle needs."""
+    site = plan.site
+    if site.setup:
+        yield from ("gpuaccept_job=$PWD", site.setup, 'cd "$gpuaccept_job"')
+    if plan.bundle:
+        yield f'tar -xzf {plan.bundle} -C "$GPUACCEPT_SCRATCH" --strip-components=1'
+        yield 'sh "$GPUACCEPT_SCRATCH/install.sh" "$GPUACCEPT_SCRATCH/venv"'
+        yield 'PATH="$GPUACCEPT_SCRATCH/venv/bin:$PATH"'
+    if site.environment:
+        yield f'PATH={shlex.quote(site.environment)}/bin:"$PATH"'
+    pytest = shlex.join(["pytest", *plan.options, f"--gpu-out={OUTPUT_NAME}/{RUN_NAME}"])
+    yield " ".join(filter(None, ("exec", site.prefix, pytest)))
 
 
 def read_receipt(output: Path) -> Receipt | None:

@@ -1,8 +1,8 @@
 """HTCondor, through its command-line tools, whose version matches the site's pool."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -22,6 +22,7 @@ from .htcondor_submit import (
 
 Ad = dict[str, Any]
 
+ANALYSIS_NAME = "analysis.txt"
 _IDLE, _REMOVED, _HELD = 1, 3, 5  # JobStatus
 _SLOT_ATTRIBUTES = (
     "Machine,State,GPUs,TotalGPUs,TotalSlotGPUs,TotalSlotCpus,TotalSlotMemory,Microarch,"
@@ -67,14 +68,19 @@ class HTCondor(Engine):
 
     def poll(self, jobs: Sequence[Job]) -> list[Progress]:
         ours = f"{TOKEN_ATTRIBUTE} =!= undefined"
-        ads = _ads("condor_q", "-constraint", ours, "-attributes", _JOB_ATTRIBUTES)
+        ads = _ads("condor_q", "-allusers", "-constraint", ours, "-attributes", _JOB_ATTRIBUTES)
         queue = {ad.get(TOKEN_ATTRIBUTE.lower()): ad for ad in ads}
         unmatched = any(ad["jobstatus"] in (_IDLE, _HELD) for ad in ads)
         pool = {node.name.lower(): node for node in self.nodes(())} if unmatched else {}
         return [self._progress(job, queue.get(job.attempt.token), pool) for job in jobs]
 
     def cancel(self, job: Job) -> None:
-        call(["condor_rm", "-constraint", f'{TOKEN_ATTRIBUTE} == "{job.attempt.token}"'])
+        which = ["-constraint", f'{TOKEN_ATTRIBUTE} == "{job.attempt.token}"']
+        if job.attempt.stage == "queued" or job.attempt.detail.startswith("Never matched"):
+            with suppress(EngineError):  # it cannot be asked once the job is gone
+                if analysis := call(["condor_q", "-better-analyze", *which]).strip():
+                    (job.folder / ANALYSIS_NAME).write_text(analysis, encoding="utf-8")
+        call(["condor_rm", *which])
 
     def fetch(self, job: Job) -> None:
         """A held job stays in the queue only until its reason is on record."""
@@ -93,7 +99,8 @@ class HTCondor(Engine):
         if ad["jobstatus"] == _HELD and ad.get("holdreasonsubcode") != NEVER_MATCHED:
             return Progress("ended", f"Held: {ad.get('holdreason', 'no reason was given')}")
         node = pool.get(job.node.name.lower())
-        why = self._obstacle(job, node) or str(ad.get("lastrejmatchreason", "")).strip()
+        said = (self._obstacle(job, node), str(ad.get("lastrejmatchreason", "")).strip())
+        why = "; ".join(filter(None, said))
         busy = node is not None and node.status != "free"
         if ad["jobstatus"] == _IDLE:
             return Progress("queued", why, busy)
@@ -108,9 +115,7 @@ class HTCondor(Engine):
             return f"its CPU is {node.microarch}, and TensorFlow needs x86_64-v3 (see --any-cpu)"
         if node.status != "free":
             return f"the node is not free ({node.status})"
-        analyse = ["condor_q", "-better-analyze", "-constraint"]
-        analyse.append(f'{TOKEN_ATTRIBUTE} == "{job.attempt.token}"')
-        return f"its GPUs are free; if it waits long, `{shlex.join(analyse)}` says why"
+        return "its GPUs are free, so look to its START policy and the job's requests"
 
 
 def _ads(*command: str) -> list[Ad]:

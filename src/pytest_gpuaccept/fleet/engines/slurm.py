@@ -67,7 +67,7 @@ class Slurm(Engine):
             f"--time={minutes}",
             f"--deadline=now+{minutes + math.ceil(plan.max_wait_s / 60) + 1}minutes",
             "--no-requeue",
-            "--output=slurm.log",
+            f"--output={_log_pattern(job)}",
         ]
         return [["sbatch", *options, *self.site.submit_option, SCRIPT_NAME]]
 
@@ -80,7 +80,9 @@ class Slurm(Engine):
         return [queue.get(job.name, Progress("ended")) for job in jobs]
 
     def cancel(self, job: Job) -> None:
-        call(["scancel", f"--user={os.getuid()}", f"--name={job.name}"])
+        # Left to itself, Slurm signals every process, and the run would see its workers die.
+        gently = ["--batch", "--signal=TERM"] if job.attempt.stage == "running" else []
+        call(["scancel", *gently, f"--user={os.getuid()}", f"--name={job.name}"])
 
     def drain_command(self, node: str, *, busy: bool) -> list[str]:
         if not busy:
@@ -88,6 +90,12 @@ class Slurm(Engine):
         # A drained node would refuse this test too. A reservation keeps out only the others.
         hold = ["starttime=now", "duration=1-0", "flags=maint,ignore_jobs", f"users={os.getuid()}"]
         return ["scontrol", "create", "reservation", f"nodes={node}", *hold]
+
+
+def _log_pattern(job: Job) -> str:
+    """Slurm expands % in the whole path, the working folder's too, and drops backslashes."""
+    path = str(job.folder / "slurm.log")
+    return os.devnull if "\\" in path else path.replace("%", "%%")
 
 
 def _progress(state: str, reason: str) -> Progress:
