@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from support.matrix import BENCHES, HEALTHY, LATE_BENCHES, MACHINE_FAULTS
+from support.matrix import BENCHES, LATE_BENCHES, MACHINE_FAULTS, fault_names, oddity_names
 from support.runs import run
 
 from pytest_gpuaccept import simulator
@@ -83,7 +83,5 @@ def names_in(table):
 
 
 def test_matrix_holds_every_fault_and_oddity_of_the_simulator():
-    faults = {x.name.partition("@")[0] for bench in BENCHES.values() for x in bench.faults}
-    assert faults | set(MACHINE_FAULTS) == names_in("faults.toml")
-    oddities = {name.partition(":")[0] for names in HEALTHY.values() for name in names}
-    assert oddities == names_in("oddities.toml")
+    assert fault_names() == names_in("faults.toml")
+    assert oddity_names() == names_in("oddities.toml")

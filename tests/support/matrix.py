@@ -155,3 +155,12 @@ HEALTHY = {
     "slices": ("mig:0", "vgpu:1", "unified-memory:2"),
     "wsl": ("wsl",),
 }
+
+
+def fault_names():
+    on_cards = {x.name.partition("@")[0] for bench in BENCHES.values() for x in bench.faults}
+    return on_cards | set(MACHINE_FAULTS)
+
+
+def oddity_names():
+    return {name.partition(":")[0] for names in HEALTHY.values() for name in names}

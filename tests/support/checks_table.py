@@ -1,0 +1,27 @@
+"""The table of docs/checks.md. To renew it: python tests/support/checks_table.py"""
+
+from pathlib import Path
+
+from pytest_gpuaccept.record.catalogue import CATALOGUE
+
+PAGE = Path(__file__).parents[2] / "docs" / "checks.md"
+HEAD = "| check | tier | what | limit | origin | kind: what to do |\n" + "| --- " * 6 + "|\n"
+
+
+def table():
+    rows = (
+        (
+            f"`{name}`" + (f" ({kind.unit})" if kind.unit else ""),
+            ", ".join(kind.tiers) + " †" * kind.again or "all",
+            kind.title,
+            kind.limit,
+            kind.origin,
+            f"{kind.cause}: {kind.advice}",
+        )
+        for name, kind in CATALOGUE.items()
+    )
+    return HEAD + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text().partition("| check |")[0] + table())
