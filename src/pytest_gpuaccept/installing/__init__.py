@@ -1,0 +1,4 @@
+"""What to install for a machine, and installing it.
+
+All of it runs before anything is installed, so it imports only the standard library.
+"""

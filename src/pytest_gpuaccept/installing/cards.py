@@ -1,0 +1,94 @@
+"""Which cards this machine has, before pynvml is installed and however sick the driver is."""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from .extras import BLACKWELL, TURING, Target
+
+_DEADLINE_S = 20  # eight cards without persistence mode can take over 10 s to start
+
+# NVIDIA numbers its chips in order of architecture.
+_FIRST_TURING_ID = 0x1E00
+_FIRST_BLACKWELL_ID = 0x2900
+
+_ASK = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as cards; cards.tell()"
+
+
+def this_machine(deadline_s: float = _DEADLINE_S, root: Path = Path("/")) -> Target:
+    """By NVML. Where the driver is there but gives no answer, by the PCI bus."""
+    driver, capabilities = _ask_nvml(deadline_s)
+    loaded = loaded_driver(root)
+    if not capabilities and loaded is not None:
+        capabilities = [capability_class(device_id) for device_id in pci_device_ids(root)]
+    return Target(tuple(capabilities), driver or loaded)
+
+
+def machine_mark(root: Path = Path("/")) -> str:
+    """Changes with the kind of card or the driver. It touches no device, so it is instant."""
+    nodes = [name for name in ("nvidiactl", "dxg") if (root / "dev" / name).exists()]
+    return repr((pci_device_ids(root), loaded_driver(root), nodes))
+
+
+def loaded_driver(root: Path) -> int | None:
+    try:
+        return int((root / "sys/module/nvidia/version").read_text().split(".")[0])
+    except (OSError, ValueError):
+        return None
+
+
+def pci_device_ids(root: Path) -> list[int]:
+    found = set()
+    for device in root.glob("sys/bus/pci/devices/*"):
+        with suppress(OSError, ValueError):
+            is_nvidia = int((device / "vendor").read_text(), 16) == 0x10DE
+            if is_nvidia and (device / "class").read_text().startswith("0x03"):
+                found.add(int((device / "device").read_text(), 16))
+    return sorted(found)
+
+
+def capability_class(device_id: int) -> tuple[int, int]:
+    """A capability that gets the same extras as this chip's."""
+    if device_id >= _FIRST_BLACKWELL_ID:
+        return BLACKWELL
+    return TURING if device_id >= _FIRST_TURING_ID else (7, 0)
+
+
+def _ask_nvml(deadline_s: float) -> tuple[int | None, list[tuple[int, int]]]:
+    child = subprocess.Popen(
+        [sys.executable, "-I", "-S", "-c", _ASK, str(Path(__file__).parents[2])],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        driver, capabilities = json.loads(child.communicate(timeout=deadline_s)[0])
+    except (subprocess.TimeoutExpired, ValueError):
+        return None, []
+    finally:
+        child.kill()  # and no wait: a process that is stuck in the driver may never end
+    return driver, [(major, minor) for major, minor in capabilities]
+
+
+def tell() -> None:
+    """Runs in the child."""
+    nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    version, count = ctypes.create_string_buffer(80), ctypes.c_uint()
+    if nvml.nvmlInit_v2() or nvml.nvmlSystemGetDriverVersion(version, len(version)):
+        return
+    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+    capabilities = []
+    for index in range(count.value):
+        card, major, minor = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_int()
+        if not (
+            nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(card))
+            or nvml.nvmlDeviceGetCudaComputeCapability(
+                card, ctypes.byref(major), ctypes.byref(minor)
+            )
+        ):
+            capabilities.append((major.value, minor.value))
+    os.write(1, json.dumps([int(version.value.split(b".")[0]), capabilities]).encode())

@@ -1,0 +1,98 @@
+"""The one place that chooses pyproject.toml's extras for a machine."""
+
+import platform
+import re
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+CONSTRAINTS = Path(__file__).with_name("constraints.txt")
+
+# NVIDIA's table of CUDA minor version compatibility.
+DRIVER_FOR_CUDA = {11: 450, 12: 525, 13: 580}
+TURING = (7, 5)  # CUDA 13 and cuDNN 9.11 serve nothing older
+BLACKWELL = (10, 0)  # TensorFlow's wheels hold no machine code for it
+
+Extras = tuple[str, ...]
+
+# Roughly what each adds to the download, on x86-64.
+_CONTENTS_MB = {
+    "tensorflow": ("TensorFlow with its CUDA libraries", 4300),
+    "torch": ("PyTorch with its CUDA libraries", 3200),
+    "torch-cu12": ("PyTorch with its CUDA libraries", 4100),
+    "tensorflow-cpu": ("TensorFlow without CUDA", 700),
+    "sim": ("the simulator with NVIDIA's kernel compiler", 280),
+    "cu12": ("NVIDIA's kernel compiler", 280),
+    "cu13": ("NVIDIA's kernel compiler", 290),
+    "dev": ("the development tools", 60),
+    "test": ("the project's test tools", 40),
+    "bundle": ("uv", 20),
+}
+_BASE_MB = 10
+
+
+@dataclass(frozen=True)
+class Target:
+    """The machine to install for."""
+
+    capabilities: tuple[tuple[int, int], ...] = ()
+    driver: int | None = None  # the branch, such as 580; None where it is not known
+    python: tuple[int, int] = sys.version_info[:2]
+    architecture: str = platform.machine()
+    linux: bool = sys.platform == "linux"
+
+    @property
+    def is_arm(self) -> bool:
+        return self.architecture == "aarch64"
+
+
+def extras_for(target: Target) -> Extras:
+    """What a whole acceptance run needs there; with no card, what a rehearsal needs."""
+    if not target.linux:
+        return ()
+    if not target.capabilities:
+        return ("sim", "tensorflow-cpu")
+    oldest = min(target.capabilities)
+    # TensorFlow's wheels for Arm hold no CUDA at all.
+    if max(target.capabilities) < BLACKWELL and not target.is_arm:
+        return ("tensorflow",) if oldest >= TURING else ("tensorflow", "pascal-volta")
+    if (
+        (target.driver or 0) >= DRIVER_FOR_CUDA[13]
+        and target.python >= (3, 11)
+        and oldest >= TURING
+    ):
+        return ("torch", "cu13")
+    return ("torch-cu12",)
+
+
+def shortfall(target: Target, extras: Extras) -> str | None:
+    """What the package index cannot give this machine."""
+    if target.is_arm and "torch-cu12" in extras:
+        return (
+            "On Arm, the index has PyTorch with CUDA only for CUDA 13, which needs driver 580 and "
+            "Python 3.11 or newer. Upgrade those, or use NVIDIA's PyTorch image "
+            "(docs/containers.md); until then the training cannot run."
+        )
+    return None
+
+
+def parse_extras(words: str) -> Extras:
+    """A list such as "torch, cu13", or "none"."""
+    return tuple(word for word in re.findall(r"[\w.-]+", words.lower()) if word != "none")
+
+
+def with_extras(project: str, extras: Iterable[str]) -> str:
+    """As pip takes it: .[torch,cu13]"""
+    names = ",".join(extras)
+    return f"{project}[{names}]" if names else project
+
+
+def download_in_words(extras: Extras) -> str:
+    counted = [name for name in extras if not (name == "cu13" and "torch" in extras)]
+    if "dev" in extras:
+        counted += ["sim", "test"]
+    parts = dict(_CONTENTS_MB[name] for name in counted if name in _CONTENTS_MB)
+    size_mb = _BASE_MB + sum(parts.values())
+    size = f"{size_mb / 1000:.1f} GB" if size_mb >= 1000 else f"{size_mb} MB"
+    return f"{', '.join(['pytest and a few small libraries', *parts])}: about {size}"
