@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import engines
 from support.fleets import AWKWARD, read_survey, remarks, verdicts
+from support.htcondor_pool import condor_path, htcondor
 
 from pytest_gpuaccept.fleet.engines.htcondor_submit import submit_file
 from pytest_gpuaccept.fleet.state import Attempt, Job, Node, Plan, Site
@@ -20,7 +21,7 @@ DOCS = Path(__file__).parents[2] / "docs/htcondor.md"
 
 
 def settings(cluster):
-    """gpu3 takes no job. The manual's STARTD_CRON settings run on the other two."""
+    """gpu3 takes no job. The other two have the manual's STARTD_CRON and START settings."""
     publish = cluster.write(
         "publish",
         f"#!/bin/sh\nexport PATH=/usr/bin:/bin XDG_CACHE_HOME={cluster.folder}\n"
@@ -28,7 +29,7 @@ def settings(cluster):
         f'exec {cluster.venv}/bin/gpuaccept simulate -- gpuaccept "$@"\n',
         0o755,
     )
-    manual = re.findall(r"^STARTD_CRON_.*\n", DOCS.read_text(), re.MULTILINE)
+    manual = re.findall(r"^START.*\n", DOCS.read_text(), re.MULTILINE)
     return "".join(manual) + (
         f"STARTD_CRON_GPUACCEPT_EXECUTABLE = {publish}\n"
         f"STARTD_CRON_GPUACCEPT_ARGS = fleet classad {cluster.folder}/kept/$(NODE)\n"
@@ -47,7 +48,7 @@ def borrowed(cluster):
 
 @pytest.fixture(scope="module")
 def pool():
-    with engines.htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
+    with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
         yield cluster
 
 
@@ -89,6 +90,12 @@ def test_three_nodes_are_shown_truly_and_publish_their_verdicts(pool):
         "gpu1.test pass simulation false",
         "gpu2.test fail simulation false",
     ]
+    ordinary = 'executable = /bin/true\nrequirements = Machine == "gpu2.test"\n'
+    ordinary += "should_transfer_files = YES\nqueue request_gpus in (1, 0)\n"
+    pool.run("condor_submit", pool.write("ordinary", ordinary))
+    left = lambda: pool.run("condor_q", "-af", "RequestGPUs", "NumJobStarts").stdout  # noqa: E731
+    engines.wait_for(lambda: left() == "1 0\n", "only the job that wants a GPU to be kept out")
+    pool.run("condor_rm", "-all")
     pool.run("rm", "-r", "kept")  # spares the other tests the cron jobs' load
     pool.run(*shlex.split(read_survey(out)["nodes"]["gpu2.test"]["suggestion"]))
     pool.run("condor_drain", "-cancel", "gpu2.test")
@@ -162,7 +169,7 @@ def dry_run(tmp_path, name="gpu1", **site):
 
 def condor(program, *words, cwd=None):
     environment = os.environ | {"CONDOR_CONFIG": "ONLY_ENV", "CONDOR_IDS": "65534.65534"}
-    command = [engines.condor_path() / "bin" / program, *words]
+    command = [condor_path() / "bin" / program, *words]
     return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
 
 

@@ -180,7 +180,7 @@ AS_DELIVERED = {(node, card): node for node in (1, 2, 3) for card in (0, 1)}
         ({}, 0, "6 of the 6 cards in list.csv were found; differences: none"),
         ({(1, 0): 2, (2, 0): 1}, 1, f"node01: {serial(1, 0)} is listed in another node, node02"),
         ({(1, 2): 1}, 1, f"node01: {serial(1, 2)} is missing"),
-        ({(4, 0): 4}, 1, "node04 is listed, and no node that reported is it"),
+        ({(4, 0): 4}, 1, "node04 is listed, and has not reported"),
     ],
 )
 def test_the_packing_list_is_held_to_the_whole_fleet(runs, out, tmp_path, changes, code, said):

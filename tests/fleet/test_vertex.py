@@ -13,6 +13,7 @@ from support.fleets import node_run, read_page, read_survey, remarks, save
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.fleet.engines.vertex import MACHINES, N1_CARDS
+from pytest_gpuaccept.record.entries import Event
 
 NODE = "a2-highgpu-2g-1"
 JOB = Path("out/nodes", NODE, "1")
@@ -104,7 +105,8 @@ def describe(created, **more):
 )
 def test_the_run_lands_in_the_output_folder_and_its_minutes_are_accounted_for(limit, code):
     created = datetime(2026, 3, 1, 9, tzinfo=timezone.utc)
-    run = save(node_run(1, started="2026-03-01T09:13:57+00:00"), Path("run").absolute())
+    made_up = node_run(1, started="2026-03-01T09:13:57+00:00").soak(60)
+    run = save(made_up.add(Event(what="first-training-step")), Path("run").absolute())
     write_job(limit, f"--prefix=cp -r {shlex.quote(str(run))} output/run #")
     bucket = Path("bucket")
     shutil.copytree("out/inputs", bucket / "inputs")
@@ -117,11 +119,11 @@ def test_the_run_lands_in_the_output_folder_and_its_minutes_are_accounted_for(li
     assert read_survey(Path("out"))["nodes"][NODE]["readiness"] == {
         "queued_s": 600,
         "first_kernel_s": 240,
-        "first_training_step_s": None,
+        "first_training_step_s": 300,
         "paid_s": 2400,
         "startup_percent": 10,
     }
-    assert "10 min4 min" in read_page(Path("out")).text
+    assert "10 min4 min\n5 min40 min" in read_page(Path("out")).text
 
 
 def test_a_job_that_never_ran_is_reported_in_the_service_s_words():

@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_run_options(sub["run"])
     for name in ("status", "collect", "cancel", "classad"):
         sub[name].add_argument("folder", type=Path, metavar="DIR")
-    options.add_nodes_option(sub["cancel"], "only these")
+    sub["cancel"].add_argument("--nodes", action="append", metavar="LIST", help="only these")
     add = sub["report"].add_argument
     add("folders", type=Path, nargs="+", metavar="DIR", help="runs, fleets, or folders of them")
     add("--out", type=Path, required=True, metavar="DIR")

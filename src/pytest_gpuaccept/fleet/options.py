@@ -35,14 +35,15 @@ def above_zero(kind: Callable[[str], N]) -> Callable[[str], N]:
     return number
 
 
-def add_nodes_option(parser: argparse._ActionsContainer, meaning: str) -> None:
-    parser.add_argument("--nodes", action="append", metavar="LIST", help=meaning)
-
-
 def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which nodes").add_argument
     add("--engine", choices=ENGINES)
-    add_nodes_option(parser, "such as 'node[01-64],login', or @FILE; default: all that have GPUs")
+    add(
+        "--nodes",
+        action="append",
+        metavar="LIST",
+        help="such as 'node[01-64],login', or @FILE; default: all that have GPUs",
+    )
     add("--constraint", metavar="EXPR", help="htcondor: only machines for which this is true")
     add("--partition", help="slurm: only this partition")
     add("--ssh-config", type=_absolute, metavar="FILE", help="ssh: instead of your own")

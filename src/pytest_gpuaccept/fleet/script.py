@@ -51,7 +51,8 @@ def _commands(plan: Plan) -> Iterator[str]:
         yield from ("gpuaccept_job=$PWD", site.setup, 'cd "$gpuaccept_job"')
     if plan.bundle:
         yield f'tar -xzf {plan.bundle} -C "$GPUACCEPT_SCRATCH" --strip-components=1'
-        yield 'sh "$GPUACCEPT_SCRATCH/install.sh" "$GPUACCEPT_SCRATCH/venv"'
+        yield 'chmod +x "$GPUACCEPT_SCRATCH/install.sh"'
+        yield '"$GPUACCEPT_SCRATCH/install.sh" "$GPUACCEPT_SCRATCH/venv"'
         yield 'PATH="$GPUACCEPT_SCRATCH/venv/bin:$PATH"'
     if site.environment:
         yield f'PATH={shlex.quote(site.environment)}/bin:"$PATH"'

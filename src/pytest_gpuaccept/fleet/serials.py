@@ -32,7 +32,7 @@ def reconcile_fleet(packing_list: PackingList, reports: Sequence[NodeReport]) ->
     outcome: Outcome = "fail" if is_short else "not-run" if unseen else "pass"
     listed = len(packing_list.cards)
     differences = (
-        *(f"{name} is listed, and no node that reported is it" for name in found.absent_nodes),
+        *(f"{name} is listed, and has not reported" for name in found.absent_nodes),
         *(f"{match.name}: {problem}" for match in found.nodes for problem in match.problems),
         *(
             f"{card.node or 'No node'}: {card.serial} is "

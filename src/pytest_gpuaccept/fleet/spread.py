@@ -25,6 +25,7 @@ FEWEST_NODES = 3  # of two that differ, neither is the odd one
 SLOW_SHARE = 0.90  # as between the cards of one machine; like cards differ by 5%
 HOT_MARGIN_C = 15  # cards at the back of one chassis run some 10 degrees over those in front
 _BINS = 40
+_ABSURD = 1e9  # no plot could hold it beside true figures
 
 
 class CardFigure(Struct, frozen=True):
@@ -93,6 +94,8 @@ def _comparable(report: NodeReport) -> Iterator[tuple[str, Figure]]:
     whole = f"{len(models)} x {next(iter(kinds))}" if len(kinds) == 1 else None
     for figure in report.measurements:
         model = whole if figure.gpu is None else models.get(figure.gpu)
+        if not 0 <= figure.value < _ABSURD:
+            continue
         # Copies to all cards at once share the host's links, however those fall.
         if model and figure.name in TITLES and "at once" not in figure.variant:
             scope = f", in the {report.scope} tier" if figure.name == "thermal.peak" else ""

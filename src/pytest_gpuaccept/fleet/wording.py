@@ -31,7 +31,7 @@ def headline(survey: Survey) -> str:
     circumstances = (
         f"scope {' and '.join(survey.scopes) or 'unknown'}, "
         f"at least {duration(survey.load_s)} under load, "
-        f"{survey.cards_tested:,} of {survey.cards_present:,} cards tested, "
+        f"{survey.cards_tested:,} of {survey.cards_present:,} known cards tested, "
         f"{' to '.join(survey.dates) or 'no run yet'}"
     )
     return plain(f"FLEET {verdict}: {counts(survey)}; {circumstances}")
