@@ -6,7 +6,9 @@ from pytest_gpuaccept.rules import loads, peers
 
 def test_memory_holds_every_pattern(gpu, machine):
     """This comes first: bad memory would fail every other load too."""
-    gpu.record(*map(loads.memory, machine.loads.memory_passes.get(gpu.index, ())))
+    if passes := machine.loads.memory_passes.get(gpu.index):
+        gpu.record(*map(loads.memory, passes))
+        gpu.record(loads.memory_coverage(passes[0], machine.loads.launches[gpu.index]))
 
 
 def test_kernels_agree_with_the_cpu(gpu, machine):

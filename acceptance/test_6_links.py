@@ -7,7 +7,7 @@ from pytest_gpuaccept.rules import interconnect, loads, pcie
 
 def test_pcie_link_wakes_to_its_full_generation(gpu, machine):
     if link := machine.loads.links.get(gpu.index):
-        gpu.record(pcie.generation(gpu.card, max(link.generations, default=gpu.state.pcie_gen)))
+        gpu.record(pcie.generation_reached(gpu.history, link.generations))
 
 
 def test_host_copies_are_whole_and_fast_enough(gpu, machine):

@@ -114,8 +114,8 @@ class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
     sram_threshold_exceeded: bool | Absent = NOT_CAPTURED
     remapped_correctable: int | Absent = NOT_CAPTURED
     remapped_uncorrectable: int | Absent = NOT_CAPTURED
-    remap_pending: bool | Absent = NOT_CAPTURED
-    remap_failed: bool | Absent = NOT_CAPTURED
+    remap_pending: bool | Absent = NOT_CAPTURED  # or the repair of a channel or TPC
+    remap_failed: bool | Absent = NOT_CAPTURED  # or the memory is unrepairable
     retired_single_bit: int | Absent = NOT_CAPTURED
     retired_double_bit: int | Absent = NOT_CAPTURED
     retirement_pending: bool | Absent = NOT_CAPTURED

@@ -1,6 +1,7 @@
 """A check is one value, judged against a limit that knows where it came from."""
 
 import math
+import re
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -15,6 +16,8 @@ Value: TypeAlias = bool | int | float | str
 
 TIERS: tuple[Tier, ...] = ("gate", "standard", "soak")
 WORST_LAST: tuple[Outcome, ...] = ("not-available", "pass", "warn", "not-run", "fail")
+
+_COUNTED = re.compile(r"\b(card|core|error|lane|link|page|port|result|row|word)s$")
 
 
 class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -79,9 +82,11 @@ class Check(Struct, frozen=True, kw_only=True):
     @property
     def summary(self) -> str:
         """What was seen and what was expected, in one line."""
-        found = "" if self.value is None else f"{show(self.value)} {self.unit}".strip()
+        found = "" if self.value is None else _with_unit(self.value, self.unit)
         if self.limit is not None and found:
             found += f" (limit: {str(self.limit) or 'none'}; {self.limit.origin})"
+        elif found in re.findall(r"[\w.]*\w", self.seen):  # an Xid or a version, named already
+            found = ""
         return ": ".join(part for part in (self.seen.rstrip("."), found) if part)
 
 
@@ -117,6 +122,11 @@ def unmeasured(name: str, reason: Absent) -> Check:
 def worst(*checks: Check) -> Check:
     """The check with the worst outcome; the first of equals."""
     return max(checks, key=lambda check: WORST_LAST.index(check.outcome))
+
+
+def _with_unit(value: Value, unit: str) -> str:
+    unit = _COUNTED.sub(r"\1", unit) if value == 1 else unit
+    return f"{show(value)} {unit}".strip()
 
 
 def show(value: Value) -> str:

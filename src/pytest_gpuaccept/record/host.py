@@ -55,7 +55,7 @@ class Host(Struct, frozen=True, kw_only=True, omit_defaults=True):
 class KernelEvent(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A line about a GPU or its bus in the kernel log, or an Xid event from NVML."""
 
-    kind: Literal["xid", "sxid", "fallen-off", "aer"]
+    kind: Literal["xid", "sxid", "fallen-off", "init-failed", "aer"]
     pci: str  # with its function: 0000:41:00.0
     line: str
     code: int | None = None

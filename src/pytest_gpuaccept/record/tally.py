@@ -205,6 +205,8 @@ class Tally:
         if self.start.source == "capture":
             return "A capture shows one moment: no load was run"
         outcomes = {check.outcome for check in self._checks.values()}
+        if self.start.scope != "custom" and not self._required and "fail" not in outcomes:
+            return "The journal does not say what had to be checked"
         if self._said("set-aside") and "fail" not in outcomes:
             return "Not every card was tested to the end"
         if not outcomes & {"pass", "warn", "fail"}:

@@ -4,22 +4,24 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.limits.models import model_of
 from pytest_gpuaccept.record.card import Card, State
-from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
-from pytest_gpuaccept.record.reading import Absent, known, known_or
+from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
+from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
 
 from .history import History
 
 _RETURN_AT_REMAPS = 512  # NVIDIA's GPU memory error management guide
 _RETURN_AT_RETIRED_PAGES = 60  # NVIDIA's dynamic page retirement guide
-_KEEPS_RISING = 3
+_KEEPS_RISING = 3  # readings
+_STORM_ERRORS = 100  # a short soak may catch a whole storm in one reading
 
 
 def enabled(card: Card, state: State, ordered: bool | None) -> Check:
     """Off is the default on GeForce and workstation cards, and then only a fact."""
     name, on = "ecc.enabled", state.ecc_enabled
     if ordered is not None:
-        absent_by_design = isinstance(on, Absent) and on.why == "unsupported"
-        return judge(name, False if absent_by_design else on, Limit(equals=ordered, origin="spec"))
+        if isinstance(on, Absent):  # an order is not met by a reading that was withheld
+            on = False if on.why == "unsupported" else Absent("not-run", str(on))
+        return judge(name, on, Limit(equals=ordered, origin="the spec"))
     if isinstance(on, Absent):
         return unmeasured(name, on)
     model = model_of(card)
@@ -33,18 +35,18 @@ def uncorrected(history: History) -> Check:
     none = Limit(at_most=0, origin="data was lost")
     if rise := history.counters["lifetime_uncorrected_errors"].rise:
         return judge(name, rise, none, unit="errors", seen="Uncorrected errors during the run")
-    lifetime = known_or(state.lifetime_uncorrected_errors, 0)
-    if lifetime and not known(state.uncorrected_errors):
-        seen = f"{lifetime} uncorrected errors in the card's life, none since the driver loaded"
-        return replace(judge(name, 0, none, unit="errors"), outcome="warn", seen=seen)
-    return judge(name, state.uncorrected_errors, none, unit="errors")
+    check = judge(name, state.uncorrected_errors, none, unit="errors")
+    if lifetime := known(state.lifetime_uncorrected_errors):
+        seen = f"{lifetime} uncorrected errors earlier in the card's life"
+        return worst(check, replace(check, outcome="warn", seen=seen))
+    return check
 
 
 def corrected(history: History) -> Check:
     name, counter = "ecc.corrected", history.counters["corrected_errors"]
     if isinstance(count := history.state.corrected_errors, Absent) and not counter.was_read:
         return unmeasured(name, count)
-    rising = counter.times_risen >= _KEEPS_RISING
+    rising = counter.times_risen >= _KEEPS_RISING or counter.rise >= _STORM_ERRORS
     return Check(
         name=name,
         outcome="warn" if rising else "pass",
@@ -68,7 +70,8 @@ def remapping(history: History) -> Check:
         advice = "Reset the card or reboot, then run again."
         return Check(name=name, outcome="fail", seen="A row remap waits for a reset", advice=advice)
     few = Limit(at_most=_RETURN_AT_REMAPS - 1, origin="NVIDIA's threshold for a return")
-    return judge(name, state.remapped_uncorrectable, few, unit="rows")
+    check = judge(name, state.remapped_uncorrectable, few, unit="rows")
+    return _unless_misread(check, state.remap_failed, state.remap_pending)
 
 
 def retirement(history: History) -> Check:
@@ -80,7 +83,11 @@ def retirement(history: History) -> Check:
     few = Limit(at_most=_RETURN_AT_RETIRED_PAGES - 1, origin="NVIDIA's threshold for a return")
     check = judge(name, double + known_or(state.retired_single_bit, 0), few, unit="pages")
     if check.outcome == "pass" and double:
-        return Check(
-            name=name, outcome="warn", seen=f"{double} pages retired for double-bit errors"
-        )
-    return check
+        check = replace(check, outcome="warn", seen=f"{double} retired for double-bit errors")
+    return _unless_misread(check, state.retirement_pending, state.retired_single_bit)
+
+
+def _unless_misread(check: Check, *readings: Reading[int]) -> Check:
+    """A flag or count that could not be read may have been the one that fails."""
+    failed = [x for x in readings if isinstance(x, Absent) and x.why == "error"]
+    return worst(check, *(unmeasured(check.name, reading) for reading in failed))

@@ -18,6 +18,7 @@ LoadKind = Literal["burn", "training", "light"]
 
 HOT_C = 75  # every fan runs by here, and no card slows down for a core that is cooler
 _WORKING_PERCENT = 50
+_THERMAL = ClockEvent.SW_THERMAL | ClockEvent.HW_THERMAL
 
 
 class History:
@@ -28,7 +29,7 @@ class History:
         self.core = Level(credible_jump=10)
         self.memory = Level(credible_jump=10)
         self.power = Level(credible_jump=known_or(card.default_power_limit_w, 100.0))
-        self._margin_zero_c: int | None = None
+        self._margin_zero = Level(credible_jump=10)  # the core's °C at which no margin is left
         self.flags = {flag: Streak() for flag in ClockEvent}
         self.unexplained_slowdown = Streak()
         self.no_margin = Streak()
@@ -75,27 +76,26 @@ class History:
             self.counters[name].add(time_s, count)
 
     def _add_margin(self, sample: Sample, hot: bool) -> None:
-        """A margin is the least over all sensors, and means nothing on a cool card if it is nil."""
+        """A margin is the least over all sensors. Some drivers give 0 or less for no reason."""
         if sample.margin_c is None or sample.temperature_c is None:
             return
         self.no_margin.add(hot and sample.margin_c <= 0)
         zero_c = sample.temperature_c + sample.margin_c
-        if zero_c >= HOT_C and sample.temperature_c == self.core.latest:
-            self._margin_zero_c = max(zero_c, self._margin_zero_c or zero_c)
+        borne_out = sample.margin_c > 0 or bool((sample.clock_events or 0) & _THERMAL)
+        if borne_out and zero_c >= HOT_C and sample.temperature_c == self.core.latest:
+            self._margin_zero.add(zero_c)
 
     def _add_flags(self, events: int, cool: bool) -> None:
         for flag, streak in self.flags.items():
             streak.add(bool(events & flag.value))
-        thermal = self.flags[ClockEvent.HW_THERMAL].current > 0
-        self.unexplained_slowdown.add(
-            self.flags[ClockEvent.HW_SLOWDOWN].current > 0 and not thermal
-        )
-        thermal = thermal or self.flags[ClockEvent.SW_THERMAL].current > 0
-        self.slowdown_with_cool_core.add(thermal and cool)
+        slowdown = bool(events & ClockEvent.HW_SLOWDOWN)
+        self.unexplained_slowdown.add(slowdown and not events & ClockEvent.HW_THERMAL)
+        self.slowdown_with_cool_core.add(cool and bool(events & _THERMAL))
 
     def _limit_c(self, absolute_c: Reading[int], margin_c: Reading[int]) -> int | None:
         if isinstance(absolute_c, Absent) and not isinstance(margin_c, Absent):
-            return None if self._margin_zero_c is None else self._margin_zero_c - margin_c
+            zero_c = self._margin_zero.peak
+            return None if zero_c is None else round(zero_c) - margin_c
         return known(absolute_c)
 
 

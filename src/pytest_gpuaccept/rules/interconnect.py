@@ -12,10 +12,13 @@ from . import nvlink
 from .history import History
 
 _NO_PEER_ACCESS = Absent("unsupported", "The cards have no direct path to each other")
+_WHOLE_BOARD = 8  # the results behind the switched all-reduce floor; fewer cards reach less
 _AS_SENT = Limit(at_most=0, origin="what was sent")
 
 
 def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[History]) -> Check:
+    if not any(copy.target == ordinal for copy in copies):
+        return unmeasured("p2p.integrity", Absent("not-run", "No copy was sent to this card"))
     bad = _own(ordinal, [copy for copy in copies if copy.wrong_words])
     seen = f"A copy {_route(bad[0], histories)} succeeded but was wrong" if bad else ""
     wrong = sum(copy.wrong_words for copy in bad)
@@ -57,7 +60,9 @@ def _floor(cards: Sequence[History], *, collective: bool) -> Limit:
     """NVLink's floor applies only where every pair has NVLinks; else the slowest PCIe link's."""
     speeds = [nvlink.speed_between(*pair) or 0.0 for pair in combinations(cards, 2)]
     if all(speeds):
-        switched = all(links.switched for x in cards if (links := known(x.state.nvlinks)))
+        switched = len(cards) >= _WHOLE_BOARD and all(
+            links.switched for x in cards if (links := known(x.state.nvlinks))
+        )
         return link_floor(min(speeds), nvlink=True, switched=switched, collective=collective)
     slowest = min(
         pcie_gbps(known_or(x.card.pcie_max_gen, 0), known_or(x.state.pcie_width, 0)) for x in cards

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.record.check import Check, Limit, judge, worst
 from pytest_gpuaccept.workloads.errors import CudaError
-from pytest_gpuaccept.workloads.results import Copies, Gemm, KernelResult, MemoryPass
+from pytest_gpuaccept.workloads.results import Copies, Gemm, KernelResult, Launch, MemoryPass
 from pytest_gpuaccept.workloads.training import Learning, Window
 
 from . import power
@@ -20,21 +20,21 @@ _HOLDS = Limit(at_least=0.9, origin="its own early speed")
 _NOTHING_DONE = "The load reported no work"
 # CUresult values that speak of the machine's set-up, not of the work that met them.
 _NO_DEVICE, _OUT_OF_MEMORY, _UNAVAILABLE = 100, 2, 46
+_TOO_MANY_PEERS, _NOT_PERMITTED, _NOT_SUPPORTED = 711, 800, 801
 _FABRIC_NOT_READY, _DRIVER_MISMATCH, _NO_FORWARD_COMPATIBILITY = 802, 803, 804
 
 
 def kernel(result: KernelResult) -> Check:
     name = "compute.kernels"
-    if not result.elements:
+    if not result.elements and not result.wrong:
         return Check(name=name, outcome="not-run", seen=_NOTHING_DONE)
     if result.missed_sms and not result.wrong:
         seen = f"{result.missed_sms} multiprocessors could not be reached, so were not tested"
         return Check(name=name, outcome="warn", seen=seen)
-    where = f" on multiprocessor {', '.join(map(str, result.faulty_sms))}" * bool(result.faulty_sms)
-    seen = f"The {result.kernel} kernel computed wrongly{where}. {result.detail}" * bool(
-        result.wrong
-    )
-    return judge(name, result.wrong, _NONE_WRONG, unit="wrong results", seen=seen.strip())
+    sms = ", ".join(map(str, result.faulty_sms))
+    where = f" on multiprocessor {sms}" if sms else ""
+    seen = f"The {result.kernel} kernel computed wrongly{where}. {result.detail}"
+    return _none_wrong(name, result.wrong, seen)
 
 
 def memory(result: MemoryPass) -> Check:
@@ -50,12 +50,26 @@ def memory(result: MemoryPass) -> Check:
     return replace(check, seen=f"The {result.pattern} pattern read back wrong in {which}, {where}")
 
 
+def memory_coverage(result: MemoryPass, launch: Launch) -> Check | None:
+    """A process that is idle, or hidden from a container, may hold most of the card's memory."""
+    total_bytes = launch.total_mib << 20
+    if launch.integrated or result.tested_bytes >= total_bytes / 2:
+        return None
+    return Check(
+        name="memory.pattern",
+        outcome="warn",
+        seen=f"Only {result.tested_bytes / total_bytes:.0%} of its memory was free to be tested",
+        advice="End the process that holds the rest, and run again.",
+        cause="set-up",
+    )
+
+
 def products(result: Gemm) -> Check:
     name = "compute.gemm"
     if not result.products and not result.wrong:
         return Check(name=name, outcome="not-run", seen=_NOTHING_DONE)
-    seen = f"Wrong {result.precision} matrix products. {result.detail}" * bool(result.wrong)
-    return judge(name, result.wrong, _NONE_WRONG, unit="wrong results", seen=seen.strip())
+    seen = f"Wrong {result.precision} matrix products. {result.detail}"
+    return _none_wrong(name, result.wrong, seen)
 
 
 def copies(result: Copies) -> Check | None:
@@ -69,6 +83,8 @@ def speed(
     name: str, value: float, floor: Limit, unit: str, history: History, what: str = ""
 ) -> Check:
     """A card that was told to draw less power is expected to be slow."""
+    if value <= 0:
+        return Check(name=name, outcome="not-run", seen=_NOTHING_DONE)
     check = judge(name, value, floor, unit=unit, seen=what)
     if check.outcome == "fail" and math.isfinite(value) and power.limit(history).is_finding:
         why = f"The power limit is lowered to {history.state.power_limit_w} W. {what}".strip()
@@ -120,4 +136,11 @@ def cuda_error(error: CudaError, name: str) -> Check:
     if error.code in (_NO_DEVICE, _OUT_OF_MEMORY, _UNAVAILABLE):
         advice = "Look for another process that holds the card, and at its compute mode."
         return Check(name=name, outcome="not-run", seen=str(error), advice=advice)
+    if error.code in (_TOO_MANY_PEERS, _NOT_PERMITTED, _NOT_SUPPORTED):
+        return Check(name=name, outcome="not-run", seen=str(error), cause="set-up")
     return Check(name=name, outcome="fail", seen=str(error))
+
+
+def _none_wrong(name: str, wrong: int, if_wrong: str) -> Check:
+    seen = if_wrong.strip() if wrong else ""
+    return judge(name, wrong, _NONE_WRONG, unit="wrong results", seen=seen)

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 
 from pytest_gpuaccept.record.card import Process, State
-from pytest_gpuaccept.record.check import Check
-from pytest_gpuaccept.record.reading import known_or
+from pytest_gpuaccept.record.check import Check, unmeasured
+from pytest_gpuaccept.record.reading import Absent, known_or
 
 _HIDDEN_WORK_PERCENT = 50
 _HIDDEN_WORK_MIB = 1024
@@ -33,6 +33,8 @@ def idle(state: State, own_pid: int | None = None) -> Check:
         return busy(
             f"A process that cannot be seen from here holds {used_mib} MiB at {percent}% load"
         )
+    if isinstance(state.processes, Absent):
+        return unmeasured("gpu.idle", state.processes)
     return Check(name="gpu.idle", outcome="pass")
 
 

@@ -1,5 +1,7 @@
 """The link to the host. An idle card drops to Gen 1, so generation is judged under load only."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from pytest_gpuaccept.limits.models import is_grace, is_laptop, model_of
@@ -12,6 +14,7 @@ from .history import History
 # What a bit error rate of 1e-12 allows in a minute on 16 lanes; NVIDIA's DCGM uses the same.
 _REPLAYS_A_MINUTE_AT_X16 = {1: 3, 2: 5, 3: 8, 4: 16, 5: 31, 6: 62}
 _WORN_REPLAYS = 500
+_SATURATED_REPLAYS = 65535
 _NOT_PCIE = Absent("unsupported", "The card reaches its Grace CPU by NVLink-C2C, not PCIe")
 
 
@@ -35,19 +38,16 @@ def width(history: History) -> Check:
     return judge(name, lanes, limit, unit="lanes", severity=severity)
 
 
-def generation(card: Card, under_load: Reading[int]) -> Check:
-    name = "pcie.generation"
-    if is_grace(card):
-        return unmeasured(name, _NOT_PCIE)
-    if isinstance(card.pcie_max_gen, Absent):
-        return unmeasured(name, card.pcie_max_gen)
-    offered = Limit(at_least=card.pcie_max_gen, origin="what card and slot both offer")
-    return judge(name, under_load, offered, unit="generation")
+def generation_reached(history: History, under_load: Sequence[int]) -> Check:
+    """A link takes a moment to wake. What it reads at rest stands in for nothing."""
+    at_rest = history.state.pcie_gen
+    unseen = at_rest if isinstance(at_rest, Absent) else Absent("not-run", "Not read under load")
+    return _generation(history.card, max(under_load) if under_load else unseen)
 
 
 def sustained_generation(history: History) -> Check | None:
     lowest = history.working_pcie_gen.lowest
-    return None if lowest is None else generation(history.card, lowest)
+    return None if lowest is None else _generation(history.card, lowest)
 
 
 def replays(history: History) -> Check:
@@ -62,7 +62,9 @@ def replays(history: History) -> Check:
     limit = Limit(at_most=allowed, origin=f"Gen {gen} x{lanes}")
     check = judge(name, rate, limit, unit="replays/min")
     if check.outcome == "pass" and lifetime >= _WORN_REPLAYS:
-        return replace(check, outcome="warn", seen=f"{lifetime} replays since the last reset")
+        blind = ": the counter is full, so no rise can show" * (lifetime == _SATURATED_REPLAYS)
+        seen = f"{lifetime} replays since the last reset{blind}"
+        return replace(check, outcome="warn", seen=seen)
     return check
 
 
@@ -75,3 +77,13 @@ def bus_errors(history: History) -> Check:
     if isinstance(history.state.aer_uncorrectable, Absent):
         return unmeasured(name, history.state.aer_uncorrectable)
     return Check(name=name, outcome="pass", value=0, unit="errors")
+
+
+def _generation(card: Card, under_load: Reading[int]) -> Check:
+    name = "pcie.generation"
+    if is_grace(card):
+        return unmeasured(name, _NOT_PCIE)
+    if isinstance(card.pcie_max_gen, Absent):
+        return unmeasured(name, card.pcie_max_gen)
+    offered = Limit(at_least=card.pcie_max_gen, origin="what card and slot both offer")
+    return judge(name, under_load, offered, unit="generation")

@@ -1,5 +1,6 @@
 """Like cards compared with each other, which is much sharper than any published floor."""
 
+import math
 from collections.abc import Iterable, Mapping
 from statistics import median
 
@@ -38,9 +39,12 @@ def spread(
     peers = [
         speeds[other.card.index]
         for other in everyone
-        if other is not history and other.card.index in speeds and _kind(other) == _kind(history)
+        if other is not history
+        and 0 < speeds.get(other.card.index, 0) < math.inf
+        and _kind(other) == _kind(history)
     ]
-    if index not in speeds or not peers or known(history.card.mig_enabled):
+    is_shared = known(history.card.mig_enabled) or known(history.card.vgpu)
+    if index not in speeds or not peers or is_shared:
         return unmeasured("peers.spread", _ALONE)
     share = speeds[index] / median(peers)
     return judge("peers.spread", share, _LIMIT, unit="of peers", severity=severity, seen=what)

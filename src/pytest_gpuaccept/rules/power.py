@@ -9,6 +9,8 @@ from .thermal import LASTING_SAMPLES
 
 # A 70 W card under a tensor burn keeps over a third of its maximum; idle clocks are under a fifth.
 _COLLAPSED_SHARE = 0.25
+# From Ada on, even a 70 W card or a laptop gives a maximum of 3105 MHz, which it never nears.
+_HIGHEST_FLOOR_MHZ = 500
 
 
 def limit(history: History) -> Check:
@@ -43,5 +45,6 @@ def clocks(history: History) -> Check:
         return unmeasured(name, history.state.sm_mhz)
     if history.working_mhz.lowest is None:
         return unmeasured(name, Absent("not-run", "The card was never seen under full load"))
-    floor = Limit(at_least=round(max_mhz * _COLLAPSED_SHARE), origin="a quarter of its maximum")
+    floor_mhz = min(round(max_mhz * _COLLAPSED_SHARE), _HIGHEST_FLOOR_MHZ)
+    floor = Limit(at_least=floor_mhz, origin="clear of its idle clock")
     return judge(name, history.working_mhz.lowest, floor, unit="MHz")

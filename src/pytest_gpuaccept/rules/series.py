@@ -23,11 +23,11 @@ class Level:
         if value is None:
             return
         before, self._raw = self._raw, value
-        self.latest = (
-            before if before is not None and value - before > self._credible_jump else value
-        )
-        if before is not None:  # the very first sample counts only while it is the only one
-            self._confirmed_peak = max(self.latest, self._confirmed_peak or self.latest)
+        if before is None:  # the very first sample counts only while it is the only one
+            self.latest = value
+            return
+        self.latest = before if value - before > self._credible_jump else value
+        self._confirmed_peak = max(self.latest, self._confirmed_peak or self.latest)
 
 
 class Streak:
@@ -63,7 +63,8 @@ class Counter:
     WINDOW_S = 60.0
 
     def __init__(self) -> None:
-        self._recent: deque[tuple[float, int]] = deque()
+        self._recent: deque[tuple[float, int]] = deque()  # when, and the rise until then
+        self._count = 0
         self.rise = 0
         self.times_risen = 0
         self.most_in_a_minute = 0.0
@@ -76,19 +77,20 @@ class Counter:
     def add(self, time_s: float, count: Reading[int]) -> None:
         if isinstance(count, Absent):
             return
-        if self._recent and (step := count - self._recent[-1][1]) > 0:  # a reset is no rise
+        if self._recent and (step := count - self._count) > 0:  # a reset is no rise
             self.rise += step
             self.times_risen += 1
             self.fastest_per_s = max(
                 self.fastest_per_s, step / max(time_s - self._recent[-1][0], 1)
             )
-        self._recent.append((time_s, count))
-        while len(self._recent) > 2 and time_s - self._recent[0][0] > self.WINDOW_S:
+        self._count = count
+        self._recent.append((time_s, self.rise))
+        # Readings can be half a minute apart, so the last one before the window is kept too.
+        while len(self._recent) > 2 and time_s - self._recent[1][0] >= self.WINDOW_S:
             self._recent.popleft()
-        # A short burst is not multiplied up to a minute's worth.
-        then_s, then = self._recent[0]
-        minutes = max((time_s - then_s) / self.WINDOW_S, 1)
-        self.most_in_a_minute = max(self.most_in_a_minute, (count - then) / minutes)
+        for then_s, rise in self._recent:
+            minutes = max((time_s - then_s) / self.WINDOW_S, 1)  # a burst is not multiplied up
+            self.most_in_a_minute = max(self.most_in_a_minute, (self.rise - rise) / minutes)
 
 
 class Mean:

@@ -1,0 +1,115 @@
+"""What the loads report. No work is never a pass."""
+
+import math
+
+import pytest
+from msgspec.structs import replace
+from support.histories import history
+
+from pytest_gpuaccept.record.check import Limit
+from pytest_gpuaccept.rules import loads
+from pytest_gpuaccept.rules.series import Drift
+from pytest_gpuaccept.workloads.errors import CudaError
+from pytest_gpuaccept.workloads.results import Copies, Gemm, KernelResult, Launch, MemoryPass
+from pytest_gpuaccept.workloads.training import Learning, Window
+
+WINDOW = Window(
+    images_per_s=900, steps=9, seconds=1, loss=99, batch_size=64, on_card=True, replicas_agree=True
+)
+
+
+@pytest.mark.parametrize(
+    ("rule", "result", "outcome", "words"),
+    [
+        (loads.kernel, KernelResult("sum", 9, 0), "pass", ""),
+        (loads.kernel, KernelResult("sum", 0, 0), "not-run", "no work"),
+        (loads.kernel, KernelResult("sum", 0, 1), "fail", "sum kernel"),
+        (loads.kernel, KernelResult("sum", 9, 0, missed_sms=2), "warn", "2 multiprocessors"),
+        (loads.kernel, KernelResult("sum", 9, 1, (17,), missed_sms=2), "fail", "multiprocessor 17"),
+        (loads.memory, MemoryPass("random", 8, 8, 0, None, 0), "pass", ""),
+        (loads.memory, MemoryPass("random", 0, 8, 0, None, 0), "not-run", "no work"),
+        (
+            loads.memory,
+            MemoryPass("x", 8, 8, 1, 4096, 1 << 63),
+            "fail",
+            "63, first at offset 0x1000",
+        ),
+        (loads.memory, MemoryPass("x", 8, 8, 1, 0, 0xFFFF), "fail", "bits 0x000000000000ffff"),
+        (loads.products, Gemm("fp16", 8, 1, 0, 9), "pass", ""),
+        (loads.products, Gemm("fp16", 8, 0, 0, 9), "not-run", "no work"),
+        (loads.products, Gemm("fp16", 8, 1000, 1, 9), "fail", "fp16"),
+        (loads.copies, Copies(9, 9, 1), "fail", "1 words"),
+        (loads.learning, Learning((10, 9, 8, 7)), "pass", "from 10 to 7"),
+        (loads.learning, Learning((10, 9, 8, 7.1)), "fail", "from 10 to 7.1"),
+        (loads.learning, Learning((10, math.nan, 1, 1, 1)), "fail", "loss"),
+        (loads.window, replace(WINDOW, loss=math.inf), "fail", "inf"),
+        (loads.window, replace(WINDOW, replicas_agree=False), "fail", "drifted apart"),
+    ],
+)
+def test_result_needs_work_done_and_nothing_wrong(rule, result, outcome, words):
+    check = rule(result)
+    assert (check.outcome, words in check.seen, bool(check.seen)) == (outcome, True, bool(words))
+
+
+def test_sound_copies_and_a_loss_that_rises_are_no_news():
+    assert (loads.copies(Copies(9, 9, 0)), loads.window(WINDOW)) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("tested_mib", "integrated", "outcome"),
+    [(500, False, None), (499, False, "warn"), (100, True, None)],
+)
+def test_memory_that_was_mostly_out_of_reach_warns(tested_mib, integrated, outcome):
+    launch = Launch("GPU-0", (8, 0), 108, 1000, tested_mib, integrated, 0, {})
+    check = loads.memory_coverage(MemoryPass("x", tested_mib << 20, 0, 0, None, 0), launch)
+    assert (check and check.outcome) == outcome
+
+
+@pytest.mark.parametrize(
+    ("value", "limit_w", "outcome"),
+    [
+        (100, 200.0, "pass"),
+        (99, 250.0, "fail"),
+        (0.5, 200.0, "warn"),
+        (math.nan, 200.0, "fail"),
+        (0, 200.0, "not-run"),
+    ],
+)
+def test_lowered_power_limit_excuses_a_missed_floor(value, limit_w, outcome):
+    floor = Limit(at_least=100, origin="a test")
+    assert loads.speed("x", value, floor, "", history(power_limit_w=limit_w)).outcome == outcome
+
+
+def drift(late):
+    series = Drift()
+    for speed in (100, 100, 100, late, late, late):
+        series.add(speed)
+    return series
+
+
+@pytest.mark.parametrize(
+    ("lates", "on_cpu", "outcome", "value"),
+    [
+        ([100, 90], False, "pass", 0.9),
+        ([100, 89], False, "fail", 0.89),
+        ([89], True, "warn", 0.89),
+        ([], False, "not-run", None),
+    ],
+)
+def test_late_training_keeps_within_a_tenth_of_early(lates, on_cpu, outcome, value):
+    check = loads.sustained([*map(drift, lates), Drift()], on_cpu=on_cpu)
+    assert (check.outcome, check.value) == (outcome, value)
+
+
+@pytest.mark.parametrize(
+    ("codes", "name", "outcome"),
+    [
+        ([802], "fabric.ready", "fail"),
+        ([803, 804], "driver.loaded", "fail"),
+        ([2, 46, 100, 711, 800, 801], "compute.gemm", "not-run"),
+        ([214, 700, 719, 999, None], "compute.gemm", "fail"),
+    ],
+)
+def test_cuda_error_is_laid_where_its_code_points(codes, name, outcome):
+    checks = [loads.cuda_error(CudaError("It failed", code), "compute.gemm") for code in codes]
+    assert {(check.name, check.outcome) for check in checks} == {(name, outcome)}
