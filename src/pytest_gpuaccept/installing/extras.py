@@ -82,6 +82,18 @@ def parse_extras(words: str) -> Extras:
     return tuple(word for word in re.findall(r"[\w.-]+", words.lower()) if word != "none")
 
 
+def extras_of(clone: Path) -> list[str]:
+    """Python 3.10 has no TOML reader."""
+    table = (clone / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[2]
+    return re.findall(r"^([\w-]+) =", table.partition("\n[")[0], re.MULTILINE)
+
+
+def unknown_extra(extras: Extras, known: list[str]) -> str | None:
+    """The refusal, if there is one. pip would only warn."""
+    unknown = [name for name in extras if name not in known]
+    return f"names {unknown[0]}. There are: {', '.join(known)}, none." if unknown else None
+
+
 def with_extras(project: str, extras: Iterable[str]) -> str:
     """As pip takes it: .[torch,cu13]"""
     names = ",".join(extras)

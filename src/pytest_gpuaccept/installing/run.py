@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -19,8 +18,10 @@ from .extras import (
     Extras,
     download_in_words,
     extras_for,
+    extras_of,
     parse_extras,
     shortfall,
+    unknown_extra,
     with_extras,
 )
 
@@ -107,17 +108,16 @@ def _refresh(venv: Path) -> None:
         reusable = _is_reusable(venv, was, wanted)
         if not (was and reusable and (was.sources, was.extras) == (wanted.sources, wanted.extras)):
             _say(f"installing {with_extras('pytest-gpuaccept', extras)} into {venv}")
-            _say(f"this downloads, unless pip has them already, {download_in_words(extras)}")
-            (venv / _RECORD).write_text("")
-            if not reusable:
-                _start_afresh(venv)
-            _install(venv, extras, lock.fileno())
+            _say(f"to download, unless pip has them: {download_in_words(extras)}")
+            _install(venv, extras, lock.fileno(), afresh=not reusable)
         (venv / _RECORD).write_text(json.dumps(asdict(wanted)))
 
 
 def _choose(was: Installed | None) -> Extras:
     if words := os.environ.get("GPUACCEPT_EXTRAS"):
-        return _checked(parse_extras(words))
+        if refusal := unknown_extra(parse_extras(words), extras_of(CLONE)):
+            _stop(f"GPUACCEPT_EXTRAS {refusal}")
+        return parse_extras(words)
     target = this_machine()
     # A driver that died, or a login node that shares the folder, must not cost the installation.
     if not target.capabilities and was and was.chosen_by.startswith("cards "):
@@ -126,15 +126,6 @@ def _choose(was: Installed | None) -> Extras:
     if warning := shortfall(target, extras):
         _say(warning)
     return (*extras, "test")
-
-
-def _checked(extras: Extras) -> Extras:
-    """pip only warns of an unknown extra. Python 3.10 has no TOML reader."""
-    table = (CLONE / "pyproject.toml").read_text().partition("[project.optional-dependencies]")[2]
-    known = re.findall(r"^([\w-]+) =", table.partition("\n[")[0], re.MULTILINE)
-    if unknown := [name for name in extras if name not in known]:
-        _stop(f"GPUACCEPT_EXTRAS names {unknown[0]}. There are: {', '.join(known)}, none.")
-    return extras
 
 
 def _is_reusable(venv: Path, was: Installed | None, wanted: Installed) -> bool:
@@ -155,21 +146,35 @@ def _start_afresh(venv: Path) -> None:
         raise OSError("this Python cannot make a virtual environment")
 
 
-def _install(venv: Path, extras: Extras, lock: int) -> None:
+def _install(venv: Path, extras: Extras, lock: int, *, afresh: bool) -> None:
+    record = venv / _RECORD
+    before = record.read_text() if record.exists() else None
+    record.write_text("")
+    if afresh:
+        _start_afresh(venv)
+    status = _pip_install(venv / "bin/python", extras, lock)
+    if status > 0 and not afresh:  # pip gave up by itself, as offline, and left what was there
+        record.unlink()
+        if before:
+            record.write_text(before)
+    if status:
+        raise OSError("pip failed, as it says above")
+    subprocess.call([venv / "bin/python", "-I", "-m", "compileall", "-q", CLONE / "src"], stdout=2)
+
+
+def _pip_install(python: Path, extras: Extras, lock: int) -> int:
     from .first_pip import provide_pip  # urllib is slow to import, and seldom needed
 
-    python = venv / "bin/python"
     try:
         provide_pip(python)
     except OSError as error:
         raise OSError(f"no pip ({error}); on Ubuntu, sudo apt install python3-venv") from error
-    pip = [python, "-I", "-m", "pip", "install", "--disable-pip-version-check", "--compile"]
-    pip += ["--prefer-binary", "--constraint", CONSTRAINTS, "--editable", with_extras(".", extras)]
+    pip: list[str | Path] = [python, "-I", "-m", "pip", "install", "--disable-pip-version-check"]
+    pip += ["--compile", "--prefer-binary", f"--constraint={CONSTRAINTS}"]
+    pip += ["--editable", with_extras(".", extras)]
     pip += [f"--requirement={file}" for file in _more_requirements()]
     # pip holds the lock too, since it may outlive us. The command's own output stays clean.
-    if subprocess.call(pip, cwd=CLONE, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[lock]):
-        raise OSError("pip failed, as it says above")
-    subprocess.call([python, "-I", "-m", "compileall", "-q", CLONE / "src"], stdout=2)
+    return subprocess.call(pip, cwd=CLONE, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[lock])
 
 
 def _read_record(venv: Path) -> Installed | None:

@@ -1,0 +1,21 @@
+#!/bin/sh
+# containers/install.sh DIR [--capability=X.Y] [--driver=N]   puts pytest and gpuaccept in DIR/bin.
+# An image's own TensorFlow or PyTorch is kept. See docs/containers.md.
+set -eu
+clone=$(CDPATH='' cd -- "$(dirname -- "$0")/.." && pwd -P)
+python=${GPUACCEPT_PYTHON:-python3}
+
+if [ -z "${GPUACCEPT_PYTHON:-}" ] && ! command -v python3 >/dev/null; then
+    apt-get -qq update
+    DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends \
+        ca-certificates openssh-client python3 python3-venv
+    rm -rf /var/lib/apt/lists/*
+fi
+if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))'; then
+    echo "install.sh: $python is not Python 3.10 or newer: start from a newer image." >&2
+    exit 4
+fi
+
+export PIP_NO_CACHE_DIR="${PIP_NO_CACHE_DIR:-1}"
+exec "$python" -c 'import sys; sys.path[0] = sys.argv.pop(1)
+from pytest_gpuaccept.installing.image import main; main()' "$clone/src" "$@"

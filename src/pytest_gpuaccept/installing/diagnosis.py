@@ -1,0 +1,163 @@
+"""What stands between an installation and a verdict, each with the command that mends it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from .extras import BLACKWELL, DRIVER_FOR_CUDA, TURING, Target, extras_for, shortfall
+from .packages import Versions, cuda_major, install_command, pip_command, release
+
+# The wheels of a framework or of CUDA. The simulator's headers and NVML's bindings are neither.
+_STACK = re.compile(r"(tensorflow|torch|triton|numba-cuda|cuda-.*|nvidia-(?!ml-py|nvml-dev).*)")
+_COMPILER_WHEELS = {
+    12: ("nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
+    13: ("nvidia-nvvm", "nvidia-nvjitlink"),
+}
+
+
+@dataclass(frozen=True)
+class Problem:
+    stops: Literal["gate", "standard", "nothing"]  # the first tier that cannot pass
+    seen: str
+    mend: str
+
+
+@dataclass(frozen=True)
+class Installation:
+    """`libraries` are those of nvvm, nvJitLink, cublas, cudnn and nccl that can be found."""
+
+    target: Target
+    versions: Versions
+    libraries: frozenset[str]
+    has_compiler: bool
+    trains_on_cpu: bool = False  # as on the simulator, which has its own cuBLAS and NCCL
+
+    @property
+    def frameworks(self) -> list[str]:
+        return [name for name in ("tensorflow", "torch") if name in self.versions]
+
+    @property
+    def install(self) -> str:
+        """Adds what is missing. A framework that is there and suits the cards is kept."""
+        extras = extras_for(self.target)
+        if self.frameworks == ["torch"] and "tensorflow" in extras:
+            is_new = (self.target.driver or 0) >= DRIVER_FOR_CUDA[13] and self.oldest >= TURING
+            extras = ("torch",) if is_new and cuda_major(self.versions) != 12 else ("torch-cu12",)
+        return install_command(extras)
+
+    @property
+    def reinstall(self) -> str:
+        """Wheels of two CUDA majors share files, so none of the old ones can stay."""
+        stack = sorted(filter(_STACK.fullmatch, self.versions))
+        install = install_command(extras_for(self.target))
+        return f"{pip_command('uninstall', '-y', *stack)} && {install}"
+
+    @property
+    def oldest(self) -> tuple[int, int]:
+        return min(self.target.capabilities, default=TURING)
+
+
+def problems(found: Installation) -> list[Problem]:
+    rules = (_driver, _kernels, _clashes, _framework, _loads, _lesser)
+    return [problem for rule in rules for problem in rule(found)]
+
+
+def _driver(found: Installation) -> Iterator[Problem]:
+    major = cuda_major(found.versions) or 12
+    driver, needed = found.target.driver, DRIVER_FOR_CUDA.get(major, DRIVER_FOR_CUDA[13])
+    if driver is not None and driver < needed:
+        mend = f"Upgrade the driver to {needed} or newer (in a container, the host's)."
+        if driver >= DRIVER_FOR_CUDA[12]:
+            mend += f" Or go back to CUDA 12: {found.reinstall}"
+        seen = f"Driver {driver} is too old for CUDA {major}, which needs {needed} or newer."
+        yield Problem("gate", seen, mend)
+    elif major >= 13 and found.oldest < TURING:
+        seen = f"CUDA {major} compiles nothing for a card below capability 7.5."
+        yield Problem("gate", seen, found.reinstall)
+
+
+def _kernels(found: Installation) -> Iterator[Problem]:
+    major = cuda_major(found.versions)
+    if "numba-cuda" not in found.versions or major is None:
+        yield Problem(
+            "gate", "numba-cuda, which runs the kernels, is not installed.", found.install
+        )
+        return
+    if missing := sorted({"nvvm", "nvJitLink"} - found.libraries):
+        seen = f"The kernels' compiler lacks {' and '.join(missing)}."
+        yield Problem("gate", seen, install_command((f"cu{major}",)))
+    nvvm_wheel, linker_wheel = _COMPILER_WHEELS[min(max(major, 12), 13)]
+    nvvm, linker = found.versions.get(nvvm_wheel), found.versions.get(linker_wheel)
+    if nvvm and linker and release(linker) < release(nvvm):
+        # The framework pins nvJitLink, so it is NVVM that gives way.
+        mend = pip_command("install", "{}=={}.{}.*".format(nvvm_wheel, *release(linker)))
+        seen = f"nvJitLink {linker} is older than NVVM {nvvm}, and cannot link what that compiles."
+        yield Problem("gate", seen, mend)
+
+
+def _clashes(found: Installation) -> Iterator[Problem]:
+    # From 12 on, that distribution only depends on NVIDIA's.
+    if release(found.versions.get("pynvml", "12")) < (12,):
+        mend = (
+            f"{pip_command('uninstall', '-y', 'pynvml')} && "
+            f"{pip_command('install', '--upgrade', '--force-reinstall', 'nvidia-ml-py')}"
+        )
+        yield Problem("gate", "The distribution pynvml hides NVIDIA's module of that name.", mend)
+    for library in ("cudnn", "nccl"):
+        if {f"nvidia-{library}-cu12", f"nvidia-{library}-cu13"} <= found.versions.keys():
+            seen = (
+                f"nvidia-{library}-cu12 and nvidia-{library}-cu13 overwrite each other's files: "
+                "an environment can hold only one framework with CUDA."
+            )
+            yield Problem("standard", seen, found.reinstall)
+            return
+
+
+def _framework(found: Installation) -> Iterator[Problem]:
+    target = found.target
+    if not found.frameworks:
+        yield Problem("standard", "Neither TensorFlow nor PyTorch is installed.", found.install)
+    elif found.trains_on_cpu or not target.capabilities:
+        return
+    elif "torch" not in found.frameworks and target.is_arm:
+        yield Problem("standard", "TensorFlow's wheels for Arm have no CUDA.", found.reinstall)
+    elif _tensorflow_alone(found) and max(target.capabilities) >= BLACKWELL:
+        seen = "TensorFlow's wheels have no machine code for capability 10 and above."
+        yield Problem("standard", seen, found.reinstall)
+    elif found.frameworks == ["torch"] and found.versions["torch"].endswith("+cpu"):
+        yield Problem("standard", "This PyTorch is a build without CUDA.", found.reinstall)
+    elif "cudnn" not in found.libraries:
+        mend = shortfall(target, extras_for(target)) or found.install
+        yield Problem("standard", "The framework's CUDA libraries are missing (no cuDNN).", mend)
+    elif found.oldest < TURING and release(found.versions.get("nvidia-cudnn-cu12", "")) >= (9, 11):
+        seen = "cuDNN 9.11 and later do not serve cards below capability 7.5."
+        yield Problem("standard", seen, install_command(("pascal-volta",)))
+
+
+def _tensorflow_alone(found: Installation) -> bool:
+    """NVIDIA's own builds, marked +nv, are compiled for its newest cards."""
+    return found.frameworks == ["tensorflow"] and "+nv" not in found.versions["tensorflow"]
+
+
+def _loads(found: Installation) -> Iterator[Problem]:
+    major = cuda_major(found.versions)
+    # Where the framework's libraries are missing too, its command brings these.
+    if found.trains_on_cpu or major is None or "cudnn" not in found.libraries:
+        return
+    if "cublas" not in found.libraries:
+        wheel = "nvidia-cublas-cu12" if major == 12 else "nvidia-cublas"
+        seen = "cuBLAS, which the tensor-core burn needs, is not installed."
+        yield Problem("standard", seen, pip_command("install", wheel))
+    if "nccl" not in found.libraries and len(found.target.capabilities) > 1:
+        seen = "NCCL is not installed, so the all-reduce goes untested."
+        yield Problem("nothing", seen, pip_command("install", f"nvidia-nccl-cu{major}"))
+
+
+def _lesser(found: Installation) -> Iterator[Problem]:
+    if "numba-cuda" in found.versions and release(found.versions.get("numpy", "")) >= (2, 5):
+        seen = "numpy 2.5 removed row_stack, which numba-cuda needs. Our kernels put it back."
+        yield Problem("nothing", seen, pip_command("install", "numpy<2.5"))
+    if not found.has_compiler:
+        seen = "There is no C compiler. Only the simulator needs one."
+        yield Problem("nothing", seen, "sudo apt install gcc")

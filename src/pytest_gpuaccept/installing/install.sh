@@ -1,0 +1,32 @@
+# shellcheck shell=sh disable=SC2154 # gpuaccept bundle sets the two variables above this line
+# install.sh DIR   makes a virtual environment at DIR. It needs no network, pip or root.
+set -eu
+stop() {
+    echo "install.sh: $1" >&2
+    exit 4
+}
+
+[ $# = 1 ] || stop "name the folder to install into: install.sh DIR"
+case $1 in /*) venv=$1 ;; *) venv=$PWD/$1 ;; esac
+wheels=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd)/wheels
+
+[ "$(uname -sm)" = "Linux $architecture" ] ||
+    stop "this bundle is for Linux $architecture, not $(uname -sm): make another with --arch"
+if [ ! -e "$venv/pyvenv.cfg" ] && [ -n "$(ls -A "$venv" 2>/dev/null)" ]; then
+    stop "$venv holds files, and is no virtual environment"
+fi
+
+suits() {
+    "$1" -I -c 'import sys; sys.exit(sys.argv[1] != "%d.%d" % sys.version_info[:2])' \
+        "$python_version" 2>/dev/null
+}
+python=${GPUACCEPT_PYTHON:-python$python_version}
+[ -n "${GPUACCEPT_PYTHON:-}" ] || suits "$python" || python=python3
+suits "$python" || stop "this bundle is for Python $python_version, and $python is \
+$("$python" -V 2>/dev/null || echo missing): set GPUACCEPT_PYTHON, or make another with --python"
+
+"$python" -I -m venv --clear --without-pip "$venv"
+# pip runs from its own wheel. The node's pip settings would only send it to the network.
+PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$wheels"/pip-*.whl/pip --isolated install \
+    --quiet --no-index --no-deps --no-cache-dir --disable-pip-version-check "$wheels"/*.whl
+echo "Installed. To check it: $venv/bin/gpuaccept doctor"

@@ -1,0 +1,55 @@
+"""What this environment holds, and how to ask pip for more."""
+
+import re
+import shlex
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+
+from .extras import Extras, with_extras
+
+PROJECT = "pytest-gpuaccept"
+
+Versions = Mapping[str, str]  # by the distribution's normalised name
+
+
+def installed_versions() -> Versions:
+    found: dict[str, str] = {}
+    for each in metadata.distributions():
+        fields = each.metadata
+        if fields is not None and "Name" in fields:  # an interrupted install leaves none
+            found.setdefault(re.sub(r"[-_.]+", "-", fields["Name"]).lower(), fields["Version"])
+    return found
+
+
+def release(version: str) -> tuple[int, ...]:
+    """The major and minor number."""
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
+
+
+def cuda_major(versions: Versions) -> int | None:
+    """That of the kernels, which follow cuda-bindings."""
+    return release(versions["cuda-bindings"])[0] if "cuda-bindings" in versions else None
+
+
+def clone() -> Path | None:
+    """The clone that this code runs from, unless it was installed from a wheel."""
+    top = Path(__file__).parents[2]
+    return top.parent if top.name == "src" and (top.parent / "pyproject.toml").exists() else None
+
+
+def pip_command(*arguments: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", *arguments])
+
+
+def install_command(extras: Extras) -> str:
+    """Never by the project's name: on an index, that may be a stranger's package."""
+    if folder := clone():
+        return pip_command("install", "-e", with_extras(str(folder), extras))
+    wanted = []
+    for line in metadata.requires(PROJECT) or ():
+        requirement, _, marker = line.partition(";")
+        if any(re.search(rf"extra == ['\"]{name}['\"]", marker) for name in extras):
+            wanted.append(requirement.strip())
+    return pip_command("install", *dict.fromkeys(wanted))

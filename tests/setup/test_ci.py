@@ -1,0 +1,113 @@
+import json
+import re
+import shutil
+
+import pytest
+import yaml
+from support.clones import REPOSITORY, SCRIPTS, call, offline_clone, pip_calls
+from support.pages import block, commands
+from support.runs import write
+
+ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
+EXAMPLES = REPOSITORY / "examples/ci"
+HEALTHY, FAULTY = ["--gpus=1"], ["--gpus=1", "--fault=remap-failed"]
+
+
+@pytest.fixture
+def clone(tmp_path):
+    return offline_clone(tmp_path / "the action")
+
+
+def run_action(clone, machine, **inputs):
+    """Does what the runner does with the action's first step."""
+    step, job = ACTION["runs"]["steps"][0], clone.parent
+    variables = {
+        name: inputs.get(re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1], "")
+        for name, value in step["env"].items()
+    }
+    done = call(
+        *("bash", "-eo", "pipefail", "-c", step["run"]),
+        cwd=job,
+        machine=machine,
+        GITHUB_ACTION_PATH=clone,
+        GITHUB_OUTPUT=job / "outputs",
+        GITHUB_STEP_SUMMARY=job / "summary",
+        RUNNER_TEMP=job,
+        GPUACCEPT_VENV=clone / ".venv",
+        **variables,
+    )
+    return done, dict(line.split("=", 1) for line in (job / "outputs").read_text().splitlines())
+
+
+def test_the_action_passes_a_healthy_runner(clone, tmp_path):
+    done, outputs = run_action(clone, HEALTHY, count=1, **{"textfile-directory": tmp_path})
+    assert (done.returncode, outputs["verdict"], outputs["reason"]) == (0, "pass", "")
+    assert set(ACTION["outputs"]) <= set(outputs)
+    assert pip_calls(clone) == [[".[cu12]"]]
+    assert "::notice title=GPU acceptance" in done.stdout
+    assert "SIMULATED" in (tmp_path / "summary").read_text()
+    assert 'verdict="pass"} 1' in (tmp_path / "gpuaccept-gate.prom").read_text()
+    assert all(
+        (tmp_path / outputs["folder"] / x).exists() for x in ("junit.xml", "certificate.html")
+    )
+
+
+def test_the_action_fails_with_a_stable_reason(clone):
+    done, outputs = run_action(clone, ["--fault=driver-mismatch"])
+    assert (done.returncode, outputs["verdict"], outputs["reason"]) == (1, "fail", "driver.loaded")
+    token = re.match("::stop-commands::(.+)", done.stdout)[1]
+    assert "::error title=SIMULATED driver.loaded" in done.stdout.partition(f"::{token}::")[2]
+
+
+def test_a_wrong_input_stays_text_and_blames_no_card(clone, tmp_path):
+    done, outputs = run_action(clone, None, spec="vast\r\n$(touch made); 'x'.toml\n")
+    assert (done.returncode, outputs) == (4, {"verdict": "incomplete", "reason": "not-started"})
+    assert "$(touch made); 'x'.toml" in done.stderr
+    assert not (tmp_path / "made").exists()
+    assert not any("${{" in step.get("run", "") for step in ACTION["runs"]["steps"])
+
+
+@pytest.mark.slow
+def test_actionlint_accepts_the_workflows_and_the_action(tmp_path):
+    if not shutil.which("actionlint"):
+        pytest.skip("actionlint is not installed")
+    call("git", "init", "-q", tmp_path)
+    # As a local action, its inputs and outputs are checked against each use.
+    shutil.copy(REPOSITORY / "action.yml", tmp_path)
+    for example in EXAMPLES.glob("github-*.yml"):
+        text = example.read_text().replace("OWNER/pytest-gpuaccept@main", "./")
+        write(tmp_path, f".github/workflows/{example.name}", text)
+    write(tmp_path, ".github/actionlint.yaml", "self-hosted-runner: {labels: [gpu-*]}")
+    assert call("actionlint", cwd=tmp_path).returncode == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("machine", "code"), [(HEALTHY, 0), (FAULTY, 1)])
+def test_the_page_s_gate_and_metrics(clone, tmp_path, machine, code):
+    [gate] = commands("ci.md", "In any CI")
+    assert call("sh", "-c", gate, cwd=clone, machine=machine).returncode == code
+    [folder] = clone.glob("gpuaccept-results/*")
+    export = "\n".join(commands("ci.md", "node_exporter", [("HOST-TIME", folder.name)]))
+    call("sh", "-c", export, cwd=clone, TEXTFILES=tmp_path, GPUACCEPT_EXTRAS="cu12")
+    assert f'verdict="pass"}} {1 - code}' in (tmp_path / "gpuaccept.prom").read_text()
+
+
+@pytest.mark.slow
+def test_the_gitlab_gate_stops_the_job_and_leaves_its_artifacts(clone, tmp_path):
+    jobs = yaml.safe_load((EXAMPLES / "gitlab.yml").read_text())
+    [gate] = jobs["test"]["before_script"]
+    gate = gate.replace("$HOME/gpuaccept-gate", "$GPUACCEPT/.venv")
+    assert call("sh", "-c", gate, cwd=tmp_path, machine=FAULTY, GPUACCEPT=clone).returncode == 1
+    [junit] = tmp_path.glob(jobs[".gpuaccept"]["artifacts"]["reports"]["junit"])
+    assert json.loads(junit.with_name("result.json").read_text())["reason"] == "memory.remap"
+
+
+@pytest.mark.slow
+def test_the_page_s_own_test_skips_on_a_laptop_and_is_required_on_a_runner(tmp_path):
+    write(tmp_path, "test_ours.py", block("ci.md", "In your own tests", "python"))
+    [required] = commands("ci.md", "In your own tests")
+    no_driver = ["--fault=no-driver"]
+    laptop = call(SCRIPTS / "pytest", cwd=tmp_path, machine=no_driver)
+    assert (laptop.returncode, "1 skipped" in laptop.stdout) == (0, True)
+    assert call("sh", "-c", required, cwd=tmp_path, machine=no_driver).returncode == 1
+    assert "2 passed" in call("sh", "-c", required, cwd=tmp_path, machine=[]).stdout

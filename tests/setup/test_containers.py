@@ -1,0 +1,74 @@
+import re
+import sys
+
+import pytest
+from support.clones import REPOSITORY, call, uv, whole_clone
+from support.pages import commands
+from support.runs import write
+
+from pytest_gpuaccept.installing.image import kernels_for
+
+RECIPES = [REPOSITORY / "containers" / name for name in ("Dockerfile", "apptainer.def")]
+
+
+def test_both_recipes_copy_the_same_files_and_run_the_one_script():
+    docker, apptainer = (recipe.read_text() for recipe in RECIPES)
+    copied = {
+        name for line in re.findall(r"^COPY (.*) \S+$", docker, re.M) for name in line.split()
+    }
+    assert copied == set(re.findall(r"^ +(\S+) /opt/gpuaccept-source/\1$", apptainer, re.M))
+    assert all((REPOSITORY / name).exists() for name in copied)
+    assert set(re.findall(r"^ARG (.*)", docker, re.M)) == set(
+        re.findall(r"^ +([A-Z]+=.*)", apptainer, re.M)
+    )
+    assert all("containers/install.sh /opt/gpuaccept " in text for text in (docker, apptainer))
+
+
+def test_the_kernels_follow_the_image_s_cuda(tmp_path, monkeypatch):
+    (tmp_path / "nvvm/libdevice").mkdir(parents=True)
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path))
+    monkeypatch.setenv("CUDA_VERSION", "13.0.1.012")
+    assert kernels_for({"torch": "2.9.0a0"}) == ["numba-cuda>=0.30.4", "cuda-bindings==13.*"]
+    wheels = {"nvidia-cudnn-cu12": "9.10.2.21", "nvidia-nvjitlink-cu12": "12.8.93"}
+    assert kernels_for(wheels) == ["numba-cuda[cu12]>=0.30.4", "cuda-toolkit<=12.8.99"]
+
+
+def install(tmp_path, **variables):
+    heading = "In NVIDIA's TensorFlow and PyTorch images"
+    [command] = commands("containers.md", heading, [("/opt/gpuaccept", tmp_path / "opt")])
+    assert call("sh", "-c", command, cwd=whole_clone(tmp_path / "c"), **variables).returncode == 0
+    return tmp_path / "opt/bin/pytest"
+
+
+@pytest.mark.slow
+def test_a_bare_image_gets_an_environment(tmp_path):
+    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path / "image")
+    command = install(
+        tmp_path, GPUACCEPT_PYTHON=tmp_path / "image/bin/python", GPUACCEPT_EXTRAS="none"
+    )
+    call(command, "--gpu-capture=example", "--gpu-out=run", cwd=tmp_path)
+    assert (tmp_path / "run/certificate.html").exists()
+
+
+@pytest.mark.slow
+def test_an_image_keeps_its_framework_and_numpy(tmp_path):
+    python = tmp_path / "image/bin/python"
+    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path / "image")
+    numpy = "numpy==2.2.6" if sys.version_info < (3, 14) else "numpy==2.3.4"
+    uv("pip", "install", f"--python={python}", "pip", numpy, "pynvml==11.5.3", "pytest==8.1.1")
+    [site] = tmp_path.glob("image/lib/*/site-packages")
+    fields = "Metadata-Version: 2.1\nName: torch\nVersion: 2.7.0a0+nv25.3\n"
+    write(site, "torch-2.7.0a0+nv25.3.dist-info/METADATA", fields)
+    command = install(
+        tmp_path,
+        GPUACCEPT_PYTHON=python,
+        CUDA_VERSION="12.8.1",
+        CUDA_HOME=tmp_path,
+        PIP_CONSTRAINT=write(tmp_path, "the-image-s.txt", "pytest==8.1.1"),
+    )
+    installed = uv("pip", "freeze", f"--python={python}").splitlines()
+    assert {numpy, "torch==2.7.0a0+nv25.3"} <= set(installed)
+    assert call(command, "--gpu-tier=gate", cwd=tmp_path, machine=["--gpus=1"]).returncode == 0
+    too_old = call(command, "--gpu-tier=gate", cwd=tmp_path, machine=["--fault=old-driver"])
+    assert too_old.returncode == 1
+    assert "470.256.02 is older than 525, needed by the installed CUDA 12" in too_old.stdout

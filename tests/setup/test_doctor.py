@@ -1,0 +1,106 @@
+import pytest
+from support.clones import REPOSITORY, SCRIPTS, call
+
+from pytest_gpuaccept.installing.diagnosis import Installation, problems
+from pytest_gpuaccept.installing.extras import Target
+
+KERNELS = {"numba-cuda": "0.30.4", "numpy": "2.4.6", "nvidia-ml-py": "13.620.70"}
+CU12 = KERNELS | {
+    "cuda-bindings": "12.9.11",
+    "nvidia-cuda-nvcc-cu12": "12.9.86",
+    "nvidia-nvjitlink-cu12": "12.9.86",
+}
+TENSORFLOW = CU12 | {"tensorflow": "2.22.0", "nvidia-cudnn-cu12": "9.29.0.1"}
+TORCH = KERNELS | {
+    "cuda-bindings": "13.5.1",
+    "nvidia-nvvm": "13.2.86",
+    "nvidia-nvjitlink": "13.5.79",
+    "nvidia-cudnn-cu13": "9.28.1.4",
+    "torch": "2.16.0",
+}
+LIBRARIES = {"nvvm", "nvJitLink", "cublas", "cudnn", "nccl"}
+OF_A_FRAMEWORK = {"cublas", "cudnn", "nccl"}
+
+
+def machine(versions, *, card=(8, 0), driver=580, arch="x86_64", lacks=(), has_compiler=True):
+    target = Target((card, card), driver, (3, 12), arch, linux=True)
+    return Installation(target, versions, frozenset(LIBRARIES - set(lacks)), has_compiler)
+
+
+@pytest.mark.parametrize(
+    "found",
+    [
+        machine(TENSORFLOW, driver=525),
+        machine(TENSORFLOW | {"pynvml": "13.0.1"}),
+        machine(TENSORFLOW | {"torch": "2.13.0+cpu"}),
+        machine(TENSORFLOW | {"nvidia-cudnn-cu12": "9.10.2.21"}, card=(6, 0)),
+        machine(TENSORFLOW | {"tensorflow": "2.17.0+nv25.2"}, card=(12, 0)),
+        machine(TORCH),
+        machine(TORCH, card=(12, 0), arch="aarch64"),
+    ],
+)
+def test_a_sound_installation_has_no_problem(found):
+    assert problems(found) == []
+
+
+@pytest.mark.parametrize(
+    ("found", "stops", "seen", "mend"),
+    [
+        (
+            machine(TORCH, driver=570),
+            "gate",
+            "570 is too old for CUDA 13, which needs 580",
+            "[tensorflow]",
+        ),
+        (machine(TORCH, driver=570, card=(12, 0)), "gate", "too old", "[torch-cu12]"),
+        (machine(TORCH, card=(7, 0)), "gate", "below capability 7.5", "[tensorflow,pascal-volta]"),
+        (machine(TORCH, lacks=["nvvm"]), "gate", "lacks nvvm", "[cu13]"),
+        (
+            machine(TORCH | {"nvidia-nvjitlink": "13.0.88"}),
+            "gate",
+            "older than NVVM",
+            "nvidia-nvvm==13.0.*",
+        ),
+        (machine({"torch": "2.16.0"}), "gate", "numba-cuda", "[torch]"),
+        (machine(TORCH | {"pynvml": "11.5.3"}), "gate", "pynvml hides", "uninstall -y pynvml &&"),
+        (
+            machine(TENSORFLOW | TORCH),
+            "standard",
+            "overwrite",
+            "nvidia-cudnn-cu12 nvidia-cudnn-cu13",
+        ),
+        (machine(CU12, lacks=OF_A_FRAMEWORK), "standard", "Neither", "[tensorflow]"),
+        (machine(TENSORFLOW, lacks=OF_A_FRAMEWORK), "standard", "no cuDNN", "[tensorflow]"),
+        (machine(TENSORFLOW, card=(12, 0)), "standard", "no machine code", "[torch,cu13]"),
+        (machine(TENSORFLOW, arch="aarch64"), "standard", "Arm", "[torch,cu13]"),
+        (machine(TENSORFLOW, card=(7, 0)), "standard", "cuDNN 9.11", "[pascal-volta]"),
+        (machine(TORCH | {"torch": "2.13.0+cpu"}), "standard", "without CUDA", "uninstall"),
+        (machine(TENSORFLOW, lacks=["cublas"]), "standard", "cuBLAS", "install nvidia-cublas-cu12"),
+        (machine(TORCH, lacks=["nccl"]), "nothing", "NCCL", "install nvidia-nccl-cu13"),
+        (machine(TORCH | {"numpy": "2.5.5"}), "nothing", "row_stack", "install 'numpy<2.5'"),
+        (machine(TORCH, has_compiler=False), "nothing", "simulator", "apt install gcc"),
+    ],
+)
+def test_each_problem_is_found_alone_with_its_command(found, stops, seen, mend):
+    [problem] = problems(found)
+    assert problem.stops == stops
+    assert seen in problem.seen
+    assert mend in problem.mend
+    assert not mend.startswith("[") or f"-e '{REPOSITORY}{mend}'" in problem.mend
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "said"),
+    [
+        (["--driver=580.65.06"], 0, "2 x Simulated GPU, capability 8.0"),
+        (["--fault=old-driver"], 1, "Driver 470 is too old for CUDA 1"),
+        (["--fault=driver-mismatch"], 1, "Reboot to finish"),
+        pytest.param(["--fault=hang:1"], 1, "GPU 1 does not answer", marks=pytest.mark.slow),
+        pytest.param(["--fault=off-the-bus:1"], 1, "GPU 1 does not answer", marks=pytest.mark.slow),
+    ],
+)
+def test_the_command_reads_the_machine(options, code, said):
+    done = call(SCRIPTS / "gpuaccept", "doctor", "--gate", machine=options)
+    assert done.returncode == code
+    assert said in done.stdout
+    assert "SIMULATED" in done.stdout

@@ -1,0 +1,126 @@
+import signal
+import subprocess
+import sys
+import venv
+
+import pytest
+from support.clones import call, environment, offline_clone, pip_calls, whole_clone
+
+from pytest_gpuaccept.installing.first_pip import WHEEL, provide_pip
+
+
+@pytest.fixture
+def clone(tmp_path):
+    return offline_clone(tmp_path / "a clone's folder")
+
+
+def test_it_installs_once_and_becomes_the_command(clone, tmp_path):
+    (tmp_path / "link").symlink_to(clone / "run")
+    command = ("sh", "-c", 'pwd; command -v python; echo "$0"; exit 7', "$two words")
+    first = call(clone / "run", *command, cwd=tmp_path, GPUACCEPT_EXTRAS="CU12, test")
+    again = call(tmp_path / "link", *command, cwd=tmp_path, GPUACCEPT_EXTRAS="CU12, test")
+    assert first.stdout == again.stdout == f"{tmp_path}\n{clone}/.venv/bin/python\n$two words\n"
+    assert first.returncode == again.returncode == 7
+    assert "kernel compiler" in first.stderr
+    assert "330 MB" in first.stderr
+    assert again.stderr == ""
+    assert pip_calls(clone) == [[".[cu12,test]"]]
+
+
+def test_new_requirements_are_installed_and_a_failure_costs_nothing(clone):
+    def run():
+        more = clone / "more.txt"
+        return call(clone / "run", "true", GPUACCEPT_EXTRAS="none", GPUACCEPT_REQUIREMENTS=more)
+
+    (clone / "more.txt").write_text("one")
+    assert run().returncode == 0
+    (clone / "more.txt").write_text("another")
+    (clone / "pip-does").write_text("sys.exit(1)")
+    assert run().returncode == 4
+    (clone / "pip-does").unlink()
+    assert run().returncode == 0
+    assert pip_calls(clone) == [[".", f"--requirement={clone}/more.txt"]] * 3
+
+
+def test_it_asks_the_driver_and_keeps_the_installation_when_that_dies(clone):
+    assert call(clone / "run", "true", machine=["--capability=7.0"]).returncode == 0
+    with (clone / "pyproject.toml").open("a") as file:
+        file.write("\n")
+    assert call(clone / "run", "true", machine=["--fault=no-driver"]).returncode == 0
+    assert pip_calls(clone) == [[".[tensorflow,pascal-volta,test]"]] * 2
+
+
+def test_a_hung_driver_is_given_up_on():
+    code = "from pytest_gpuaccept.installing.cards import this_machine; print(this_machine(1))"
+    assert "Target(" in call(sys.executable, "-c", code, machine=["--fault=hang"]).stdout
+
+
+def test_the_second_of_two_waits_for_the_first(clone):
+    (clone / "pip-does").write_text(
+        "import time\nprint('busy', flush=True)\n"
+        "while not (clone / 'go').exists(): time.sleep(0.02)"
+    )
+
+    def start(until):
+        variables = environment(GPUACCEPT_EXTRAS="none")
+        process = subprocess.Popen([clone / "run", "true"], env=variables, stderr=subprocess.PIPE)
+        assert any(until in line for line in process.stderr)
+        return process
+
+    try:
+        both = [start(until=b"busy"), start(until=b"waiting")]
+    finally:
+        (clone / "go").touch()
+    for process in both:
+        process.communicate()
+        assert process.returncode == 0
+    assert len(pip_calls(clone)) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "said"),
+    [
+        ([], {}, "./run pytest --gpu-hours=2"),
+        (["true"], {"GPUACCEPT_EXTRAS": "tensorflw"}, "names tensorflw. There are: cu12, cu13"),
+        (["true"], {"GPUACCEPT_PYTHON": "false"}, "not Python 3.10 to 3.14"),
+        (["true"], {"GPUACCEPT_VENV": "src"}, "holds files"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_touched(clone, command, variables, said):
+    done = call(clone / "run", *command, cwd=clone, **variables)
+    assert done.returncode == 4
+    assert said in done.stderr
+    assert [entry.name for entry in (clone / "src").iterdir()] == ["pytest_gpuaccept"]
+    assert not pip_calls(clone)
+
+
+def test_without_a_supported_python_it_prints_the_fix(clone, tmp_path):
+    for name in ("python3", *(f"python3.{minor}" for minor in range(10, 15))):
+        (tmp_path / name).symlink_to("/bin/false")
+    done = call(clone / "run", "true", PATH=f"{tmp_path}:/usr/bin:/bin", GPUACCEPT_VENV=tmp_path)
+    assert done.returncode == 4
+    assert "sudo apt install python3" in done.stderr
+
+
+@pytest.mark.slow
+def test_an_install_that_was_killed_is_made_afresh(tmp_path):
+    clone = whole_clone(tmp_path / "a clone")
+    (offline_clone(tmp_path / "old") / ".venv").rename(clone / ".venv")
+    (clone / "pip-does").write_text("import os; os.kill(os.getppid(), 9)")
+    assert call(clone / "run", "true", GPUACCEPT_EXTRAS="none").returncode == -signal.SIGKILL
+    command = (clone / "run", "pytest", "--gpu-capture=example")
+    first = call(*command, cwd=tmp_path, GPUACCEPT_EXTRAS="none")
+    offline = call(*command, cwd=tmp_path, GPUACCEPT_EXTRAS="none", PIP_NO_INDEX=1)
+    assert "Successfully installed" in first.stderr
+    assert offline.stderr == ""
+    assert len(list(tmp_path.glob("gpuaccept-results/*/certificate.html"))) == 2
+    assert list(clone.glob(".venv/lib/*/site-packages/rich/__pycache__/emoji.*"))
+
+
+@pytest.mark.slow
+def test_pip_is_fetched_where_ensurepip_is_missing(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    [site] = tmp_path.glob("lib/*/site-packages")
+    (site / "as_on_debian.pth").write_text("import sys; sys.modules['ensurepip'] = None\n")
+    provide_pip(tmp_path / "bin/python")
+    assert f"pip {WHEEL.split('-')[1]} from {site}" in call(tmp_path / "bin/pip", "-V").stdout

@@ -1,0 +1,86 @@
+"""Copies of the repository to run ./run in, which must never touch the real one's .venv."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest_gpuaccept
+
+REPOSITORY = Path(__file__).parents[2]
+SCRIPTS = Path(sysconfig.get_path("scripts"))
+SIMULATE = (sys.executable, "-m", pytest_gpuaccept.__name__, "simulate")
+_NEEDED = ("LICENSE", "README.md", "pyproject.toml", "run", ".gitignore")
+_FOLDERS = ("acceptance", "action", "containers", "src")
+
+# Notes each install, and then does what the file `pip-does` says.
+_STAND_IN_PIP = """
+import json, pathlib, sys
+clone = pathlib.Path(sys.prefix).parent
+if "install" in sys.argv:
+    with open(clone / "pip-calls", "a") as calls:
+        print(json.dumps(sys.argv[sys.argv.index("--editable") + 1 :]), file=calls)
+    if (clone / "pip-does").exists():
+        exec((clone / "pip-does").read_text())
+"""
+
+
+def whole_clone(folder):
+    return _copy(folder, _FOLDERS)
+
+
+def offline_clone(folder):
+    """Its .venv has a stand-in for pip, and borrows the commands of the environment under test."""
+    _copy(folder, ["action", "src/pytest_gpuaccept/installing"])
+    venv.create(folder / ".venv", symlinks=True)
+    [site] = folder.glob(".venv/lib/*/site-packages")
+    (site / "pip.py").write_text(_STAND_IN_PIP)
+    for command in ("pytest", "gpuaccept"):
+        (folder / ".venv/bin" / command).symlink_to(SCRIPTS / command)
+    return folder
+
+
+def pip_calls(clone):
+    calls = clone / "pip-calls"
+    return [json.loads(line) for line in calls.read_text().splitlines()] if calls.exists() else []
+
+
+def environment(**more):
+    ours = ("GPUACCEPT_", "PYTEST_", "CUDA_", "PYTHONPATH", "VIRTUAL_ENV")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    return {**inherited, **{name: str(value) for name, value in more.items()}}
+
+
+def call(*command, cwd=None, machine=None, **variables):
+    """`machine` holds the simulator's options."""
+    prefix = [] if machine is None else [*SIMULATE, *machine, "--"]
+    done = subprocess.run(
+        [*prefix, *map(str, command)],
+        cwd=cwd,
+        env=environment(**variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    print(done.stdout, done.stderr)
+    return done
+
+
+def uv(*arguments, **options):
+    done = call(sys.executable, "-m", "uv", *arguments, UV_PYTHON_DOWNLOADS="never", **options)
+    assert done.returncode == 0
+    return done.stdout
+
+
+def _copy(folder, folders):
+    for name in folders:
+        shutil.copytree(
+            REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in _NEEDED:
+        shutil.copy(REPOSITORY / name, folder)
+    return folder
