@@ -5,10 +5,34 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from pytest_gpuaccept.plugin.options import starts_acceptance
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).parent.parent / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Many tests wait on a simulated machine's clock, so more processes than cores is quicker.
+
+    This is not in addopts, which would also reach a user's `pytest --gpu-tier=gate their_test.py`.
+    """
+    whole_suite = not config.option.file_or_dir and not starts_acceptance(config.option)
+    unset = getattr(config.option, "numprocesses", 0) is None and not config.option.usepdb
+    if whole_suite and unset and not hasattr(config, "workerinput"):
+        config.option.numprocesses, config.option.dist = 3, "loadgroup"
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.option.slow:
+            item.add_marker(pytest.mark.skip("takes minutes, or needs other programs: add --slow"))
 
 
 def _shared_folder(name):

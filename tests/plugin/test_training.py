@@ -28,7 +28,8 @@ def test_rehearsal_passes_with_every_check_run(tmp_path):
     assert {"resnet.loss", "compute.gemm", "thermal.core"} <= {
         x for x, _ in done.with_outcome("pass")
     }
-    assert "TensorFlow" in " ".join(done.result["software"])
+    assert done.check("resnet.speed", 0)["cause"] == "set-up"  # it only lacks a floor
+    assert "tensorflow" in done.result["software"]
     assert "resnet.scaling" in [figure["name"] for figure in done.result["measurements"]]
     assert any("stretched" in note for note in done.result["notes"])
     assert "SIMULATED" in done.certificate

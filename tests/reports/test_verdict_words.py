@@ -39,11 +39,10 @@ def test_a_warning_does_not_hide_a_failure():
     assert [name for name, _, _ in causes(run)] == ["pcie.bandwidth", "pcie.width"]
 
 
-def test_a_speed_with_no_floor_is_not_blamed_on_the_card():
+def test_a_speed_with_no_floor_is_kept_apart_from_a_slow_one():
     run = MadeUpRun().judge("resnet.speed", 0, "warn", value=9, limit=Limit(origin="no floor"))
     unbounded, slow = findings(run.judge("resnet.speed", 1, "warn", value=700).finish().result())
-    assert (unbounded.cause, slow.cause) == ("set-up", "hardware")
-    assert "Set a limit" in unbounded.advice
+    assert ([*unbounded.gpus], [*slow.gpus]) == ([0], [1])
 
 
 def test_a_lost_card_is_one_finding_and_one_group_of_checks_not_run():

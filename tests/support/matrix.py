@@ -147,12 +147,13 @@ HEALTHY = {
     "server": (
         *("passive", "t-limit", "shared-serial", "lifetime-counters", "saturated-counter:1"),
         *("nvlink-switched", "exclusive-process", "host-pids", "no-power-sensor", "slow-start"),
+        *("nvlink-5", "hidden-switches"),
     ),
     "container": (
         *("container", "no-pids", "no-kernel-log", "no-xid-events", "false-margin"),
         *("nvlink-bridged", "page-retirement"),
     ),
-    "slices": ("mig:0", "vgpu:1", "unified-memory:2"),
+    "slices": ("mig:0", "vgpu:1", "unified-memory:2", "gvisor:2"),
     "wsl": ("wsl",),
 }
 

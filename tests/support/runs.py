@@ -74,6 +74,11 @@ class Run:
         [found] = [x for x in self.result["checks"] if (x["name"], x["gpu"]) == (name, gpu)]
         return found
 
+    def judged(self, name, gpu):
+        """Each time that the check was judged. The result has only the worst."""
+        checks = (entry["check"] for entry in self.entries("check"))
+        return [x for x in checks if (x["name"], x["gpu"]) == (name, gpu)]
+
     def with_outcome(self, *outcomes):
         return {(x["name"], x["gpu"]) for x in self.result["checks"] if x["outcome"] in outcomes}
 

@@ -167,7 +167,7 @@ class GpuSession:
     def _stop_workers(self) -> list[int]:
         """Returns the ids of the processes that could not be killed."""
         if self.rig is not None:
-            self.rig.close()
+            return self.rig.close()
         return [worker.pid for worker in self.workers.close(self.patience.kill_s)]
 
     def _soak_budget_s(self) -> float:
@@ -181,6 +181,12 @@ class GpuSession:
         machine, index = self.machine, gpu_of(item)
         if (missing := machine.rig.survey.no_gpu()) is not None:
             return f"no GPU: {missing.seen}"
+        if (
+            index is None
+            and "_gpuaccept_gpu" in getattr(item, "fixturenames", ())
+            and not machine.gpus
+        ):
+            return "the capture names no card"
         if index is not None and (silence := self.gpu(index).station.silence) is not None:
             return f"GPU {index} does not answer: {silence}"
         return unmet_need(item, [gpu.card for gpu in machine.gpus])

@@ -10,7 +10,6 @@ from pytest_gpuaccept.record.result import Result
 _SLOW = ("compute.flops", "memory.bandwidth", "peers.spread", "resnet.speed", "throttle.clocks")
 _HOT = ("throttle.thermal", *_SLOW)
 _NARROW = ("pcie.bandwidth", "p2p.bandwidth", "order.link")
-_SET_A_LIMIT = "Nothing bounds this figure. Set a limit in a spec, or with `gpuaccept baseline`."
 
 # A cause, and what it brings about on the same card. Of two that could, the earlier takes it.
 _EFFECTS = {
@@ -55,15 +54,11 @@ class Finding:
 
     @property
     def cause(self) -> Cause | None:
-        if lacks_limit(self.checks[0]):
-            return "set-up"
         kind = CATALOGUE.get(self.name)
         return self.checks[0].cause or (kind.cause if kind else None)
 
     @property
     def advice(self) -> str:
-        if lacks_limit(self.checks[0]):
-            return _SET_A_LIMIT
         kind = CATALOGUE.get(self.name)
         given = dict.fromkeys(check.advice for check in self.checks if check.advice)
         return " ".join(given) or (kind.advice if kind else "")

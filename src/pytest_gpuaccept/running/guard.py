@@ -1,7 +1,7 @@
 """The run's protections, for a command that loads cards outside any test."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.entries import Sample
@@ -35,15 +35,9 @@ class Guard:
 @contextmanager
 def guarded_cards(select: str | None = None, count: int | None = None) -> Iterator[Guard]:
     """The selected cards, or the first `count` of them."""
-    workers, patience = Workers(None), Patience()
-    try:
-        rig = Rig(Recorder(), workers, patience, select=select)
-        try:
-            yield _guard(rig, count)
-        finally:
-            rig.close()
-    finally:
-        workers.close(patience.kill_s)
+    rig = Rig(Recorder(), Workers(None), Patience(), select=select)
+    with closing(rig):
+        yield _guard(rig, count)
 
 
 def _guard(rig: Rig, count: int | None) -> Guard:

@@ -131,7 +131,7 @@ def _end_badly(rig: Rig, stations: list[Station], job: Job, check: Check) -> Non
         if worker := station.worker:
             worker.kill()  # a CUDA error sticks to its process
         rig.refresh(station, max_age_s=0)
-    if any(station.set_aside for station in stations):
+    if any(station.set_aside or station.silence is not None for station in stations):
         return  # that is the cause
     causes = _EXPLAINS_AN_ERROR & {x for card in stations for x in rig.recorder.failed(card.index)}
     if check.name == "driver.loaded":

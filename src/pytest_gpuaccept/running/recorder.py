@@ -13,7 +13,7 @@ from pytest_gpuaccept.record.check import Check, Outcome, Tier, worst
 from pytest_gpuaccept.record.entries import Entry, Event, Judged, Measurement, Step
 from pytest_gpuaccept.record.journal import Journal
 
-_NO_FLOOR = "Nothing says whether this is good. To have it judged, give it a limit in a spec."
+_NO_FLOOR = "Nothing bounds this figure. Set a limit in a spec, or learn one: gpuaccept baseline."
 
 
 class Recorder:

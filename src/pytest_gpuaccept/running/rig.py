@@ -49,10 +49,15 @@ class Rig:
         self.watching = False  # whether telemetry is judged as it arrives
         self._wait_s = wait_s
         self._lock = threading.RLock()
-        if capture is None:
-            self.survey = survey_machine(workers.start, patience, select, folder)
-        else:
-            self.survey = survey_capture(capture, select)
+        try:
+            self.survey = (
+                survey_capture(capture, select)
+                if capture
+                else survey_machine(workers.start, patience, select, folder)
+            )
+        except BaseException:
+            workers.close(patience.kill_s)
+            raise
         self.stations = self.survey.selected
         self.write_inventory()
         for station in self.survey.present:
@@ -65,7 +70,7 @@ class Rig:
 
     @property
     def loadable(self) -> list[Station]:
-        return [station for station in self.stations if not station.set_aside]
+        return [x for x in self.stations if not x.set_aside and x.silence is None]
 
     def write_inventory(self) -> None:
         survey = self.survey
@@ -104,12 +109,16 @@ class Rig:
 
     def lose(self, station: Station, why: Absent, *, ask_again: bool = True) -> None:
         """The card has stopped answering: through its own fault, unless the driver has too."""
+        if self.closing.is_set():
+            return  # we ended its worker ourselves
         station.silence = why
         if worker := station.worker:
             worker.kill()  # no load goes on unwatched
-        if why.why == "error" and ask_again and (driver := self.ask_driver()).outcome == "fail":
-            self.set_all_aside(driver)
-            return
+        if ask_again and why.why in ("lost", "error") and not self._another_answers():
+            driver = self.ask_driver()
+            if (driver.name, driver.outcome) == ("driver.loaded", "fail"):
+                self.set_all_aside(driver)
+                return
         check = Check(
             name="gpu.responsive" if why.why == "stuck" else "gpu.reachable",
             outcome="not-run" if why.why == "not-run" else "fail",
@@ -161,7 +170,9 @@ class Rig:
                 self.set_aside(station, station.claim.seen)
             elif station.cuda_id is None and station.reader:
                 mig = known(station.card.mig_enabled)
-                self.set_aside(station, "MIG is on, with no instance" if mig else "It has no UUID")
+                self.set_aside(
+                    station, "MIG is on, with no instance" if mig else "It has no UUID of its own"
+                )
         return station.claim
 
     def claim_all(self) -> None:
@@ -173,10 +184,19 @@ class Rig:
             station.lock.release()
             station.claim = None
 
-    def close(self) -> None:
+    def close(self) -> list[int]:
+        """End every worker and give the cards back. Returns the ids of those that would not die."""
         self.closing.set()
+        survivors = self.workers.close(self.patience.kill_s)
         for station in self.stations:
-            station.set_aside = station.set_aside or "The run has ended"
+            if station.lock:
+                station.lock.release()
+        return [worker.pid for worker in survivors]
+
+    def _another_answers(self) -> bool:
+        readers = (x.reader for x in self.stations if x.reader and x.silence is None)
+        states = (reader.ask(nvml.read_state) for reader in readers)
+        return any(not isinstance(x, Absent) and silence_of(x) is None for x in states)
 
     def _wait_until_free(self, station: Station) -> Check:
         if station.cuda_id is not None:

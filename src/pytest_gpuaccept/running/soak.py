@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from pytest_gpuaccept.record.check import Check
@@ -119,6 +120,8 @@ class SoakRun:
             return
         if phase.activity == "copies":
             self._trainer.prepare()
+        if phase.activity == "training" and not self._trainer.groups():
+            phase = replace(phase, activity="burn")
         if not phase.join_gap_s:
             self._announce(_NAMES[phase.activity], pause=phase.activity == "steps")
         if phase.activity == "training":
@@ -134,7 +137,7 @@ class SoakRun:
     def _deadline(self, phase: Phase, station: Station | None = None) -> _Deadline:
         def give_up() -> bool:
             unsafe = phase.activity == "steps" and not self._have_whole_machine()
-            return unsafe or self._should_give_up() or bool(station and station.set_aside)
+            return unsafe or self._should_give_up() or station not in (None, *self._rig.loadable)
 
         return _Deadline(self._began + phase.ends_s, phase.least_s, give_up)
 
@@ -229,7 +232,7 @@ class SoakRun:
 
         whole = self._trainer.train(group, take)
         self._trainer.note_scaling(group, speeds)
-        rest = [station for station in group if not station.set_aside]
+        rest = [station for station in group if station in self._rig.loadable]
         if not whole and len(group) > 1 and not self._should_give_up():
             regrouped = [rest] if 0 < len(rest) < len(group) else [[station] for station in rest]
             in_parallel(lambda cards: self._train_group(cards, phase), regrouped)

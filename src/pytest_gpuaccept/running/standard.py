@@ -210,7 +210,7 @@ class StandardLoads:
             results: list[T] = []
             self._recorder.step(job.name, indexes(stations))
             whole = run_job(self._rig, stations, job, function, args, results.append)
-            if whole or not any(station.set_aside for station in stations):
+            if whole or set(stations) <= set(self.ready):
                 break
         else:
             stations, results = [], []

@@ -77,7 +77,8 @@ def survey_machine(
     _locate_silent(present, host.result())
     visible = visible_cards([x.card for x in present], os.environ, select, cuda_order)
     for each in visible:
-        present[each.index].cuda_id = each.cuda_id
+        taken = any(station.cuda_id == each.cuda_id for station in present)
+        present[each.index].cuda_id = None if taken else each.cuda_id  # CUDA would open the first
     selected = [present[index] for index in sorted({each.index for each in visible})]
     return Survey(driver, check, host.result(), present, selected)
 

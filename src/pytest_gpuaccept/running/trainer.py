@@ -135,7 +135,7 @@ class Trainer:
 
         job = _job(setup, ("collective.allreduce",) if len(group) > 1 else ("resnet.loss",))
         whole = run_job(rig, group, job, training.train, (setup, False), take)
-        if len(group) > 1 and not whole and not any(station.set_aside for station in group):
+        if len(group) > 1 and not whole and set(group) <= set(rig.loadable):
             self._replicas_work = False
         return whole
 
