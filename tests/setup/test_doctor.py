@@ -11,13 +11,12 @@ CU12 = KERNELS | {
     "nvidia-nvjitlink-cu12": "12.9.86",
 }
 TENSORFLOW = CU12 | {"tensorflow": "2.22.0", "nvidia-cudnn-cu12": "9.29.0.1"}
-TORCH = KERNELS | {
+CU13 = KERNELS | {
     "cuda-bindings": "13.5.1",
     "nvidia-nvvm": "13.2.86",
     "nvidia-nvjitlink": "13.5.79",
-    "nvidia-cudnn-cu13": "9.28.1.4",
-    "torch": "2.16.0",
 }
+TORCH = CU13 | {"torch": "2.16.0", "nvidia-cudnn-cu13": "9.28.1.4"}
 LIBRARIES = {"nvvm", "nvJitLink", "cublas", "cudnn", "nccl"}
 OF_A_FRAMEWORK = {"cublas", "cudnn", "nccl"}
 
@@ -70,6 +69,8 @@ def test_a_sound_installation_has_no_problem(found):
             "nvidia-cudnn-cu12 nvidia-cudnn-cu13",
         ),
         (machine(CU12, lacks=OF_A_FRAMEWORK), "standard", "Neither", "[tensorflow]"),
+        (machine(CU12, card=(12, 0), lacks=OF_A_FRAMEWORK), "standard", "Neither", "uninstall"),
+        (machine(CU13, lacks=OF_A_FRAMEWORK), "standard", "Neither", "[torch]"),
         (machine(TENSORFLOW, lacks=OF_A_FRAMEWORK), "standard", "no cuDNN", "[tensorflow]"),
         (machine(TENSORFLOW, card=(12, 0)), "standard", "no machine code", "[torch,cu13]"),
         (machine(TENSORFLOW, arch="aarch64"), "standard", "Arm", "[torch,cu13]"),

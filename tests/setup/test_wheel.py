@@ -36,7 +36,7 @@ def names_in(wheel):
 
 def install(folder, python, *what):
     uv("venv", "--quiet", f"--python={python}", folder / "venv")
-    uv("pip", "install", f"--python={folder / 'venv'}", *what)
+    uv("pip", "install", "--compile-bytecode", f"--python={folder / 'venv'}", *what)
     return folder / "venv/bin"
 
 

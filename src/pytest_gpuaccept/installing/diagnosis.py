@@ -8,8 +8,10 @@ from typing import Literal
 from .extras import BLACKWELL, DRIVER_FOR_CUDA, TURING, Target, extras_for, shortfall
 from .packages import Versions, cuda_major, install_command, pip_command, release
 
-# The wheels of a framework or of CUDA. The simulator's headers and NVML's bindings are neither.
-_STACK = re.compile(r"(tensorflow|torch|triton|numba-cuda|cuda-.*|nvidia-(?!ml-py|nvml-dev).*)")
+# The wheels of a framework or of CUDA. NVML's bindings and the tests' tools are neither.
+_STACK = re.compile(
+    r"(tensorflow|torch|triton|numba-cuda|cuda-.*|nvidia-(?!ml-py|nvml-dev|cuda-nvdisasm).*)"
+)
 _COMPILER_WHEELS = {
     12: ("nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"),
     13: ("nvidia-nvvm", "nvidia-nvjitlink"),
@@ -39,12 +41,14 @@ class Installation:
 
     @property
     def install(self) -> str:
-        """Adds what is missing. A framework that is there and suits the cards is kept."""
-        extras = extras_for(self.target)
-        if self.frameworks == ["torch"] and "tensorflow" in extras:
-            is_new = (self.target.driver or 0) >= DRIVER_FOR_CUDA[13] and self.oldest >= TURING
-            extras = ("torch",) if is_new and cuda_major(self.versions) != 12 else ("torch-cu12",)
-        return install_command(extras)
+        """Adds what is missing, and keeps a PyTorch or a CUDA major that suits the cards."""
+        extras, major = extras_for(self.target), cuda_major(self.versions)
+        takes_13 = (self.target.driver or 0) >= DRIVER_FOR_CUDA[13] and self.oldest >= TURING
+        if major == 13:
+            return install_command(("torch",)) if takes_13 else self.reinstall
+        if self.frameworks == ["torch"]:
+            extras = ("torch",) if takes_13 and major is None else ("torch-cu12",)
+        return self.reinstall if major == 12 and "cu13" in extras else install_command(extras)
 
     @property
     def reinstall(self) -> str:

@@ -27,6 +27,7 @@ $("$python" -V 2>/dev/null || echo missing): set GPUACCEPT_PYTHON, or make anoth
 
 "$python" -I -m venv --clear --without-pip "$venv"
 # pip runs from its own wheel. The node's pip settings would only send it to the network.
-PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$wheels"/pip-*.whl/pip --isolated install \
+set -- "$wheels"/pip-*.whl
+PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$1/pip" --isolated install \
     --quiet --no-index --no-deps --no-cache-dir --disable-pip-version-check "$wheels"/*.whl
 echo "Installed. To check it: $venv/bin/gpuaccept doctor"
