@@ -45,7 +45,7 @@ def test_training_is_fast_enough(gpu, run):
 
 def test_training_keeps_up_with_like_cards(gpu, run, machine, everyone):
     """A busy host slows training too, so this only warns."""
-    if run and run.setup.device == "gpu":
+    if run and run.images_per_s and run.setup.device == "gpu":
         runs = machine.trainer.alone.items()
         speeds = {i: x.images_per_s for i, x in runs if x.images_per_s and x.setup == run.setup}
         gpu.record(peers.spread(gpu.history, everyone, "ResNet-50", speeds, "warn"))

@@ -138,6 +138,8 @@ def test_copies_over_pcie_only_warn_and_staged_ones_have_no_floor():
         (machine(BRIDGED, BRIDGED, NONE_UP), 17, 0, "warn"),
         (machine(BRIDGED, BRIDGED, NONE_UP), 18, 0, "pass"),
         ([history(0), history(1, pcie_width=8)], 9, 0, "pass"),
+        ([history(0), history(1, pcie_width=UNSUPPORTED)], 20, 0, "warn"),
+        ([history(0), history(1, pcie_max_gen=UNSUPPORTED)], 20, 0, "warn"),
     ],
 )
 def test_all_reduce_is_held_to_the_slowest_pair(cards, gbps, wrong, outcome):
@@ -164,6 +166,7 @@ def test_odd_firmware_among_like_cards_warns(versions, outcomes):
     [
         ({}, {}, [90, 100], "pass"),
         ({}, {}, [89.9, 100], "fail"),
+        ({}, {}, [0.2, 0.4], "fail"),
         ({}, {}, [50, 0], "not-available"),
         ({}, {}, [50, math.nan], "not-available"),
         ({}, {}, [50, math.inf], "not-available"),

@@ -23,6 +23,8 @@ def test_driver_that_does_not_answer_fails_with_its_own_words(problem):
         (Driver(version="520.61.05", cuda=(11, 8)), 12, "fail"),
         (Driver(version="575.57.08", cuda=(12, 9)), 13, "fail"),
         (Driver(version="535.183.01", cuda=(13, 0)), 13, "pass"),  # through cuda-compat
+        (Driver(version="580.65.06"), 13, "pass"),
+        (Driver(version="450.80.02"), 11, "pass"),
         (Driver(version="575.57.08"), 14, "fail"),
         (Driver(version="470.82"), None, "pass"),
         (Driver(version=DENIED), 12, "not-run"),

@@ -132,12 +132,20 @@ def test_ecc_is_on_where_the_card_or_the_order_says_so(readings, ordered, outcom
 
 @pytest.mark.parametrize(
     ("gen", "lanes", "allowed"),
-    [(1, 16, 3), (3, 16, 8), (4, 16, 16), (5, 16, 31), (7, 16, 62), (5, 8, 16), (3, 1, 1)],
+    [
+        *((1, 16, 3), (2, 16, 5), (3, 16, 8), (4, 16, 16), (5, 16, 31), (6, 16, 62), (7, 16, 62)),
+        *((5, 8, 16), (3, 1, 1), (UNSUPPORTED, UNSUPPORTED, 31)),
+    ],
 )
 def test_replays_a_minute_are_held_to_the_link(gen, lanes, allowed):
     for rise, outcome in ((allowed, "pass"), (allowed + 1, "fail")):
         card = history(pcie_max_gen=gen, pcie_width=lanes, pcie_replays=174)
         assert pcie.replays(later(card, pcie_replays=174 + rise)).outcome == outcome
+
+
+def test_busy_card_names_its_process():
+    state = history(processes=(Process(7, "C", "miner"),)).state
+    assert occupancy.idle(state).seen == "In use by miner (pid 7)"
 
 
 def test_saturated_replay_counter_says_that_it_is_blind():

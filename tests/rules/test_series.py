@@ -61,6 +61,10 @@ def test_steady_rate_is_found_however_far_apart_the_readings_are(gap_s):
     assert counter.most_in_a_minute == pytest.approx(120)
 
 
+def test_rate_a_second_is_not_multiplied_up_either():
+    assert [counted([(0, 0), (gap_s, 100)]).fastest_per_s for gap_s in (0.1, 1)] == [100, 100]
+
+
 def test_burst_is_neither_multiplied_up_nor_averaged_away():
     assert counted([(0, 0), (5, 7)]).most_in_a_minute == 7
     assert counted([(0, 0), (3600, 0), (3605, 20), (7200, 20)]).most_in_a_minute == 20

@@ -34,6 +34,13 @@ def test_memory_fails_over_its_limit(limits, outcomes):
     assert {c: thermal.memory(card).outcome for c, card in cards.items()} == outcomes
 
 
+@pytest.mark.parametrize(("jump_c", "outcome"), [(10, "fail"), (11, "pass")])
+def test_one_sample_that_leaps_over_ten_degrees_is_a_glitch(jump_c, outcome):
+    card = sampled(history(), temperature_c=89 - jump_c, memory_temperature_c=96 - jump_c)
+    sampled(card, times=1, temperature_c=89, memory_temperature_c=96)
+    assert {thermal.core(card).outcome, thermal.memory(card).outcome} == {outcome}
+
+
 def test_absent_sensor_is_not_available():
     card = sampled(history(memory_temperature_c=UNSUPPORTED))
     assert thermal.memory(card).outcome == "not-available"
@@ -49,7 +56,7 @@ def test_margins_become_temperatures_by_the_widest_one_seen():
     assert sampled(history(**MARGINS), temperature_c=73, margin_c=1).slowdown_c is None
 
 
-@pytest.mark.parametrize("glitch", [{"margin_c": 200}, {"temperature_c": 255, "margin_c": 17}])
+@pytest.mark.parametrize("glitch", [{"margin_c": 28}, {"temperature_c": 255, "margin_c": 17}])
 def test_one_absurd_sample_does_not_move_the_safety_stop(glitch):
     card = sampled(sampled(history(**MARGINS), margin_c=17), times=1, **glitch)
     assert thermal.stop_temperature_c(sampled(card, margin_c=17)) == 92
