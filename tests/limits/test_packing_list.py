@@ -70,6 +70,21 @@ LAYOUTS = {
     "page break": f"Node,GPU serial\nnode01,{A}\nPage 1 of 2\nNode,GPU serial\n,{B}\n"
     f"node02,{C}\n,{D}\n",
     "a remark in the middle": PLAIN.replace(f"node01,{B}", f"Check each serial,\nnode01,{B}"),
+    "a date beside a serial": f"Node,GPU serial\nnode01,\n,{A} 2025-01-31\n,{B}\nnode02,{C} {D}\n",
+    "a long description first": f"Model,Node,S/N\nNVIDIA H100 SXM5,node01,{A} {B}\n"
+    f"NVIDIA H100 SXM5,node02,{C} {D}\n",
+    "a merged heading and a total": f"Node,GPU serials,\nnode01,{A},{B}\nnode02,{C},{D}\n"
+    "Total,4,pcs\n",
+    "a merged heading on each page": f"Node,GPU serials,\nnode01,{A},{B}\n"
+    f"Node,GPU serials,\nnode02,{C},{D}\n",
+    "an empty slot": f"Node,Place,Bay,S/N\nnode01,GPU 0,Slot 1,{A} {B}\n,GPU 2,Slot 3,\n"
+    f"node02,GPU 0,Slot 1,{C} {D}\n",
+    "a remark beside a serial": PLAIN.replace(f"node01,{B}", f",{B} (new),serial checked"),
+    "a sentence about serials": f"Node,GPU serial\nnode01,{A}\n"
+    ",,Note,Please check each serial against the label on the side of its own box\n"
+    f",{B}\nnode02,{C} {D}\n",
+    "semicolons, and more lines of commas": f"Node;Serials\nnode01;{A},{B}\nnode02;{C},{D}\n"
+    "Checked, and packed\nSigned, and sealed\n",
     "leading zero dropped": PLAIN.replace(C, C[1:]),
     "floats": PLAIN.replace(A, A + ".0").replace(C, C[1:] + ".00"),
     "whole exponent form": PLAIN.replace(A, "1.650124031592E+12"),
@@ -270,3 +285,18 @@ def test_any_table_is_read_or_refused(tmp_path_factory, rows):
     else:
         refusal = "any.csv" if listing.cards else ""
     assert "any.csv" in refusal
+
+
+def test_pages_of_one_column_are_all_read(save):
+    path = save(f"GPU serial,\n{A},\n{B},\nS/N,\n{C},\n{D},\n")
+    assert [serial for _, serial in pairs(path)] == [A, B, C, D]
+
+
+def test_a_service_tag_is_the_nodes_serial(save):
+    [card] = read_packing_list(save(f"Node,Service tag,S/N\nnode01,7XK2M93,{A}\n")).cards
+    assert card.node_serial == "7XK2M93"
+
+
+def test_the_shortest_serials_are_kept_and_words_beside_them_are_not(save):
+    assert pairs(save("Node,GPU serial\nn1,AB1234 passed 2025\n")) == [("n1", "AB1234")]
+    assert pairs(save(f"Node,GPU serial\nn1,{A} {B[:10]}\n")) == [("n1", A), ("n1", B[:10])]

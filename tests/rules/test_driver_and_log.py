@@ -27,7 +27,7 @@ def test_driver_that_does_not_answer_fails_with_its_own_words(problem):
         (Driver(version="450.80.02"), 11, "pass"),
         (Driver(version="575.57.08"), 14, "fail"),
         (Driver(version="470.82"), None, "pass"),
-        (Driver(version=DENIED), 12, "not-run"),
+        (Driver(version=DENIED, cuda=(12, 8)), 12, "not-run"),
     ],
 )
 def test_driver_serves_the_installed_libraries(found, cuda_major, outcome):
@@ -116,6 +116,7 @@ def test_every_xid_has_its_weight():
     [
         (event(kind="fallen-off"), "fail", None),
         (event(kind="aer"), "warn", "cabling"),
+        (event(kind="init-failed"), "warn", None),
         (event(54), "fail", "cabling"),
         (event(79), "fail", None),
         (event(54, "sxid"), "warn", None),
@@ -124,6 +125,7 @@ def test_every_xid_has_its_weight():
 )
 def test_other_lines_have_theirs(logged, outcome, cause):
     assert (weighed(logged).outcome, weighed(logged).cause) == (outcome, cause)
+    assert "None" not in weighed(logged).seen
 
 
 def test_first_fatal_line_leads_the_evidence_through_any_flood():

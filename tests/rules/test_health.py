@@ -143,6 +143,12 @@ def test_replays_a_minute_are_held_to_the_link(gen, lanes, allowed):
         assert pcie.replays(later(card, pcie_replays=174 + rise)).outcome == outcome
 
 
+@pytest.mark.parametrize(("fabric", "cause"), [("unhealthy: degraded", "hardware"), ("off", None)])
+def test_fabric_that_started_and_is_unhealthy_is_no_matter_of_set_up(fabric, cause):
+    check = watch.fabric(history(fabric=fabric))
+    assert (check.outcome, check.cause) == ("fail", cause)
+
+
 def test_busy_card_names_its_process():
     state = history(processes=(Process(7, "C", "miner"),)).state
     assert occupancy.idle(state).seen == "In use by miner (pid 7)"

@@ -50,7 +50,7 @@ def serves_libraries(driver: Driver, cuda_major: int | None) -> Check:
     if cuda_major is None:
         return _at_least(driver, "0", "no CUDA library is installed")
     if known_or(driver.cuda, (0, 0))[0] >= cuda_major:  # also through a container's cuda-compat
-        return Check(name="driver.version", outcome="pass", value=known(driver.version))
+        return _at_least(driver, "0", "the CUDA that it serves")
     needed = _DRIVER_FOR_CUDA.get(cuda_major, max(_DRIVER_FOR_CUDA.values()))
     return _at_least(driver, str(needed), f"the installed CUDA {cuda_major} libraries")
 

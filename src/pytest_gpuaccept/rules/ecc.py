@@ -65,10 +65,12 @@ def remapping(history: History) -> Check:
     name, state = "memory.remap", history.state
     if known(state.remap_failed):
         advice = "Return the card: it can no longer mend its memory."
-        return Check(name=name, outcome="fail", seen="A row could not be remapped", advice=advice)
+        seen = "A row could not be remapped, or another memory fault repaired"
+        return Check(name=name, outcome="fail", seen=seen, advice=advice)
     if known(state.remap_pending):
         advice = "Reset the card or reboot, then run again."
-        return Check(name=name, outcome="fail", seen="A row remap waits for a reset", advice=advice)
+        seen = "A row remap, or a channel or TPC repair, waits for a reset"
+        return Check(name=name, outcome="fail", seen=seen, advice=advice)
     few = Limit(at_most=_RETURN_AT_REMAPS - 1, origin="NVIDIA's threshold for a return")
     check = judge(name, state.remapped_uncorrectable, few, unit="rows")
     return _unless_misread(check, state.remap_failed, state.remap_pending)

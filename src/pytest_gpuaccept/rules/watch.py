@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.record.check import Check, Limit, judge
 
 from . import ecc, nvlink, pcie, power, thermal
@@ -23,7 +25,11 @@ def licence(history: History) -> Check:
 
 
 def fabric(history: History) -> Check:
-    return judge("fabric.ready", history.state.fabric, Limit(equals="ready", origin="the driver"))
+    check = judge("fabric.ready", history.state.fabric, Limit(equals="ready", origin="the driver"))
+    if str(check.value).startswith("unhealthy"):  # it did start, so the usual advice is no help
+        advice = "Read the fabric manager's log for the link or switch at fault, and reseat it."
+        return replace(check, advice=advice, cause="hardware")
+    return check
 
 
 def health(history: History, everyone: Iterable[History]) -> list[Check]:

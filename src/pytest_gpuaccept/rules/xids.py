@@ -71,6 +71,8 @@ def _meaning(event: KernelEvent, during_own_load: bool) -> tuple[Outcome, str]:
     code = event.code
     if event.kind == "fallen-off":
         return "fail", "The kernel logged that the card fell off the bus"
+    if event.kind == "init-failed":  # it can pass; a card that stays away fails gpu.count
+        return "warn", "The driver failed to start the card (RmInitAdapter)"
     if event.kind == "aer":
         return "warn", "The kernel logged PCIe bus errors (AER)"
     if event.kind == "sxid":
