@@ -7,16 +7,19 @@ import tarfile
 from contextlib import ExitStack
 
 import pytest
+from msgspec.structs import asdict
 from support.simulated_loads import on_simulator, simulate
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.cli.hardware.bed import Bed
 from pytest_gpuaccept.cli.hardware.replies import Recording, Reply, differences
 from pytest_gpuaccept.cli.hardware.steps import STEPS, Setting, Step
+from pytest_gpuaccept.probes.capture import read_captures
+from pytest_gpuaccept.record.reading import UNSUPPORTED
 from pytest_gpuaccept.running.guard import guarded_cards
 
 pytest.importorskip("numba.cuda")
-from pytest_gpuaccept.cli.hardware import ratios, torch_peers
+from pytest_gpuaccept.cli.hardware import ratios, readings, torch_peers
 from pytest_gpuaccept.workloads.training import TrainingSetup
 
 
@@ -38,9 +41,10 @@ def test_the_rehearsal_passes_and_judges_no_simulated_speed(tmp_path):
     assert done.returncode == 0, done.stdout
     assert "SIMULATED PASS" in done.stdout
     assert list(findings) == [step.name for step in STEPS]
-    of_speed = {"event-clock", "launch-length", "compare-cost", "power-steps"}
+    of_speed = {"event-clock", "launch-length", "compare-cost", "power-steps", "reading-cost"}
+    lacking = {"smi-agreement", "idle-nvlinks"}
     for name, finding in findings.items():
-        unjudged = name in of_speed or name.endswith("-ratio")
+        unjudged = name in of_speed | lacking or name.endswith("-ratio")
         assert finding["outcome"] == ("not-measured" if unjudged else "pass"), name
     assert {"hardware-check/replies.json", "hardware-check/soak/certificate.html"} <= set(files)
     assert main(["hardware-check", f"--compare={tmp_path / 'check.tar.gz'}"]) == 0
@@ -51,6 +55,26 @@ def test_it_goes_on_past_a_failing_step(tmp_path):
     done, findings, _ = check(tmp_path, ["--fault=bad-sm"], *options)
     assert done.returncode == 1
     assert [finding["outcome"] for finding in findings.values()] == ["fail", "not-measured"]
+
+
+@pytest.mark.parametrize(
+    ("oddity", "outcomes"),
+    [("nvlink-5", ["pass", "pass", "pass"]), ("fan-error", ["pass", "fail", "not-measured"])],
+)
+def test_the_probes_assumptions_are_tried(tmp_path, oddity, outcomes):
+    machine = ["--capability=10.0", f"--oddity={oddity}"]
+    only = "--only=temperature-limits,sound-readings,idle-nvlinks"
+    _, findings, files = check(tmp_path, machine, only)
+    assert [finding["outcome"] for finding in findings.values()] == outcomes, findings
+    assert "hardware-check/readings.json" in files
+
+
+def test_a_reading_that_only_nvidia_smi_has_is_a_disagreement():
+    capture = read_captures(["example"])
+    saved = asdict(capture.cards[0]) | asdict(capture.states[0])
+    assert readings.disagreements(saved, saved | {"slowdown_margin_c": -2}) == []
+    (found,) = readings.disagreements(saved, saved | {"vram_mib": UNSUPPORTED})
+    assert found.startswith("vram_mib")
 
 
 def test_a_busy_card_gets_no_load(tmp_path):

@@ -1,6 +1,7 @@
 """Captures as people send them. The dumps here are made up."""
 
 import random
+import re
 from importlib.resources import files
 
 import pytest
@@ -102,6 +103,7 @@ def test_a_text_dump_is_read(read):
         pytest.param(lambda t: t.replace("\n", "\n    "), id="indented"),
         pytest.param(lambda t: t.replace("    ", "\t"), id="tabs"),
         pytest.param(lambda t: t.replace("  ", "\xa0 "), id="from a web page"),
+        pytest.param(lambda t: re.sub(r"(?m)^\s+", "", f"{t}me@box:~$"), id="unindented"),
         pytest.param(lambda t: b"#\n" * 3000 + t.encode("utf-16"), id="UTF-16 appended"),
         pytest.param(
             lambda t: t.replace("<pci>", "<new><gpu_temp>1 C</gpu_temp></new><pci>").replace(
@@ -133,6 +135,8 @@ def test_a_command_line_that_nvidia_smi_did_not_escape_stays_text(read):
         ("N/A", "unsupported"),
         ("[Not Supported]", "unsupported"),
         ("Insufficient Permissions", "denied"),
+        ("GPU access blocked by the operating system", "denied"),
+        ("System is not in ready state", "error"),
         ("Unknown Error", "error"),
         ("ERR!", "error"),
         ("xx %", "not-captured"),
@@ -147,6 +151,30 @@ def test_a_failed_count_is_never_added_up_to_zero(read):
     assert read(with_values(DRAM="Unknown Error")).states[0].uncorrected_errors.why == "error"
     assert read(with_values(DRAM="Unknown Error", SRAM=2)).states[0].uncorrected_errors == 2
     assert read(with_values(DRAM="N/A", SRAM="N/A")).states[0].uncorrected_errors == UNSUPPORTED
+
+
+@pytest.mark.parametrize(
+    ("lines", "reading", "value"),
+    [
+        ("ECC Errors\nChannel Repair Pending : Yes", "remap_pending", True),
+        ("ECC Errors\nTPC Repair Pending : Yes", "remap_pending", True),
+        ("ECC Errors\nUnrepairable Memory : Yes", "remap_failed", True),
+        ("Fabric\nState : Completed\nHealth\nBandwidth : Full", "fabric", "ready"),
+        (
+            "Fabric\nState : Completed\nHealth\nBandwidth : Degraded\nRoute Unhealthy : True",
+            "fabric",
+            "unhealthy: bandwidth degraded, route unhealthy",
+        ),
+    ],
+)
+def test_the_faults_of_new_drivers_are_read(read, lines, reading, value):
+    assert getattr(read(f"GPU 00000000:41:00.0\n{lines}").states[0], reading) == value
+
+
+def test_a_card_that_the_driver_could_not_start_is_named(read):
+    capture = read("[ 9.610907] NVRM: GPU 0000:98:00.0: RmInitAdapter failed! (0x62:0x65:1792)")
+    assert [event.kind for event in capture.kernel_events] == ["init-failed"]
+    assert capture.cards == (Card(index=0, pci="0000:98:00.0"),)
 
 
 def test_a_card_that_requires_a_reset_says_so(read):
@@ -243,10 +271,11 @@ def test_a_dump_of_chosen_parts_is_not_taken_for_a_cut_one(read):
         (XML.replace("</pci>", "", 1), "damaged XML"),
         (XML[900:], "start of its XML is missing"),
         (TEXT[-500:] + TEXT[TEXT.index("GPU 0000") :], "begins in the middle"),
-        ("\n".join(map(str.strip, TEXT.split("\n"))), "lost its indentation"),
+        (TEXT.partition("    Product")[0], "has no readings"),
         ("<nvidia_smi_log>" + "<gpu/>" * 5000 + "</nvidia_smi_log>", "limit is 4,096 cards"),
+        ("\n" * 2_000_001 + ".", "limit is 2,000,000 lines"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_is_no_whole_capture_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(InputError, match=rf"the capture .*0\.txt .*{cause}"):

@@ -161,3 +161,8 @@ def test_a_system_without_proc_or_sysconf_gives_absent_readings(lay_out, monkeyp
     assert found.ram_gib == found.cpu_features == found.shm_gib == UNSUPPORTED
     assert found.pci_gpus.by_design
     assert host.boot_id() == ""
+
+
+def test_a_guests_made_up_port_of_32_lanes_says_nothing_of_the_slot(bus):
+    (bus / "sys/devices/pci0000:40/0000:40:01.1/max_link_width").write_text("32\n")
+    assert pci.port_width("0000:41:00.0") == UNSUPPORTED

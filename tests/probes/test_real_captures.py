@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from pytest_gpuaccept.probes.capture import read_captures
 from pytest_gpuaccept.record.card import ClockEvent, Process
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, UNSUPPORTED, Absent, known, known_or
+from pytest_gpuaccept.record.text import read_text
 
 SIGNS = {
     "mig-enabled": lambda card, state: card.mig_enabled is True,
@@ -124,3 +125,12 @@ def test_readings_are_the_files_own(captures, name, expected):
 def test_masked_uuids_merge_no_cards(captures):
     names = ("h100_590_idle.txt", "h200_590_idle.txt", "rtx2080-x2_590.xml", "rtx3090_590.xml")
     assert len(read_captures([captures / "smi" / name for name in names]).cards) == 5
+
+
+def test_real_text_reads_the_same_without_its_indentation(captures, tmp_path):
+    dumps = sorted((captures / "smi").glob("*.txt"))
+    assert len(dumps) > 10
+    for dump in dumps:
+        lines = read_text(dump, max_bytes=2**20, what="capture").split("\n")
+        (tmp_path / dump.name).write_text("\n".join(" ".join(line.split()) for line in lines))
+        assert read_captures([tmp_path / dump.name]) == read_captures([dump]), dump.name

@@ -1,5 +1,6 @@
 """A capture, served to the real pynvml, reads as the file does."""
 
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from pytest_gpuaccept.probes.capture import read_captures
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.reading import Absent
 
+EXAMPLE = (files("pytest_gpuaccept.probes.capture") / "example.xml").read_text()
 # What a capture cannot hold, and NVML has no call for.
 NOT_FROM_NVML = {"slot", "port_width", "local_cpus", "sm_count"}
 
@@ -36,9 +38,9 @@ def differences(path):
 
 
 def test_every_real_capture_reads_the_same_through_nvml(captures):
-    files = sorted((captures / "smi").iterdir())
-    assert len(files) > 50
-    assert {file.name: found for file in files if (found := differences(file))} == {}
+    dumps = sorted((captures / "smi").iterdir())
+    assert len(dumps) > 50
+    assert {file.name: found for file in dumps if (found := differences(file))} == {}
 
 
 def test_the_shipped_example_reads_the_same_through_nvml():
@@ -51,6 +53,14 @@ def test_cuda_gets_the_model_and_little_memory_above_a_capture(captures):
         return card.capability_major, card.sm_count, card.vram_bytes >> 30, card.usable_bytes >> 20
 
     assert on_machine([f"--capture={captures}/smi/a100-40gb_570.xml"], describe) == (8, 108, 40, 62)
+
+
+def test_an_unhealthy_fabric_reads_the_same_through_nvml(tmp_path):
+    health = "<bandwidth>Degraded</bandwidth><incorrect_configuration>No</incorrect_configuration>"
+    fabric = f"<fabric><state>Completed</state><health>{health}</health></fabric>"
+    (dump := tmp_path / "gpus.xml").write_text(EXAMPLE.replace("</gpu>", f"{fabric}</gpu>"))
+    assert read_captures([dump]).states[0].fabric.startswith("unhealthy")
+    assert differences(dump) == {}
 
 
 def test_a_fault_can_be_added_to_a_capture():

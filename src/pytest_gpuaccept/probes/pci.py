@@ -46,9 +46,9 @@ def gpu_on_link(address: str) -> str | None:
 
 
 def port_width(pci: str) -> Reading[int]:
-    """The lanes that the port above the card offers. A virtual machine shows no port, or 0."""
+    """The lanes that the port above the card offers. A guest's port is made up: QEMU's has 32."""
     for port in _ports_above(pci)[:1]:
-        if (lanes := read_integer(port / "max_link_width")) in (1, 2, 4, 8, 12, 16, 32):
+        if (lanes := read_integer(port / "max_link_width")) in (1, 2, 4, 8, 12, 16):
             return lanes
     return UNSUPPORTED
 

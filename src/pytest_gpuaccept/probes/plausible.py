@@ -1,5 +1,7 @@
 """What a driver gives in place of a reading, understood alike live and in a capture."""
 
+from collections.abc import Iterable
+from itertools import compress
 from typing import TypeVar
 
 from msgspec.structs import asdict, replace
@@ -13,6 +15,15 @@ Readings = TypeVar("Readings", Card, State)
 NEEDS_RESET = Absent("error", "the card needs a reset")
 CORRUPT_INFOROM = Absent("error", "the card's InfoROM is corrupt")
 FALLEN_OFF = Absent("lost", "the driver reports that the GPU is lost")
+BLOCKED = Absent("denied", "the operating system blocks it")  # as gVisor does for many queries
+# In the order of NVML's health mask. NVIDIA's DCGM fails a card for each of them.
+FABRIC_TROUBLES = (
+    "bandwidth degraded",
+    "route recovery",
+    "route unhealthy",
+    "access timeout recovery",
+    "incorrect configuration",
+)
 
 
 def positive(reading: Reading[Number]) -> Reading[Number]:
@@ -28,6 +39,20 @@ def absolute_limit_c(reading: Reading[int]) -> Reading[int]:
 def core_temperature_c(reading: Reading[int], *, vgpu: bool) -> Reading[int]:
     """A vGPU guest has no sensor, and reads 0."""
     return positive(reading) if vgpu else reading
+
+
+def or_flags(flag: Reading[bool], *newer: Reading[bool]) -> Reading[bool]:
+    """A fault's flag, with those that newer drivers add. One that failed may have been set."""
+    flags = (flag, *newer)
+    if any(each is True for each in flags):
+        return True
+    return next((each for each in flags if isinstance(each, Absent) and each.why == "error"), flag)
+
+
+def fabric_health(found: Iterable[bool]) -> str:
+    """A registered fabric's standing, from whether it has each of FABRIC_TROUBLES."""
+    listed = ", ".join(compress(FABRIC_TROUBLES, found))
+    return f"unhealthy: {listed}" if listed else "ready"
 
 
 def all_absent(readings: Readings, why: Absent) -> Readings:

@@ -32,6 +32,7 @@ _CUDA_BY_BRANCH = {
     595: 13020,
     610: 13030,
 }
+# The branch of the first nvml.h that declares each call.
 _ADDED_IN_BRANCH = {
     "nvmlDeviceGetComputeRunningProcesses_v3": 510,
     "nvmlDeviceGetGraphicsRunningProcesses_v3": 510,
@@ -45,6 +46,8 @@ _ADDED_IN_BRANCH = {
     "nvmlDeviceGetSramEccErrorStatus": 550,
     "nvmlDeviceGetTemperatureV": 565,
     "nvmlDeviceGetMarginTemperature": 570,
+    "nvmlDeviceGetRepairStatus": 580,
+    "nvmlDeviceGetUnrepairableMemoryFlag_v1": 590,
 }
 
 

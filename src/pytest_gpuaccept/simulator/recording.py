@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from pytest_gpuaccept.limits.models import model_of
 from pytest_gpuaccept.probes.capture import read_captures
+from pytest_gpuaccept.probes.plausible import FABRIC_TROUBLES
 from pytest_gpuaccept.record.card import Card, Process, State
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.host import Driver
@@ -22,6 +23,7 @@ _NVML_ERRORS = {"denied": 4, "lost": 15, "error": _UNKNOWN}
 _START_ERRORS = {None: 0, "no-library": 9, "not-loaded": 9, "mismatch": 18, "denied": 4}
 _RECOVERY_ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain and Reset": 4}
 _FABRIC_STATES = {"not started": 1, "in progress": 2, "ready": 3}
+_FABRIC_HEALTH_BITS = (1 << 0, 1 << 2, 1 << 4, 1 << 6, 2 << 8)
 
 # Each reading's field in `struct card`, and the NVML call (after nvmlDeviceGet) that gives it
 # alone. Where it is absent, that call is refused; with no such call, the field is ABSENT.
@@ -163,9 +165,11 @@ def _stranger(process: Process) -> dict[str, Any]:
 
 def _copy_standing(card: Part, state: State) -> None:
     if fabric := known(state.fabric):
-        # Any other words are those of a registration that completed and failed.
+        # Any other words are those of a registration that completed, and failed or is unhealthy.
         card.nvlink.fabric_state = _FABRIC_STATES.get(fabric, _FABRIC_STATES["ready"])
-        card.nvlink.fabric_status = 0 if fabric in _FABRIC_STATES else _UNKNOWN
+        card.nvlink.fabric_status = _UNKNOWN if fabric.startswith("failed") else 0
+        troubles = zip(FABRIC_TROUBLES, _FABRIC_HEALTH_BITS, strict=True)
+        card.nvlink.fabric_health = sum(bits for words, bits in troubles if words in fabric)
     action = known(state.recovery_action)
     card.recovery_action = _RECOVERY_ACTIONS.get(action, 1) if action else ABSENT
     if not card.lost and (error := _inforom_error(state.inforom_valid)):

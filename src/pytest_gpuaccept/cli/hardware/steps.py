@@ -57,6 +57,8 @@ class Step:
 # The long steps come last, so that a lack of time costs the fewest findings.
 STEPS = (
     Step("replies.recording"),
+    Step("readings.smi_agreement"),
+    Step("readings.temperature_limits"),
     Step("loads.first_kernel"),
     Step("loads.kernels"),
     Step("loads.memory"),
@@ -64,6 +66,9 @@ STEPS = (
     Step("loads.host_copies"),
     Step("loads.peer_copies", deadline_s=90, all_cards=True),
     Step("loads.all_reduce", deadline_s=90, all_cards=True),
+    Step("readings.sound_readings"),
+    Step("readings.reading_cost"),
+    Step("readings.idle_nvlinks"),
     Step("assumptions.tensor_core_exactness"),
     Step("assumptions.freivalds_margin"),
     Step("assumptions.cublas_repeatability"),

@@ -29,13 +29,8 @@ from .values import Fields
 EXAMPLE = "example"
 MAX_BYTES = 64 * 2**20
 
+_MOST_LINES = 2_000_000  # more than a kernel log of MAX_BYTES has
 _HOW_TO_SAVE = "Save one with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
-# Faults that newer drivers report and that no check reads.
-_WORTH_A_NOTE = {
-    "ecc_errors/channel_repair_pending": "a memory channel's repair is pending",
-    "ecc_errors/tpc_repair_pending": "a TPC's repair is pending",
-    "ecc_errors/unrepairable_memory": "it has unrepairable memory",
-}
 
 
 @dataclass(frozen=True)
@@ -80,6 +75,7 @@ class _Machine:
     def read(self, name: str, text: str) -> None:
         if not text.strip():
             raise Unreadable("is empty")
+        refuse_over(_MOST_LINES, text.count("\n"), "lines")
         # Zero bytes are left by a crash, or by PowerShell appending UTF-16 to another's file.
         messages, text = split_messages(text.replace("\0", "").replace("\xa0", " "))
         dumps = self._dumps(name, text, messages)
@@ -131,11 +127,7 @@ class _Machine:
         if attached > len(blocks) + lost_count:
             self.notes.append(f"{name} describes {len(blocks)} of the {attached} cards attached.")
         for block in blocks:
-            sighting = Sighting(*card_and_state(block))
-            self._see(sighting)
-            for path, words in _WORTH_A_NOTE.items():
-                if Fields(block).flag(path) is True:
-                    self.notes.append(f"The card at {sighting.card.pci} says that {words}.")
+            self._see(Sighting(*card_and_state(block)))
 
     def _see(self, sighting: Sighting) -> None:
         key = identity(sighting.card) or object()
@@ -181,7 +173,9 @@ class _Machine:
 
 
 def _names_a_card(event: KernelEvent) -> bool:
-    return event.kind in ("xid", "fallen-off") or f"nvidia {event.pci}: " in event.line
+    return (
+        event.kind in ("xid", "fallen-off", "init-failed") or f"nvidia {event.pci}: " in event.line
+    )
 
 
 def _what_it_is_instead(text: str, dumps: list[Element]) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from pytest_gpuaccept.probes import plausible
 from pytest_gpuaccept.probes.pci import pci_address
-from pytest_gpuaccept.probes.plausible import absolute_limit_c, positive
+from pytest_gpuaccept.probes.plausible import absolute_limit_c, fabric_health, or_flags, positive
 from pytest_gpuaccept.record.card import Card, ClockEvent, Process, State
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import (
@@ -38,6 +38,13 @@ _CLOCK_EVENTS = {
     "hw_power_brake_slowdown": ClockEvent.POWER_BRAKE,
     "display_clocks_setting": ClockEvent.DISPLAY_SETTING,
     "display_clock_setting": ClockEvent.DISPLAY_SETTING,
+}
+_FABRIC_HEALTHY = {  # in the order of FABRIC_TROUBLES
+    "bandwidth": "Full",
+    "route_recovery_in_progress": "False",
+    "route_unhealthy": "False",
+    "access_timeout_recovery": "False",
+    "incorrect_configuration": "None",
 }
 _CORRECTED = ("single_bit/total", "sram_correctable", "dram_correctable")
 _UNCORRECTED = (
@@ -142,8 +149,15 @@ def _with_memory_health(gpu: Fields, state: State) -> State:
         sram_threshold_exceeded=gpu.flag("ecc_errors/aggregate/sram_threshold_exceeded"),
         remapped_correctable=gpu.integer("remapped_rows/remapped_row_corr"),
         remapped_uncorrectable=gpu.integer("remapped_rows/remapped_row_unc"),
-        remap_pending=gpu.flag("remapped_rows/remapped_row_pending"),
-        remap_failed=gpu.flag("remapped_rows/remapped_row_failure"),
+        remap_pending=or_flags(
+            gpu.flag("remapped_rows/remapped_row_pending"),
+            gpu.flag("ecc_errors/channel_repair_pending"),
+            gpu.flag("ecc_errors/tpc_repair_pending"),
+        ),
+        remap_failed=or_flags(
+            gpu.flag("remapped_rows/remapped_row_failure"),
+            gpu.flag("ecc_errors/unrepairable_memory"),
+        ),
         retired_single_bit=gpu.integer(
             "retired_pages/multiple_single_bit_retirement/retired_count",
             "retired_pages/single_bit_ecc",
@@ -225,7 +239,12 @@ def _fabric(gpu: Fields) -> Reading[str]:
     if state.lower() != "completed":
         return state.lower()
     status = gpu.element.findtext("fabric/status", "").strip()
-    return "ready" if status in ("Success", "NVML_SUCCESS", "") else f"failed: {status}"
+    if status not in ("Success", "NVML_SUCCESS", ""):
+        return f"failed: {status}"
+    return fabric_health(
+        known_or(gpu.text(f"fabric/health/{tag}"), healthy) != healthy
+        for tag, healthy in _FABRIC_HEALTHY.items()
+    )
 
 
 def _recovery_action(gpu: Fields) -> Reading[str]:

@@ -1,10 +1,12 @@
 """The dumps of `nvidia-smi -q` in a text, each as the tree that `-q -x` would have given."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from xml.etree.ElementTree import Element, SubElement
 
-from .refusal import MOST_CARDS, CutOff, Unreadable, refuse_over
+from .outline import Outline
+from .refusal import MOST_CARDS, CutOff, refuse_over
 
 _BANNER = re.compile(r"NVSMI +LOG")
 _CARD = re.compile(r"GPU +([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
@@ -77,10 +79,7 @@ def text_dumps(text: str) -> list[Element]:
 def _tree(dump: str) -> Element:
     root = Element("nvidia_smi_log")
     open_sections: list[tuple[int, Element]] = []  # from the card down, each with its indent
-    for raw in dump.expandtabs(4).split("\n"):
-        if not (line := raw.strip()):
-            continue
-        indent = len(raw) - len(raw.lstrip())
+    for indent, line in _indented_lines(dump):
         if card := _CARD.fullmatch(line):
             open_sections = [(indent, SubElement(root, "gpu", id=card[1]))]
         elif not open_sections:
@@ -91,6 +90,23 @@ def _tree(dump: str) -> Element:
             open_sections.append((indent, _add(open_sections[-1][1], line)))
         # Any other line is a prompt, another command's output, or the end of a wrapped line.
     return root
+
+
+def _indented_lines(dump: str) -> Iterator[tuple[int, str]]:
+    """A web page drops the spaces that begin each line, so then they are worked out again."""
+    raws = [raw for raw in dump.expandtabs(4).split("\n") if raw.strip()]
+    lines = [(len(raw) - len(raw.lstrip()), raw.strip()) for raw in raws]
+    first_card = next((at for at, (_, line) in enumerate(lines) if _CARD.fullmatch(line)), None)
+    if first_card is None or any(
+        _inside(lines[first_card][0], indent) for indent, _ in lines[first_card : first_card + 4]
+    ):
+        yield from lines
+        return
+    outline = Outline()
+    for _, line in lines:
+        label, colon, _ = line.partition(":")
+        is_card = _CARD.fullmatch(line)
+        yield 0 if is_card else 4 * outline.depth(_tag(label[:100]), has_value=bool(colon)), line
 
 
 def _inside(section_indent: int, indent: int) -> bool:
@@ -123,7 +139,7 @@ def _refuse_if_damaged(tree: Element) -> None:
     for card in cards:
         where = f"GPU {card.get('id')}"
         if len(card) == 0 or (len(card) == 1 and "product_name".startswith(card[0].tag)):
-            raise Unreadable(f"is cut off, or has lost its indentation: {where} has no readings")
+            raise CutOff(f"{where} has no readings")
         # `nvidia-smi -q -d TEMPERATURE` and the like give no name, and only the parts asked for.
         if card[0].tag.startswith("product") and not _ends_properly(card):
             raise CutOff(f"the part about {where} stops early")

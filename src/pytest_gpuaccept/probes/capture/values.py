@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 from xml.etree.ElementTree import Element
 
-from pytest_gpuaccept.probes.plausible import CORRUPT_INFOROM, FALLEN_OFF, NEEDS_RESET
+from pytest_gpuaccept.probes.plausible import BLOCKED, CORRUPT_INFOROM, FALLEN_OFF, NEEDS_RESET
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, UNSUPPORTED, Absent, Reading
 
 T = TypeVar("T")
@@ -20,11 +20,13 @@ _IN_PLACE_OF_A_VALUE = {
     "invalid argument": UNSUPPORTED,
     "requested functionality has been deprecated": UNSUPPORTED,
     "insufficient permissions": Absent("denied"),
+    "gpu access blocked by the operating system": BLOCKED,
     "gpu is lost": FALLEN_OFF,
     "gpu requires reset": NEEDS_RESET,
     "corrupted inforom": CORRUPT_INFOROM,
     "unknown error": Absent("error", "Unknown Error"),
     "err!": Absent("error", "Unknown Error"),
+    "system is not in ready state": Absent("error", "System is not in ready state"),
     "timeout": Absent("error", "Timeout"),
     "insufficient external power": Absent("error", "Insufficient External Power"),
 }

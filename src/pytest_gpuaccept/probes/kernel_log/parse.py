@@ -14,6 +14,7 @@ _WORTH_READING = re.compile(r"NVRM|Xid|AER|PCIe|Nvlink")
 # Under MIG the address is followed by the instance: (PCI:0000:07:00 GPU-I:01 GPU-CI:00).
 _XID = re.compile(rf"\b(?P<switch>S?)Xid ?\((?:PCI:)?{_ADDRESS}[^)]*\): ?(?P<code>\d{{1,6}})\b")
 _FALLEN_OFF = re.compile(rf"NVRM: GPU (?:at )?(?:PCI:)?{_ADDRESS}\b.* fallen off the bus")
+_INIT_FAILED = re.compile(rf"NVRM: GPU {_ADDRESS}: RmInitAdapter failed")
 _PROBED_GPU = re.compile(rf"NVRM: The NVIDIA GPU {_ADDRESS}")
 _BUS_ERROR = re.compile(rf"(?<!\S)(?P<driver>\S+) {_ADDRESS}: (?:AER: )?PCIe Bus Error: severity=")
 _BUS_ERROR_RECEIVED = re.compile(rf"AER: .* error (?:message )?received(?::| from) {_ADDRESS}")
@@ -21,7 +22,7 @@ _DRIVERS_OF_A_GPU_LINK = ("nvidia", "nouveau", "vfio-pci", "snd_hda_intel", "pci
 _FATAL = re.compile(r"(?<!non[- ])(?<!name=)\bfatal\b", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _KERNEL_LINE = re.compile(
-    r"""^[ \t]*(?:
+    r"""^[ \t]{0,200}(?=\S)(?:
         (?:<\d+>)?\[[ ]*\+?\d+\.\d{6}[] <]                   # dmesg
       | \[\w{2,4}\.?[ ]+\w{3,5}\.?[ ]+\d+[ ]+[\d:]{8}[ ]+\d{4}]  # dmesg --ctime
       | \d{4}-\d\d-\d\dT[\d:]{8},\d{6}[+-]                   # dmesg --time-format=iso
@@ -81,6 +82,8 @@ class EventReader:
         elif match := _FALLEN_OFF.search(line):
             if not self._seen["xid", pci_address(match["pci"]), _XID_FALLEN_OFF, False]:
                 self._add("fallen-off", match, line)
+        elif match := _INIT_FAILED.search(line):
+            self._add("init-failed", match, line)
         elif match := _BUS_ERROR.search(line):
             if match["driver"].rpartition(";")[2] not in _DRIVERS_OF_A_GPU_LINK:
                 self._other_devices.add(pci_address(match["pci"]) or "")
@@ -118,7 +121,7 @@ class EventReader:
 
     def _add(
         self,
-        kind: Literal["xid", "sxid", "fallen-off", "aer"],
+        kind: Literal["xid", "sxid", "fallen-off", "init-failed", "aer"],
         match: re.Match[str],
         line: str,
         code: int | None = None,

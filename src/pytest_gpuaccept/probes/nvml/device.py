@@ -49,6 +49,10 @@ class Device:
         """Call a function that writes into a structure of the caller's."""
         return self._once(function, lambda: self._filled(function, structure))
 
+    def fill_directly(self, function: str, buffer: Any) -> Reading[Any]:
+        """Like `fill`, with the driver's own function, for where pynvml's cannot be trusted."""
+        return self._once(function, lambda: self._filled_directly(function, buffer))
+
     def field(self, name: str, scope: int = 0) -> Reading[int]:
         """One of the NVML_FI_DEV_* values. Each has its own return code and type."""
         return self._once((name, scope), lambda: self._field(name, scope))
@@ -89,6 +93,13 @@ class Device:
     def _filled(self, function: str, structure: Callable[[], Any]) -> Reading[Any]:
         filled = structure()  # its constructor sets the version
         return then(call(function, self.handle, byref(filled)), lambda _: filled)
+
+    def _filled_directly(self, function: str, buffer: Any) -> Reading[Any]:
+        entry = call("_nvmlGetFunctionPointer", function)
+        if isinstance(entry, Absent):
+            return entry
+        code = entry(self.handle, byref(buffer))
+        return meaning_of(code) if code else buffer
 
     def _field(self, name: str, scope: int) -> Reading[int]:
         field_id = getattr(bindings(), f"NVML_FI_DEV_{name}")

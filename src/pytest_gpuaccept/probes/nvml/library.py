@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.probes.plausible import CORRUPT_INFOROM, FALLEN_OFF, NEEDS_RESET
+from pytest_gpuaccept.probes.plausible import BLOCKED, CORRUPT_INFOROM, FALLEN_OFF, NEEDS_RESET
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 
@@ -20,6 +20,7 @@ _MEANINGS = {
     "NVML_ERROR_NOT_FOUND": UNSUPPORTED,
     "NVML_ERROR_VGPU_ECC_NOT_SUPPORTED": UNSUPPORTED,
     "NVML_ERROR_NO_PERMISSION": Absent("denied"),
+    "NVML_ERROR_OPERATING_SYSTEM": BLOCKED,
     "NVML_ERROR_GPU_IS_LOST": FALLEN_OFF,
     "NVML_ERROR_GPU_NOT_FOUND": FALLEN_OFF,
     "NVML_ERROR_RESET_REQUIRED": NEEDS_RESET,
@@ -85,6 +86,8 @@ def describe_driver() -> Driver:
 def call(function: str, *arguments: object) -> Reading[Any]:
     """What one of pynvml's functions returns, or the meaning of its error."""
     try:
+        if not hasattr(bindings(), function):
+            return Absent("unsupported", "the installed nvidia-ml-py is too old to ask for it")
         return getattr(bindings(), function)(*arguments)
     except UnicodeDecodeError:  # WSL 2 with driver 555 gives junk bytes for a name
         return Absent("unsupported", "the driver's answer is not text")
@@ -95,6 +98,10 @@ def call(function: str, *arguments: object) -> Reading[Any]:
 def meaning_of(code: int) -> Absent:
     """For the return codes that come inside a structure."""
     return _meaning(bindings().NVMLError(code))
+
+
+def words_for(code: int) -> str:
+    return _words(bindings().NVMLError(code))
 
 
 def _meaning(error: Exception) -> Absent:

@@ -9,6 +9,8 @@ from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading, known_
 from .device import Device, bus_address, first_supported, then
 from .library import bindings
 
+_HIDDEN_ADDRESS = "ffffffff:ff:ff"
+
 
 def read_nvlinks(device: Device) -> Reading[NvLinks]:
     nvml = bindings()
@@ -26,13 +28,12 @@ def read_nvlinks(device: Device) -> Reading[NvLinks]:
             down += 1
     if not active and not down:
         return UNSUPPORTED
-    far_ends = [device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link) for link in active]
     return NvLinks(
         active=len(active),
         down=down,
         link_gbps=_speed_gbps(device, active[0]) if active else UNSUPPORTED,
         peers=tuple(_peer(device, link) for link in active),
-        switched=nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH in far_ends,
+        switched=any(_ends_at_switch(device, link) for link in active),
         replays=_errors(device, active, nvml.NVML_NVLINK_ERROR_DL_REPLAY, "ERROR_DL_REPLAY"),
         recoveries=_errors(
             device,
@@ -58,6 +59,15 @@ def _speed_gbps(device: Device, link: int) -> Reading[float]:
 def _peer(device: Device, link: int) -> str:
     far_end = device.ask("nvmlDeviceGetNvLinkRemotePciInfo", link)
     return known_or(then(far_end, bus_address), "")
+
+
+def _ends_at_switch(device: Device, link: int) -> bool:
+    """A guest is not shown the host's switches. NCCL too takes a hidden far end for one."""
+    nvml = bindings()
+    kind = device.ask("nvmlDeviceGetNvLinkRemoteDeviceType", link)
+    if kind in (nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH, nvml.NVML_NVLINK_DEVICE_TYPE_GPU):
+        return bool(kind == nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH)
+    return _peer(device, link).startswith(_HIDDEN_ADDRESS)
 
 
 def _errors(device: Device, links: list[int], counter: int, *fields: str) -> Reading[int]:

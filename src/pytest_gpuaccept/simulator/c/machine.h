@@ -126,6 +126,9 @@ struct nvlink {
     bool switched;         /* the links end at NVSwitches, and reach every card */
     int32_t fabric_state;  /* nvmlGpuFabricState_t */
     int32_t fabric_status; /* nvmlReturn_t */
+    int32_t fabric_health; /* NVML_GPU_FABRIC_HEALTH_MASK_* */
+    bool hidden_far_ends;  /* a guest is not shown the host's switches */
+    bool fifth_generation; /* its links sleep when idle, and it has other counters */
     struct counter errors;
 };
 
@@ -140,6 +143,9 @@ struct ecc {
     int32_t remapped_uncorrectable;
     int32_t remap_pending;
     int32_t remap_failed;
+    int32_t channel_repair_pending;
+    int32_t tpc_repair_pending;
+    int32_t unrepairable;
     int32_t retired_single_bit;
     int32_t retired_double_bit;
     int32_t retirement_pending;
@@ -189,6 +195,7 @@ struct card {
     int32_t vgpu;
     int32_t licensed;
     int32_t recovery_action; /* nvmlDeviceGpuRecoveryAction_t */
+    double inforom_s;        /* how long validation takes */
     bool lost;               /* ask machine_is_lost, which knows of overheating too */
     bool calls_hang;         /* no NVML or CUDA call for this card returns */
     struct defects defects;

@@ -10,10 +10,23 @@ struct field {
     int first_branch; /* of the drivers that know it */
 };
 
+/* The fifth generation of NVLink has none of the earlier ones' counters, nor they its. */
+static struct field link_errors(int gpu, unsigned link, nvmlNvLinkErrorCounter_t counter,
+                                bool of_fifth_generation) {
+    bool has_it = machine_card(gpu)->nvlink.fifth_generation == of_fifth_generation;
+    return (struct field){NVML_VALUE_TYPE_UNSIGNED_LONG_LONG,
+                          has_it ? nvlink_errors(gpu, link, counter) : ABSENT,
+                          of_fifth_generation ? 560 : 520};
+}
+
+static struct field reset_flag(const struct card *card, int action) {
+    int64_t set = card->recovery_action == ABSENT ? ABSENT : card->recovery_action == action;
+    return (struct field){NVML_VALUE_TYPE_UNSIGNED_INT, set, 560};
+}
+
 static struct field read_field(int gpu, unsigned id, unsigned link) {
     const nvmlValueType_t SIGNED = NVML_VALUE_TYPE_SIGNED_INT;
     const nvmlValueType_t UNSIGNED = NVML_VALUE_TYPE_UNSIGNED_INT;
-    const nvmlValueType_t WIDE = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
     const struct card *card = machine_card(gpu);
     const struct cooling *cooling = &card->cooling;
     const struct nvlink *nvlink = &card->nvlink;
@@ -24,30 +37,29 @@ static struct field read_field(int gpu, unsigned id, unsigned link) {
         return (struct field){SIGNED, cooling->shutdown_margin_c, 535};
     case NVML_FI_DEV_TEMPERATURE_SLOWDOWN_TLIMIT:
         return (struct field){SIGNED, cooling->slowdown_margin_c, 535};
-    case NVML_FI_DEV_TEMPERATURE_GPU_MAX_TLIMIT:
-        return (struct field){SIGNED, cooling->slowdown_margin_c == ABSENT ? ABSENT : 0, 535};
-    case NVML_FI_DEV_POWER_INSTANT:
-    case NVML_FI_DEV_POWER_AVERAGE:
-        return (struct field){UNSIGNED, machine_read_power_mw(gpu), 530};
-    case NVML_FI_DEV_PCIE_REPLAY_COUNTER:
-        return (struct field){UNSIGNED, pcie_replays(gpu), 0};
     case NVML_FI_DEV_GET_GPU_RECOVERY_ACTION:
         return (struct field){UNSIGNED, card->recovery_action, 565};
-    case NVML_FI_DEV_NVLINK_LINK_COUNT:
-        return (struct field){UNSIGNED, nvlink->count, 0};
-    case NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT:
-        return (struct field){UNSIGNED, nvlink->switched ? nvlink->active : 0, 0};
+    case NVML_FI_DEV_RESET_STATUS:
+        return reset_flag(card, NVML_GPU_RECOVERY_ACTION_GPU_RESET);
+    case NVML_FI_DEV_DRAIN_AND_RESET_STATUS:
+        return reset_flag(card, NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET);
     case NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON:
         return (struct field){UNSIGNED, nvlink->active ? nvlink->link_mbps : ABSENT, 0};
     case NVML_FI_DEV_NVLINK_GET_SPEED:
         return (struct field){UNSIGNED,
-                              link < (unsigned)nvlink->active ? nvlink->link_mbps : ABSENT, 525};
+                              link < (unsigned)nvlink->active ? nvlink->link_mbps : ABSENT, 520};
+    case NVML_FI_DEV_NVLINK_GET_STATE:
+        return (struct field){UNSIGNED, nvlink_state(gpu, link), 520};
     case NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY:
-        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_REPLAY), 525};
+        return link_errors(gpu, link, NVML_NVLINK_ERROR_DL_REPLAY, false);
     case NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY:
-        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_RECOVERY), 525};
+        return link_errors(gpu, link, NVML_NVLINK_ERROR_DL_RECOVERY, false);
     case NVML_FI_DEV_NVLINK_ERROR_DL_CRC:
-        return (struct field){WIDE, nvlink_errors(gpu, link, NVML_NVLINK_ERROR_DL_CRC_FLIT), 525};
+        return link_errors(gpu, link, NVML_NVLINK_ERROR_DL_CRC_FLIT, false);
+    case NVML_FI_DEV_NVLINK_COUNT_LINK_RECOVERY_EVENTS:
+        return link_errors(gpu, link, NVML_NVLINK_ERROR_DL_RECOVERY, true);
+    case NVML_FI_DEV_NVLINK_COUNT_RCV_ERRORS:
+        return link_errors(gpu, link, NVML_NVLINK_ERROR_DL_CRC_FLIT, true);
     default:
         return (struct field){UNSIGNED, ABSENT, 0};
     }

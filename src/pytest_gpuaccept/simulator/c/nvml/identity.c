@@ -57,7 +57,8 @@ nvmlReturn_t nvmlDeviceGetCudaComputeCapability(nvmlDevice_t device, int *major,
 
 /* A sound InfoROM has nothing to say; a corrupt one is a refusal of this call. */
 nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
-    return reach_card(device, true, __func__);
+    machine_sleep(REACH(device, true)->inforom_s);
+    return NVML_SUCCESS;
 }
 
 /* ---- MIG ---- */

@@ -57,5 +57,5 @@ nvmlReturn_t give_text(char *answer, unsigned size, const char *text);
 bool driver_is_at_least(int branch);
 int64_t risen(struct counter counter, double rise);
 void describe_pci(const struct pcie *pcie, nvmlPciInfo_t *answer);
-int64_t pcie_replays(int gpu);
+int64_t nvlink_state(int gpu, unsigned link);
 int64_t nvlink_errors(int gpu, unsigned link, nvmlNvLinkErrorCounter_t counter);

@@ -4,7 +4,7 @@
 #define SATURATED_REPLAYS 65535
 #define CRC_ERRORS_PER_REPLAY 50
 
-int64_t pcie_replays(int gpu) {
+static int64_t pcie_replays(int gpu) {
     struct counter counter = machine_card(gpu)->pcie.replays;
     int64_t replays = risen(counter, machine_history(gpu).replays);
     return replays > SATURATED_REPLAYS && counter.count <= SATURATED_REPLAYS ? SATURATED_REPLAYS
@@ -27,11 +27,19 @@ static nvmlReturn_t has_active_link(const struct card *card, unsigned link) {
     return supported(link < (unsigned)card->nvlink.active);
 }
 
+int64_t nvlink_state(int gpu, unsigned link) {
+    const struct nvlink *nvlink = &machine_card(gpu)->nvlink;
+    if (link >= (unsigned)nvlink->active)
+        return link < (unsigned)nvlink->count ? NVML_NVLINK_STATE_INACTIVE : ABSENT;
+    bool idle = machine_sensors(gpu).utilization_percent == 0;
+    return nvlink->fifth_generation && idle ? NVML_NVLINK_STATE_SLEEP : NVML_NVLINK_STATE_ACTIVE;
+}
+
 nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link,
                                       nvmlEnableState_t *active) {
     const struct card *card = REACH(device, active);
     TRY(has_link(card, link));
-    return give_number(active, link < (unsigned)card->nvlink.active);
+    return give_number(active, nvlink_state(device->gpu, link) == NVML_NVLINK_STATE_ACTIVE);
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
@@ -39,6 +47,8 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned l
     const struct card *card = REACH(device, type);
     TRY(has_active_link(card, link));
     *type = card->nvlink.switched ? NVML_NVLINK_DEVICE_TYPE_SWITCH : NVML_NVLINK_DEVICE_TYPE_GPU;
+    if (card->nvlink.hidden_far_ends)
+        *type = NVML_NVLINK_DEVICE_TYPE_UNKNOWN;
     return NVML_SUCCESS;
 }
 
@@ -47,6 +57,8 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
     const struct card *card = REACH(device, pci);
     TRY(has_active_link(card, link));
     struct pcie nvswitch = {.bus = 0xf0 + link % 4, .device_id = 0x1af1};
+    if (card->nvlink.hidden_far_ends)
+        nvswitch = (struct pcie){.domain = -1, .bus = 0xff, .device = 0xff};
     describe_pci(card->nvlink.switched ? &nvswitch : &machine_card(card->nvlink.peer)->pcie, pci);
     return NVML_SUCCESS;
 }
@@ -67,6 +79,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkErrorCounter(nvmlDevice_t device, unsigned link,
                                              unsigned long long *count) {
     const struct card *card = REACH(device, count && counter < NVML_NVLINK_ERROR_COUNT);
     TRY(has_active_link(card, link));
+    TRY(supported(!card->nvlink.fifth_generation));
     *count = nvlink_errors(device->gpu, link, counter);
     return NVML_SUCCESS;
 }
@@ -80,7 +93,9 @@ nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t device, nvmlGpuFabricInfo_t
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfoV_t *fabric) {
     const struct nvlink *nvlink = &REACH(device, fabric)->nvlink;
     TRY(same_version(fabric->version, nvmlGpuFabricInfo_v2));
-    *fabric = (nvmlGpuFabricInfoV_t){
-        .version = fabric->version, .state = nvlink->fabric_state, .status = nvlink->fabric_status};
+    *fabric = (nvmlGpuFabricInfoV_t){.version = fabric->version,
+                                     .healthMask = nvlink->fabric_health,
+                                     .state = nvlink->fabric_state,
+                                     .status = nvlink->fabric_status};
     return NVML_SUCCESS;
 }

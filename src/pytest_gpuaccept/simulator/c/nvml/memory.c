@@ -86,3 +86,28 @@ nvmlReturn_t nvmlDeviceGetRetiredPages(nvmlDevice_t device, nvmlPageRetirementCa
 }
 
 NUMBER_CALL(nvmlDeviceGetRetiredPagesPendingStatus, nvmlEnableState_t, card->ecc.retirement_pending)
+
+/* These two calls are newer than the header of CUDA 12. */
+#ifndef nvmlRepairStatus_v1
+typedef struct {
+    unsigned version, bChannelRepairPending, bTpcRepairPending;
+} nvmlRepairStatus_v1_t;
+#endif
+#ifndef NVML_FI_DEV_EDPP_MULTIPLIER /* of the same release, 13.1 */
+typedef struct {
+    unsigned bUnrepairableMemory;
+} nvmlUnrepairableMemoryStatus_v1_t;
+#endif
+
+nvmlReturn_t nvmlDeviceGetRepairStatus(nvmlDevice_t device, nvmlRepairStatus_v1_t *status) {
+    const struct card *card = REACH(device, status);
+    TRY(same_version(status->version, NVML_STRUCT_VERSION(RepairStatus, 1)));
+    TRY(give_number(&status->bChannelRepairPending, card->ecc.channel_repair_pending));
+    return give_number(&status->bTpcRepairPending, card->ecc.tpc_repair_pending);
+}
+
+nvmlReturn_t nvmlDeviceGetUnrepairableMemoryFlag_v1(nvmlDevice_t device,
+                                                    nvmlUnrepairableMemoryStatus_v1_t *status) {
+    const struct card *card = REACH(device, status);
+    return give_number(&status->bUnrepairableMemory, card->ecc.unrepairable);
+}

@@ -1,0 +1,114 @@
+"""Steps that each try one thing which the probes assume of NVML."""
+
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+import msgspec
+from msgspec.structs import asdict
+
+from pytest_gpuaccept.probes import nvml
+from pytest_gpuaccept.probes.capture import read_captures
+from pytest_gpuaccept.probes.system import is_simulation
+from pytest_gpuaccept.record.card import Card, NvLinks, State
+from pytest_gpuaccept.record.reading import Absent, known, known_or
+from pytest_gpuaccept.workloads import cuda_tasks
+
+from .steps import Finding, Setting, holds, holds_on_hardware
+
+# What nvidia-smi and NVML both give, and what stays the same from one second to the next.
+_STEADY = (
+    *("name", "serial", "vbios", "pci", "pci_device_id", "vram_mib", "max_sm_mhz"),
+    *("default_power_limit_w", "pcie_max_gen", "pcie_max_width", "slowdown_c", "shutdown_c"),
+    *("slowdown_margin_c", "shutdown_margin_c", "power_limit_w", "ecc_enabled"),
+    *("lifetime_uncorrected_errors", "sram_threshold_exceeded", "remapped_uncorrectable"),
+    *("remap_pending", "remap_failed", "retirement_pending", "fabric", "recovery_action"),
+)
+
+
+def sound_readings(setting: Setting) -> Finding:
+    """No reading fails on a healthy card, idle or loaded. Those that need root are named."""
+    card = nvml.read_card(setting.cards[0].index)
+    idle, loaded = _idle_and_loaded(card)
+    saved = msgspec.json.encode({"card": card, "idle": idle, "loaded": loaded})
+    (setting.folder / "readings.json").write_bytes(msgspec.json.format(saved))
+    parts = (card, idle, loaded, known(idle.nvlinks), known(loaded.nvlinks))
+    readings = [item for part in parts if part for item in asdict(part).items()]
+    whys = {(name, x.why) for name, x in readings if isinstance(x, Absent)}
+    failed = sorted(name for name, why in whys if why in ("error", "lost"))
+    denied = sorted(name for name, why in whys if why == "denied")
+    seen = f"failed: {', '.join(failed) or 'none'}; denied: {', '.join(denied) or 'none'}"
+    return holds(not failed, seen)
+
+
+def reading_cost(setting: Setting) -> Finding:
+    """Under load, a state with its InfoROM validation is far from a deadline, and a pulse quick."""
+    index = setting.cards[0].index
+    with closing(cuda_tasks.burn()) as burn:
+        next(burn)
+        probes = {"first_state_s": nvml.read_state, "state_s": nvml.read_state}
+        seconds = {name: _timed(probe, index) for name, probe in probes.items()}
+        seconds["pulse_s"] = _timed(nvml.read_pulse, index)
+    quick = seconds["first_state_s"] < 3 and seconds["state_s"] < 1 and seconds["pulse_s"] < 0.25
+    seen = "the first state takes {:.3f} s, the next {:.3f} s, a pulse {:.3f} s"
+    return holds_on_hardware(quick, seen.format(*seconds.values()), **seconds)
+
+
+def temperature_limits(setting: Setting) -> Finding:
+    """The slowdown temperature can be had, and its two forms agree where a driver gives both."""
+    card = setting.cards[0]
+    state = nvml.read_state(card.index)
+    if isinstance(state.temperature_c, Absent):
+        return Finding("not-measured", "the card has no temperature sensor")
+    forms = {} if isinstance(card.slowdown_c, Absent) else {"absolute_c": card.slowdown_c}
+    if not isinstance(state.margin_c, Absent) and not isinstance(card.slowdown_margin_c, Absent):
+        forms["by_margin_c"] = state.temperature_c + state.margin_c - card.slowdown_margin_c
+    agree = bool(forms) and max(forms.values()) - min(forms.values()) <= 5
+    return holds(agree, f"the card slows down at {forms or 'no stated temperature'}", **forms)
+
+
+def idle_nvlinks(setting: Setting) -> Finding:
+    """Links that may sleep still give their speed, far end and errors, as they do under load."""
+    states = _idle_and_loaded(setting.cards[0])
+    idle, loaded = (known_or(state.nvlinks, NvLinks(active=0, down=0)) for state in states)
+    if not idle.active and not loaded.active:
+        return Finding("not-measured", "no NVLink is connected")
+    readings = (idle.link_gbps, idle.recoveries, idle.crc_errors)
+    whole = not any(isinstance(reading, Absent) for reading in readings)
+    placed = idle.switched or (all(idle.peers) and states[0].fabric != "ready")
+    return holds(whole and placed and idle.active == loaded.active, f"idle {idle}; loaded {loaded}")
+
+
+def smi_agreement(setting: Setting) -> Finding:
+    """Whatever nvidia-smi knows of the card, the probes read too, and in the same units."""
+    if is_simulation() or not (program := shutil.which("nvidia-smi")):
+        return Finding("not-measured", "there is no nvidia-smi for these cards")
+    card, path = setting.cards[0], setting.folder / "nvidia-smi.xml"
+    path.write_bytes(subprocess.check_output([program, "-q", "-x", "-i", str(card.index)]))
+    capture = read_captures([path])
+    saved = asdict(capture.cards[0]) | asdict(capture.states[0])
+    found = disagreements(saved, asdict(card) | asdict(nvml.read_state(card.index)))
+    return holds(not found, "; ".join(found) or "every steady reading agrees")
+
+
+def disagreements(saved: dict[str, object], live: dict[str, object]) -> list[str]:
+    return [
+        f"{name}: nvidia-smi gives {saved[name]}, the probes {live[name]}"
+        for name in _STEADY
+        if not isinstance(saved[name], Absent) and saved[name] != live[name]
+    ]
+
+
+def _idle_and_loaded(card: Card) -> tuple[State, State]:
+    idle = nvml.read_state(card.index)
+    with closing(cuda_tasks.burn()) as burn:
+        next(burn)
+        return idle, nvml.read_state(card.index)
+
+
+def _timed(probe: Callable[[int], object], index: int) -> float:
+    began = time.monotonic()
+    probe(index)
+    return time.monotonic() - began

@@ -1,0 +1,37 @@
+"""How deep each line of `nvidia-smi -q` lies under its card, for text that has lost its indents.
+
+A heading is taken to be the card's own, and a value to belong to the last heading, but for these.
+"""
+
+_HEADINGS = {
+    **dict.fromkeys(("gpu_link_info", "bridge_chip", "health"), 2),
+    **dict.fromkeys(("gpu_ceiling_power_limit", "gpu_base_power"), 2),
+    **dict.fromkeys(("volatile", "aggregate", "aggregate_uncorrectable_sram_sources"), 2),
+    **dict.fromkeys(("pcie_generation", "link_width", "single_bit", "double_bit"), 3),
+    "process_id": 2,  # a heading with a value
+}
+_VALUES = {
+    **dict.fromkeys(("product_name", "serial_number", "gpu_uuid", "gpu_recovery_action"), 1),
+    **dict.fromkeys(("fan_speed", "retired_pages", "remapped_rows", "fabric", "processes"), 1),
+    **dict.fromkeys(("replays_since_reset", "channel_repair_pending", "gpu_instance_id"), 2),
+}
+_MIG_DEVICE = "mig_device"  # its headings repeat the card's, up to the card's accounting mode
+
+
+class Outline:
+    def __init__(self) -> None:
+        self._values_at = 1
+        self._in_mig_device = False
+
+    def depth(self, tag: str, *, has_value: bool) -> int:
+        if tag in (_MIG_DEVICE, "accounting_mode"):
+            self._in_mig_device, self._values_at = tag == _MIG_DEVICE, 1
+            return 1
+        if self._in_mig_device:
+            return 2
+        if has_value and tag not in _HEADINGS:
+            self._values_at = _VALUES.get(tag, self._values_at)
+            return self._values_at
+        depth = _HEADINGS.get(tag, 1)
+        self._values_at = depth + 1
+        return depth
