@@ -123,8 +123,13 @@ class Acceptance(GpuSession):
                 allowed_s = 2 * 3600 + (self.budget_s or 0) + self._wait_s
                 item.add_marker(pytest.mark.timeout(allowed_s))
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> None:
+        self._progress.start()
+
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self.recorder.tier = tier_of(item)
+        self.machine.rig.watching = self.is_shipped and self.recorder.tier != "gate"
         super().pytest_runtest_setup(item)
 
     @pytest.hookimpl(wrapper=True)

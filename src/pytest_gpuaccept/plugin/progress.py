@@ -3,6 +3,7 @@
 import os
 import queue
 import time
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TYPE_CHECKING, TextIO, cast
 
@@ -28,7 +29,7 @@ class Board:
     def __init__(self) -> None:
         self._start: e.Start | None = None
         self._began = time.monotonic()
-        self._step = "Looking for cards"
+        self._step = "Reading the cards"
         self._names: dict[int, str] = {}
         self._samples: dict[int, e.Sample] = {}
         self._rates: dict[int | None, str] = {}
@@ -99,18 +100,22 @@ class Progress:
         self._shares_lines = shares_lines
         self._board = Board()
         self._entries: queue.SimpleQueue[e.Entry | None] = queue.SimpleQueue()
-        self._shown = in_background(
-            self._show_live if live and stream.isatty() else self._show_lines
-        )
+        self._is_live = live and stream.isatty()
+        self._shown: Future[None] | None = None
+
+    def start(self) -> None:
+        """Once pytest has finished its own opening lines. Entries wait until then."""
+        self._shown = in_background(self._show_live if self._is_live else self._show_lines)
 
     def listen(self, entry: e.Entry) -> None:
-        if not self._shown.done():
+        if self._shown is None or not self._shown.done():
             self._entries.put(entry)
 
     def close(self) -> None:
         self._entries.put(None)
-        with suppress(Exception):
-            self._shown.result(timeout=1)
+        with suppress(Exception):  # a terminal that is stalled or gone is not waited for
+            if self._shown is not None:
+                self._shown.result(timeout=1)
             self._stream.close()
 
     def _show_lines(self) -> None:
@@ -128,7 +133,10 @@ class Progress:
         from rich.console import Console
         from rich.live import Live
 
-        console = Console(file=self._stream, markup=False, emoji=False, highlight=False)
+        width = os.get_terminal_size(self._stream.fileno()).columns or None
+        console = Console(
+            file=self._stream, width=width, markup=False, emoji=False, highlight=False
+        )
         with Live(
             console=console,
             get_renderable=self._table,
@@ -139,7 +147,7 @@ class Progress:
         ):
             while (entry := self._entries.get()) is not None:
                 if (line := self._board.add(entry)) is not None:
-                    console.print(line, style=_COLOURS.get(line[:4]))
+                    console.print(line, style=_COLOURS.get(line[:4]), soft_wrap=True)
 
     def _table(self) -> "RenderableType":
         from rich.console import Group

@@ -100,7 +100,13 @@ def _root(check: Check, rows: dict[tuple[str, int | None], Check]) -> Check:
     """A warning never hides a failure, and a waiver is never tucked under something else."""
     for name, effects in _EFFECTS.items():
         cause = rows.get((name, check.gpu))
-        if cause is None or cause is check or check.name not in effects or lacks_limit(cause):
+        if (
+            cause is None
+            or cause is check
+            or check.name not in effects
+            or lacks_limit(cause)
+            or lacks_limit(check)
+        ):
             continue
         if (cause.outcome == "fail" or check.outcome == "warn") and not check.waiver:
             return _root(cause, rows)
