@@ -4,10 +4,10 @@ import os
 
 import pytest
 
+from pytest_gpuaccept.installing.packages import installed_cuda_major
 from pytest_gpuaccept.record.check import Check, unmeasured
 from pytest_gpuaccept.record.reading import NOT_CAPTURED
 from pytest_gpuaccept.rules import driver, peers
-from pytest_gpuaccept.running.standard import installed_cuda_major
 
 pytestmark = pytest.mark.gpu_tier("gate")
 

@@ -53,6 +53,11 @@ def test_deselected_checks_leave_the_run_incomplete(tmp_path, leave_out):
     assert ("compute.kernels", 0) in done.with_outcome("not-run")
 
 
+def test_deselected_test_is_missed_even_where_another_records_its_check(tmp_path):
+    done = run(tmp_path, GATE, "-k", "not nothing_else", machine=["--gpus=1"])
+    assert (done.code, done.result["reason"]) == (10, "run.completed")
+
+
 def test_missing_framework_is_said_at_once_and_condemns_no_card(tmp_path):
     done = run(tmp_path, "--gpu-tier=standard", *NO_FRAMEWORK, "-k", "test_7", machine=["--gpus=1"])
     assert (done.code, done.with_outcome("fail")) == (10, set())

@@ -59,7 +59,7 @@ def blueprint_of(arguments: argparse.Namespace) -> Blueprint:
 
 
 def _described(arguments: argparse.Namespace) -> Blueprint:
-    version = drivers.DEFAULT_VERSION if arguments.driver is None else arguments.driver
+    version = drivers.default_version() if arguments.driver is None else arguments.driver
     driver = STRUCTS["driver"]()
     assign(driver, {"version": version, "cuda_version": drivers.cuda_version(version)})
     count = DEFAULT_GPUS if arguments.gpus is None else arguments.gpus

@@ -33,6 +33,14 @@ def cuda_major(versions: Versions) -> int | None:
     return release(versions["cuda-bindings"])[0] if "cuda-bindings" in versions else None
 
 
+def installed_cuda_major() -> int | None:
+    """The same, without the cost of listing every package."""
+    try:
+        return cuda_major({"cuda-bindings": metadata.version("cuda-bindings")})
+    except metadata.PackageNotFoundError:
+        return None
+
+
 def clone() -> Path | None:
     """The clone that this code runs from, unless it was installed from a wheel."""
     top = Path(__file__).parents[2]

@@ -15,7 +15,7 @@ from .outcomes import ChecksAbsent, ChecksFailed, Outcomes
 
 
 class RollCall:
-    """The shipped suite is held to the catalogue of checks instead, so it needs no rows here."""
+    """Each of a user's tests gets a row. The shipped suite's are held to the catalogue."""
 
     def __init__(self, recorder: Recorder, outcomes: Outcomes, is_shipped: bool) -> None:
         self._recorder = recorder
@@ -27,12 +27,17 @@ class RollCall:
         return item.path.parent == self._suite
 
     def expect(self, items: Iterable[pytest.Item]) -> None:
-        self._awaited = dict.fromkeys(item for item in items if not self.is_of_the_suite(item))
+        self._awaited = dict.fromkeys(items)
 
     def record_absentees(self, ending: Ending) -> None:
         why = "It was deselected" if ending == "completed" else "The run stopped first"
-        for item in self._awaited:
+        own = [item for item in self._awaited if not self.is_of_the_suite(item)]
+        for item in own:
             self._record(item, "not-run", why)
+        if (left_out := len(self._awaited) - len(own)) and ending == "completed":
+            # Two tests can share a check, so that the catalogue would not miss one of them.
+            seen = f"{left_out} of the suite's tests were deselected"
+            self._recorder.record(Check(name="run.completed", outcome="not-run", seen=seen), None)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -43,6 +48,7 @@ class RollCall:
         said = error.exconly().partition("\n")[0] if error else str(report.longrepr or "")
         on_record = error is not None and error.errisinstance((ChecksFailed, ChecksAbsent))
         if self.is_of_the_suite(item):
+            self._awaited.pop(item, None)
             if report.failed and not on_record:  # our own fault must not condemn a card
                 self._record(item, "not-run", f"The suite itself failed; see report.html. {said}")
         elif report.when == "call" or not report.passed:

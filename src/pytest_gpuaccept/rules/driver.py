@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from pytest_gpuaccept.installing.extras import DRIVER_FOR_CUDA
 from pytest_gpuaccept.limits.models import models_with_pci_id
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
@@ -11,8 +12,6 @@ from pytest_gpuaccept.record.reading import Absent, known, known_or
 
 REHEARSAL = "To rehearse without a GPU: gpuaccept simulate -- pytest --gpu-minutes=2"
 
-# NVIDIA's table of CUDA minor version compatibility.
-_DRIVER_FOR_CUDA = {11: 450, 12: 525, 13: 580}
 _PROBLEMS = {
     "no-library": (
         "NVIDIA's driver library was not found",
@@ -51,7 +50,7 @@ def serves_libraries(driver: Driver, cuda_major: int | None) -> Check:
         return _at_least(driver, "0", "no CUDA library is installed")
     if known_or(driver.cuda, (0, 0))[0] >= cuda_major:  # also through a container's cuda-compat
         return _at_least(driver, "0", "the CUDA that it serves")
-    needed = _DRIVER_FOR_CUDA.get(cuda_major, max(_DRIVER_FOR_CUDA.values()))
+    needed = DRIVER_FOR_CUDA.get(cuda_major, max(DRIVER_FOR_CUDA.values()))
     return _at_least(driver, str(needed), f"the installed CUDA {cuda_major} libraries")
 
 
@@ -116,7 +115,7 @@ def _at_least(driver: Driver, needed: str, origin: str) -> Check:
 
 def _serves_cuda(driver: Driver, needed: tuple[int, int]) -> Check:
     if isinstance(driver.cuda, Absent):
-        oldest = _DRIVER_FOR_CUDA.get(needed[0], 0)
+        oldest = DRIVER_FOR_CUDA.get(needed[0], 0)
         if needed[1] == 0 and oldest:
             return _at_least(driver, str(oldest), f"the spec's CUDA {needed[0]}.0")
         return unmeasured("driver.version", Absent("not-run", "The driver names no CUDA version"))

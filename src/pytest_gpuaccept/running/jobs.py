@@ -20,7 +20,7 @@ from .child import set_environment
 from .reader import silence
 from .rig import Rig
 from .station import Station, indexes
-from .worker import WorkerError, WorkerTimeout
+from .worker import WorkerError
 from .workers import Role
 
 T = TypeVar("T")
@@ -56,7 +56,6 @@ def run_job(
     Returns False if the load ended badly. The reason is then on record.
     """
     begun = stopping = False
-    timeout_s = rig.patience.within(job.timeout_s)
     try:
         worker = rig.workers.hold(stations, job.role, rig.patience.within(300))
         if any(station.set_aside for station in stations):
@@ -78,7 +77,7 @@ def run_job(
                     stopping = True
                     worker.ask_to_stop()
     except Exception as error:
-        _end_badly(rig, stations, job, _finding(job, error, len(stations), timeout_s, begun))
+        _end_badly(rig, stations, job, _finding(job, error, len(stations), begun))
         return False
     finally:
         if begun:
@@ -106,15 +105,15 @@ def _mark(rig: Rig, stations: list[Station], kind: LoadKind | None) -> None:
     rig.recorder.write(Load(gpus=indexes(stations), on=kind is not None))
 
 
-def _finding(job: Job, error: Exception, cards: int, waited_s: float, begun: bool) -> Check:
+def _finding(job: Job, error: Exception, cards: int, begun: bool) -> Check:
     name = job.checks[0]
     if isinstance(error, CudaError):
         return loads.cuda_error(error, name)
     if isinstance(error, WorkerError):
-        why = silence(error, waited_s + (0 if begun else job.start_s), job.name)
+        why = silence(error, job.name)
         # A framework that is still compiling for a card that it was not built for has not hung.
         compiling = job.kind == "training" and not begun
-        if isinstance(error, WorkerTimeout) and why.why == "stuck" and not compiling:
+        if why.why == "stuck" and not compiling:
             return Check(
                 name=name if cards > 1 else "gpu.responsive", outcome="fail", seen=str(why)
             )

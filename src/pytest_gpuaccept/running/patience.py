@@ -3,7 +3,7 @@
 import math
 import time
 
-_GATE_S = 25.0  # with pytest's start and the certificate, the gate ends within 30 s
+_GATE_S = 26.0  # with pytest's start and the certificate, the gate ends within 30 s
 _FAIR_WAIT_S = 6.0  # any less says nothing of the card
 
 
@@ -24,7 +24,7 @@ class Patience:
     @property
     def reading_s(self) -> float:
         """Short enough to leave the other cards time for their kernels."""
-        return self.within(12 if self._gate_only else 30)
+        return self.within(9 if self._gate_only else 30)
 
     @property
     def kill_s(self) -> float:

@@ -15,7 +15,11 @@ from .worker import Worker, WorkerError, WorkerTimeout
 
 T = TypeVar("T")
 
-OUT_OF_TIME = Absent("not-run", "The gate's 30 s ran out first")
+OUT_OF_TIME = Absent(
+    "not-run", "Time ran out first: the host is too busy, or too slow, for the gate's 30 s"
+)
+
+_WAKE = "Read the kernel log, and reboot. Many cards without persistence mode can be this slow."
 
 
 class Reader:
@@ -30,28 +34,32 @@ class Reader:
         """Once the worker has hung or died, every answer is the reason."""
         with self._lock:
             if self._silence is None:
-                timeout_s = self._patience.reading_s
                 try:
-                    return self.worker.call(probe, self._index, timeout_s=timeout_s)
+                    return self.worker.call(probe, self._index, timeout_s=self._patience.reading_s)
                 except WorkerError as error:
-                    self._silence = silence(error, timeout_s, "A driver call")
+                    self._silence = silence(error, "A driver call")
             return self._silence
 
 
-def silence(error: WorkerError, waited_s: float, what: str) -> Absent:
+def silence(error: WorkerError, what: str) -> Absent:
     if not isinstance(error, WorkerTimeout):
         return Absent("not-run", f"{what} ended badly: {error}")
-    return Absent("stuck", f"{what} gave {error}") if Patience.was_fair(waited_s) else OUT_OF_TIME
+    return (
+        Absent("stuck", f"{what} gave {error}")
+        if Patience.was_fair(error.waited_s)
+        else OUT_OF_TIME
+    )
 
 
 def ask_driver(worker: Worker, patience: Patience) -> tuple[Driver, Check]:
     """The driver, and whether it answers at all."""
-    timeout_s = patience.driver_s
     try:
-        driver = worker.call(nvml.read_driver, timeout_s=timeout_s)
+        driver = worker.call(nvml.read_driver, timeout_s=patience.driver_s)
     except WorkerError as error:
-        why = silence(error, timeout_s, "Starting the driver")
+        why = silence(error, "Starting the driver")
         if why.why == "stuck":
-            return Driver(version=why), Check(name="gpu.responsive", outcome="fail", seen=str(why))
+            return Driver(version=why), Check(
+                name="gpu.responsive", outcome="fail", seen=str(why), advice=_WAKE
+            )
         return Driver(version=why), Check(name="driver.loaded", outcome="not-run", seen=str(why))
     return driver, driver_rules.loaded(driver)

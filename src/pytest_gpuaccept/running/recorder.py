@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Check, Outcome, Tier, worst
-from pytest_gpuaccept.record.entries import Entry, Event, Judged, Measurement, Step
+from pytest_gpuaccept.record.entries import Entry, Event, Judged, Measurement, Rate, Step
 from pytest_gpuaccept.record.journal import Journal
 
 _NO_FLOOR = "Nothing bounds this figure. Set a limit in a spec, or learn one: gpuaccept baseline."
@@ -36,7 +36,10 @@ class Recorder:
 
     def write(self, entry: Entry) -> None:
         with self.lock:
-            if self._closed:
+            # JSON has only finite numbers, and a check has failed any other.
+            if self._closed or (
+                isinstance(entry, Measurement | Rate) and not math.isfinite(entry.value)
+            ):
                 return
             if self.journal:
                 entry = self.journal.append(entry)
@@ -52,8 +55,7 @@ class Recorder:
     def measure(
         self, name: str, value: float, unit: str, gpu: int | None, variant: str = ""
     ) -> None:
-        if math.isfinite(value):  # JSON has no other numbers, and the check will have failed
-            self.write(Measurement(name=name, value=value, unit=unit, gpu=gpu, variant=variant))
+        self.write(Measurement(name=name, value=value, unit=unit, gpu=gpu, variant=variant))
 
     def step(self, name: str, gpus: tuple[int, ...] = (), *, planned_pause: bool = False) -> None:
         self.write(Step(name=name, tier=self.tier, gpus=gpus, planned_pause=planned_pause))

@@ -165,7 +165,7 @@ class Rig:
         """Take the card for this run, unless someone else is using it."""
         if station.claim is None:
             station.claim = self._wait_until_free(station)
-            if station.claim.is_finding and not self.survey.is_capture:
+            if station.claim.outcome in ("warn", "not-run") and not self.survey.is_capture:
                 self.record(station.claim, station)
                 self.set_aside(station, station.claim.seen)
             elif station.cuda_id is None and station.reader:

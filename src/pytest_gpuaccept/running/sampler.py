@@ -53,6 +53,8 @@ class Sampler:
     def read_kernel_log(self) -> None:
         with self._rig.recorder.lock:
             events = self._log.read_new() if self._log else self._rig.survey.logged
+            if isinstance(events, Absent) and self._log_is_readable:
+                self._rig.recorder.not_tested(f"The kernel log, for part of the run: {events}")
             if events is not None:
                 self._log_is_readable |= not isinstance(events, Absent)
                 self._share_out(events)
@@ -186,5 +188,6 @@ class Sampler:
 
     @staticmethod
     def _add_events(station: Station, events: Iterable[KernelEvent]) -> None:
-        own_load = station.was_loaded and not station.runs_users_code
+        shared = known_or(station.card.mig_enabled, False)  # its Xids may be a neighbour's
+        own_load = station.was_loaded and not station.runs_users_code and not shared
         station.history.xids.add(events, during_own_load=own_load)

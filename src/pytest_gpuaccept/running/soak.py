@@ -2,11 +2,10 @@
 
 import itertools
 import math
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import TypeVar
 
@@ -15,18 +14,18 @@ from pytest_gpuaccept.record.entries import Rate
 from pytest_gpuaccept.record.reading import known, known_or
 from pytest_gpuaccept.rules import loads
 from pytest_gpuaccept.rules.series import Drift, Mean
-from pytest_gpuaccept.workloads import cuda_tasks, host_load
+from pytest_gpuaccept.workloads import cuda_tasks
 from pytest_gpuaccept.workloads.results import Gemm
 from pytest_gpuaccept.workloads.training import Window
 
+from .host_load import host_under_load
 from .jobs import Job, run_job
-from .parallel import in_background, in_parallel
+from .parallel import in_parallel
 from .rig import Rig
 from .soak_plan import Phase, plan_soak
 from .standard import HOST_COPIES, MEMORY, StandardLoads
 from .station import Station, indexes
 from .trainer import Trainer
-from .worker import Worker, WorkerError
 
 T = TypeVar("T")
 
@@ -41,7 +40,6 @@ _NAMES = {
 }
 _STEP_PERIOD_S = 5.0
 _RATE_EVERY_S = 5.0
-_MOST_HOST_WORKERS = 128
 
 
 class _Deadline:
@@ -128,7 +126,8 @@ class SoakRun:
             self._train(phase)
             return
         stations = self._standard.ready
-        with self._host_load(phase.activity == "burn" and self._have_whole_machine()):
+        with_host = phase.activity == "burn" and self._have_whole_machine()
+        with host_under_load(self._rig) if with_host else nullcontext():
             in_parallel(lambda station: self._load_card(station, phase, stations), stations)
 
     def _announce(self, name: str, *, pause: bool = False) -> None:
@@ -247,32 +246,6 @@ class SoakRun:
             self._rates[name, gpu] = (now, Mean())
             average = float(f"{mean.total / mean.count:.5g}")
             self._rig.recorder.write(Rate(name=name, value=average, unit=unit, gpu=gpu))
-
-    @contextmanager
-    def _host_load(self, wanted: bool) -> Iterator[None]:
-        """The CPU draws on the same supply. Each card keeps a core to be fed by."""
-        spare_cores = int(known_or(self._rig.survey.host.cores, 1)) - len(self._rig.stations)
-        count = min(max(spare_cores, 1), _MOST_HOST_WORKERS) if wanted else 0
-        workers = [self._rig.workers.start("host-load") for _ in range(count)]
-        for worker in workers:
-            in_background(self._churn, worker)
-        try:
-            yield
-        finally:
-            self._rig.workers.end(workers)
-
-    def _churn(self, worker: Worker) -> None:
-        with suppress(WorkerError, OSError):
-            os.setpriority(os.PRIO_PROCESS, worker.pid, 19)
-            if any(worker.stream(host_load.churn, timeout_s=3600)):
-                seen = "The host's CPU or memory computed a wrong result under load"
-                advice = "Remove any CPU or memory overclock, and run a memory test on the host."
-                self._rig.record(
-                    Check(
-                        name="host.cpu", outcome="fail", seen=seen, advice=advice, cause="hardware"
-                    ),
-                    None,
-                )
 
 
 def _products(result: Gemm) -> Check | None:

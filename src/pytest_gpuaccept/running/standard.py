@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import metadata
 from statistics import median
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.installing.packages import installed_cuda_major
 from pytest_gpuaccept.record.check import unmeasured
 from pytest_gpuaccept.record.entries import Event, Measurement, Software
 from pytest_gpuaccept.record.reading import Absent, known, known_or
@@ -60,13 +60,6 @@ class LinkRun:
             "to card": median(each.to_card_gbps for each in self.copies),
             "from card": median(each.from_card_gbps for each in self.copies),
         }
-
-
-def installed_cuda_major() -> int | None:
-    try:
-        return int(metadata.version("cuda-bindings").partition(".")[0])
-    except metadata.PackageNotFoundError:
-        return None
 
 
 class StandardLoads:

@@ -21,6 +21,7 @@ from .child import STOP
 T = TypeVar("T")
 
 KILL_WAIT_S = 5.0  # the driver frees a large card's memory before the process is gone
+_QUICK_S = 0.5
 _TRANSFER_TIMEOUT = struct.pack("ll", 30, 0)
 _START = (
     "import sys; del sys.path[0]; from pytest_gpuaccept.running.child import main; "
@@ -36,7 +37,11 @@ class WorkerError(Exception):
 
 
 class WorkerTimeout(WorkerError):
-    pass
+    """`waited_s` leaves out the time for which a busy host kept the worker from running."""
+
+    def __init__(self, message: str, waited_s: float = 0.0) -> None:
+        super().__init__(message)
+        self.waited_s = waited_s
 
 
 class WorkerDied(WorkerError):
@@ -154,8 +159,7 @@ class Worker:
 
     def _reply(self, timeout_s: float) -> tuple[str, Any]:
         try:
-            if not self._connection.poll(timeout_s):
-                raise WorkerTimeout(f"no answer within {timeout_s:.3g} s")
+            self._await_answer(timeout_s)
             kind, value = pickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):
             raise self._died() from None
@@ -166,6 +170,21 @@ class Worker:
             error, trace = value
             raise error from _WorkerTraceback(f"in worker {self.name}\n{trace}")
         return kind, value
+
+    def _await_answer(self, timeout_s: float) -> None:
+        quick_s = min(timeout_s, _QUICK_S)
+        if not self._connection.poll(quick_s):
+            before_s = self._starved_s()
+            if not self._connection.poll(timeout_s - quick_s):
+                starved_s = self._starved_s() - before_s
+                raise WorkerTimeout(f"no answer within {timeout_s:.3g} s", timeout_s - starved_s)
+
+    def _starved_s(self) -> float:
+        """How long the worker has stood in line for a CPU."""
+        try:
+            return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
+        except (OSError, ValueError, IndexError):
+            return 0.0
 
     def _died(self) -> WorkerDied:
         if self._killed:

@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 
+from pytest_gpuaccept.installing.packages import installed_cuda_major
 from pytest_gpuaccept.record.errors import InputError
 
 from .compiler import C_FOLDER, build_library, machine_library, nvidia_header
 
 DEFAULT_VERSION = "575.57.08"  # the branch of the headers that the stand-ins are compiled against
+_FOR_CUDA_13 = "580.65.06"
 OLDEST_BRANCH = 470
 
 # The newest CUDA that a branch serves, as cuDriverGetVersion gives it.
@@ -78,3 +80,8 @@ def nvml_library(branch: int | None) -> Path:
         flags=["-Wl,-Bsymbolic", *(f"-D{symbol}=not_yet_{symbol}" for symbol in too_new)],
         libraries=[machine_library()],
     )
+
+
+def default_version() -> str:
+    """One that serves the installed CUDA libraries, so that a plain rehearsal passes."""
+    return _FOR_CUDA_13 if (installed_cuda_major() or 0) >= 13 else DEFAULT_VERSION
