@@ -12,7 +12,9 @@ pytestmark = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow 
 slow = pytest.mark.slow
 
 GPUACCEPT = [sys.executable, "-m", "pytest_gpuaccept"]
-BRIEFLY = ["--num_batches=2", "--num_warmup_batches=0"]
+BRIEFLY = ["--num_batches=1", "--num_warmup_batches=0"]
+# For what does not depend on the framework: PyTorch has no graph to trace.
+CHEAPLY = ["--framework=torch"] if find_spec("torch") else []
 
 
 def bench(*flags, machine=None):
@@ -46,7 +48,7 @@ def test_the_guides_command_trains_under_xla():
 
 @slow
 def test_the_cpu_needs_no_driver():
-    done = bench("--device=cpu", "--batch_size=2", "--data_format=NCHW", *BRIEFLY)
+    done = bench("--device=cpu", "--batch_size=1", "--data_format=NCHW", *BRIEFLY)
     assert_finished(done, "")
     assert "SIMULATED" not in done.stdout
     assert "needs XLA for NCHW" in done.stdout
@@ -65,7 +67,9 @@ def test_the_speed_up_is_given_for_three_pieces_of_work():
 
 @slow
 def test_a_diverging_run_gives_no_total():
-    done = bench("--init_learning_rate=1e25", "--num_warmup_batches=0", machine="--gpus=1")
+    done = bench(
+        *CHEAPLY, "--init_learning_rate=1e25", "--num_warmup_batches=0", machine="--gpus=1"
+    )
     assert done.returncode == 1
     assert "the loss is" in done.stderr
     assert "total images/sec" not in done.stdout
@@ -73,7 +77,7 @@ def test_a_diverging_run_gives_no_total():
 
 @slow
 def test_a_card_that_is_lost_stops_the_training():
-    done = bench("--num_epochs=1", machine="--gpus=1 --fault=off-the-bus@15")
+    done = bench(*CHEAPLY, "--num_epochs=1", machine="--gpus=1 --fault=off-the-bus@10")
     assert done.returncode == 1
     assert "stopped: GPU 0" in done.stderr
     assert "total images/sec" not in done.stdout

@@ -12,10 +12,13 @@ from support.simulated_loads import on_simulator, simulate
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.cli.hardware.bed import Bed
+from pytest_gpuaccept.cli.hardware.loads import judge_training
 from pytest_gpuaccept.cli.hardware.replies import Recording, Reply, differences
 from pytest_gpuaccept.cli.hardware.steps import STEPS, Setting, Step
 from pytest_gpuaccept.probes.capture import read_captures
+from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.reading import UNSUPPORTED
+from pytest_gpuaccept.record.result import Result
 from pytest_gpuaccept.running.guard import guarded_cards
 
 pytest.importorskip("numba.cuda")
@@ -37,7 +40,8 @@ def check(tmp_path, machine, *options):
 
 @pytest.mark.slow
 def test_the_rehearsal_passes_and_judges_no_simulated_speed(tmp_path):
-    done, findings, files = check(tmp_path, [], "--round-seconds=0.1", "--soak-minutes=0.1")
+    options = ["--round-seconds=0.1", "--soak-minutes=0.1", "--patience=10"]
+    done, findings, files = check(tmp_path, [], *options)
     assert done.returncode == 0, done.stdout
     assert "SIMULATED PASS" in done.stdout
     assert list(findings) == [step.name for step in STEPS]
@@ -100,6 +104,29 @@ def test_a_step_that_hangs_is_ended_and_the_next_one_runs(tmp_path):
     hung, next_one = on_simulator(two_steps, "--gpus=1", "--fault=kernel-hang")
     assert (hung.finding.outcome, hung.finding.seen) == ("fail", "no answer within 2 s")
     assert next_one.finding.seen == "there is no recording"
+
+
+def test_a_step_that_is_cut_short_by_the_budget_has_not_failed(tmp_path):
+    options = ["--only=soak", "--soak-minutes=0.001", "--patience=0.001"]
+    done, findings, _ = check(tmp_path, ["--gpus=1"], *options)
+    assert (done.returncode, findings["soak"]["outcome"]) == (10, "not-run")
+    assert "--patience" in findings["soak"]["seen"]
+
+
+@pytest.mark.parametrize(
+    ("left", "note", "outcome"),
+    [
+        (0.3, "GPU 0: It has no serial number", "pass"),
+        (0.65, "", "fail"),
+        (0.3, "GPU 0: In training, kernels are launched one by one", "fail"),
+        (0.3, "GPU 1: ResNet's batch went from 288 to 144: memory ran out", "fail"),
+        (None, "", "not-measured"),
+    ],
+)
+def test_training_must_learn_with_room_to_spare_and_with_no_fall_back(left, note, outcome):
+    learnt = Check(name="resnet.loss", outcome="pass", value=left)
+    run = {"format": 1, "verdict": "pass", "source": "hardware", "scope": "soak", "gpus": ()}
+    assert judge_training(Result(**run, checks=(learnt,), notes=(note,))).outcome == outcome
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A fault of the software must never condemn a card, nor the other way round."""
 
+import os
 import sys
 
 import pytest
@@ -81,6 +82,34 @@ def test_missing_libraries_exhausted_memory_and_a_faulting_kernel_are_told_apart
     assert (exhausted.code, no_nccl, faulted.code) == (2, None, 700)
     assert isinstance(no_cublas, SoftwareError)
     assert "pip install nvidia-cublas" in str(no_cublas)
+
+
+def test_nccl_blames_the_cards_only_for_what_a_card_can_do():
+    def loads():
+        from pytest_gpuaccept.workloads.cuda import device, nccl
+
+        device.device_count()
+        blamed = []
+        for result, words in [
+            (2, b"Error while creating shared memory segment /dev/shm/nccl-x"),
+            (3, b"Bootstrap : no socket interface found"),
+            (1, b"Cuda failure 'operation not supported'"),
+            (1, b"Cuda failure 'uncorrectable NVLink error detected during the execution'"),
+        ]:
+            nccl.library().ncclCommInitAll = lambda *_, result=result: result
+            nccl.library().ncclGetLastError = lambda _, words=words: words
+            with pytest.raises((CudaError, SoftwareError), match=words.decode()) as caught:
+                cuda_tasks.all_reduce()
+            blamed.append(caught.type)
+        return blamed, os.environ["NCCL_SOCKET_IFNAME"]
+
+    assert on_simulator(loads) == ([SoftwareError] * 3 + [CudaError], "lo")
+
+
+@pytest.mark.parametrize("name", ["CUDA_ERROR_OPERATING_SYSTEM", "CUDA_ERROR_INVALID_VALUE"])
+def test_a_call_that_never_reached_the_card_does_not_count_against_it(name):
+    with pytest.raises(SoftwareError, match=f"{name}.*says nothing of the card"), translated():
+        raise from_numba(name)
 
 
 def from_numba(name):

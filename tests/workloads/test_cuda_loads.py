@@ -3,12 +3,16 @@
 import itertools
 import math
 import os
+import re
+import subprocess
+import sys
 import time
 from contextlib import closing
 
 import pytest
 from support.simulated_loads import on_simulator
 
+from pytest_gpuaccept.rules.loads import memory_coverage
 from pytest_gpuaccept.workloads import cuda_tasks
 
 pytest.importorskip("numba.cuda")
@@ -22,6 +26,7 @@ def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
 
         vars(numpy).pop("row_stack", None)  # as in numpy 2.5
         os.environ.pop("NUMBA_CACHE_DIR")  # as on a real machine
+        os.environ.update(CUDA_LAUNCH_BLOCKING="1", NVIDIA_TF32_OVERRIDE="0")  # left from debugging
         cuda_tasks.warm_up()
         warnings.simplefilter("error")
         launch, cpus = cuda_tasks.first_kernel(), os.sched_getaffinity(0)
@@ -49,6 +54,7 @@ def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
     assert [x.precision for x in found["gemm"]] == ["bf16", "fp16", "bf16", "tf32", "fp32"]
     assert all(x.wrong == 0 and x.tflops > 0 for x in found["gemm"])
     assert sum(x.products for x in found["gemm"][1:]) >= 1000
+    assert found["gemm"][3].tflops > 2 * found["gemm"][4].tflops
     assert found["copies"].wrong_words == 0
     before, during, after = found["cpus"]
     assert (during, after) == ({min(before)}, before)
@@ -56,6 +62,34 @@ def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
     assert pairs == [(*pair, True, 0) for pair in itertools.permutations(range(3), 2)]
     assert found["sum"].wrong == 0
     assert found["sum"].bus_gbps > 0
+
+
+def test_every_load_makes_do_with_what_a_framework_leaves():
+    """By default TensorFlow takes over nine tenths of each card, and keeps it."""
+    framework = """
+from pytest_gpuaccept.workloads.cuda.device import Device
+cards = Device(0), Device(1)
+for card in cards:
+    card.allocate(card.free_bytes * 92 // 100)
+print(flush=True)
+input()
+"""
+
+    def loads():
+        command = [sys.executable, "-c", framework]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+            holder.stdout.readline()
+            launch, passes = cuda_tasks.first_kernel(), list(cuda_tasks.sweep_memory(1, 0))
+            with closing(cuda_tasks.burn()) as burn:
+                counted = [*cuda_tasks.check_kernels(), next(burn), cuda_tasks.all_reduce()]
+            moved = [*passes, *cuda_tasks.host_copies((), 0), *cuda_tasks.peer_copies()]
+            holder.communicate(b"\n")
+        return launch, passes[0], [x.wrong for x in counted] + [x.wrong_words for x in moved]
+
+    launch, first_pass, wrong = on_simulator(loads, "--vram-mib=128")
+    assert (launch.wrong, wrong) == (0, [0] * 15)
+    assert 0.95 <= first_pass.tested_bytes / first_pass.free_bytes < 1
+    assert re.match(r"Only \d% of its memory", memory_coverage(first_pass, launch).seen)
 
 
 def test_a_stuck_bit_is_found_by_every_pattern_at_one_offset():

@@ -102,6 +102,7 @@ CONSTANTS = {
         for name, value in named(nccl, "NCCL_").items()
     },
     "cuda.h": failures.SOFTWARE_RESULTS
+    | failures.REFUSED_RESULTS
     | {
         "CUDA_ERROR_OUT_OF_MEMORY": failures.OUT_OF_MEMORY,
         "CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED": peers.PEER_ACCESS_ALREADY_ENABLED,

@@ -178,9 +178,11 @@ def agreement_before_and_after_a_wrong_weight(setup):
 
 @slow
 def test_replicas_with_different_batches_agree_until_one_weight_is_wrong(call, framework):
-    before, after = call(agreement_before_and_after_a_wrong_weight, small(framework, replicas=3))
+    before, after = call(
+        agreement_before_and_after_a_wrong_weight, small(framework, replicas=3, batch_size=2)
+    )
     assert (before.replicas_agree, after.replicas_agree) == (True, False)
-    assert before.images_per_s == pytest.approx(3 * 4 / before.seconds)
+    assert before.images_per_s == pytest.approx(3 * 2 / before.seconds)
 
 
 def losses_around_a_restart(setup):
@@ -205,8 +207,8 @@ def test_it_learns_in_fp16_with_the_fixed_loss_scale(call):
 
 
 @slow
-def test_a_diverging_run_is_seen(call, framework):
-    [learning] = call(first_reports, small(framework, learning_rate=1e12), True, 1)
+def test_a_diverging_run_is_seen(call):
+    [learning] = call(first_reports, small("torch", learning_rate=1e12), True, 1)
     assert not learning.remaining < LEARNT
 
 
@@ -219,8 +221,8 @@ def batch_that_fits(setup, spare_bytes):
 
 @slow
 def test_the_batch_is_halved_until_it_fits_in_memory(request):
-    setup = small("torch", batch_size=32, image_px=224)
+    setup = small("torch", batch_size=16, image_px=224)
     cloudpickle.register_pickle_by_value(request.module)
     environment = {"OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "CUDA_VISIBLE_DEVICES": ""}
     with closing(Worker("short-of-memory", environment=environment)) as worker:
-        assert worker.call(batch_that_fits, setup, 1500 << 20, timeout_s=TIMEOUT_S) in (4, 8, 16)
+        assert worker.call(batch_that_fits, setup, 1100 << 20, timeout_s=TIMEOUT_S) in (2, 4, 8)

@@ -5,6 +5,7 @@ import math
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -136,6 +137,23 @@ def test_a_vendors_tensorflow_keeps_its_own_cuda(install):
     assert not {"LD_LIBRARY_PATH", "XLA_FLAGS"} & set(training.worker_environment(ON_GPU))
 
 
+@pytest.mark.parametrize("framework", ["tensorflow", "torch"])
+@pytest.mark.parametrize(("shared_mib", "disabled"), [(64, "1"), (4096, None)])
+def test_nccl_keeps_off_the_network_and_out_of_a_small_dev_shm(
+    framework, shared_mib, disabled, monkeypatch
+):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=shared_mib << 20))
+    environment = training.worker_environment(TrainingSetup(framework=framework, replicas=8))
+    assert (environment["NCCL_SOCKET_IFNAME"], environment["CUDA_LAUNCH_BLOCKING"]) == ("lo", "0")
+    assert environment.get("NCCL_SHM_DISABLE") == disabled
+
+
+def test_a_convolution_with_no_algorithm_is_tried_smaller_but_not_called_out_of_memory():
+    error = RuntimeError("FIND was unable to find an engine to execute this computation")
+    assert failures.may_fit_if_smaller(error)
+    assert "cannot train here" in str(failures.explain(error, ON_GPU, has_trained=False))
+
+
 def test_what_remains_of_the_loss_forgives_an_overshoot_but_no_nan():
     assert Learning((8.0, 6.0, 1.0, 2.0, 4.0, 3.0)).remaining == 0.25
     assert Learning((8.0, 9.0, 12.0, 10.0)).remaining > 1
@@ -149,6 +167,7 @@ def test_what_remains_of_the_loss_forgives_an_overshoot_but_no_nan():
         ("CUDA error: an illegal memory access was encountered", 700),
         ("failed to synchronize: CUDA_ERROR_LAUNCH_FAILED: unspecified launch failure", 719),
         ("CUDNN_STATUS_ALLOC_FAILED after CUDA error: uncorrectable ECC error encountered", 214),
+        ("CUDA error: Invalid access of peer GPU memory over nvlink or a hardware error", 226),
     ],
 )
 def test_a_device_fault_counts_against_the_card_at_once(words, code):

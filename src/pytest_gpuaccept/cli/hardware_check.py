@@ -36,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--only", metavar="STEPS", help=f"some of: {', '.join(step.name for step in STEPS)}")
     add("--soak-minutes", type=_positive, default=2.0, metavar="M", help="default: 2")
     add("--round-seconds", type=_positive, default=1.0, metavar="S", help="scales each timed load")
+    add("--patience", type=_positive, default=1.0, metavar="F", help="multiplies every deadline")
     add(
         "--compare",
         type=Path,
@@ -67,7 +68,7 @@ def _check(steps: Sequence[Step], arguments: argparse.Namespace) -> Verdict:
         rows: list[Row] = []
         print(_title(setting), flush=True)
         try:
-            for row in Bed(guard, hold, setting).run(steps):
+            for row in Bed(guard, hold, setting).run(steps, arguments.patience):
                 rows.append(row)
                 print(plain(str(row)), flush=True)
         finally:  # Ctrl-C keeps what was found so far

@@ -13,6 +13,7 @@ from pytest_gpuaccept.record.check import Limit, show
 from pytest_gpuaccept.record.reading import Reading, known, known_or
 
 from .models import Model, is_grace, is_laptop, model_of, peak_memory_gbps
+from .tensor_cores import has_tensor_cores
 
 # Seconds an image = a / TFLOPS + b / (GB/s), fitted to published runs on one card without XLA.
 _RESNET_FITS = {
@@ -193,8 +194,7 @@ def _peaks(card: Card) -> _Peaks:
 
 def _tensor_flops_a_clock(name: str, capability: tuple[int, int]) -> int:
     """Of one SM: dense fp16, accumulated in fp32."""
-    turing_without = capability == (7, 5) and not re.search(r"RTX|\bT4G?$|\bT10$", name)
-    if capability < (7, 0) or turing_without:
+    if not has_tensor_cores(capability, name):
         return 0
     if re.search(r"\bH20\b", name):
         return 958  # held to 148 TFLOPS for export

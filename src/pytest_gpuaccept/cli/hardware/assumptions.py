@@ -18,6 +18,8 @@ from .power import watts_under
 from .steps import Finding, Setting, holds, holds_on_hardware
 
 _WATCHDOG_S = 2.0  # the shortest in use, which is Windows' and so WSL's
+# An H100 should need 3 to 4%, and an L40S more. The speed floors leave 25% or more.
+_MOST_COMPARE_SHARE = 0.08
 
 
 def _product(multiplier: Multiplier) -> operands.Matrix:
@@ -132,7 +134,7 @@ def launch_length(_: Setting) -> Finding:
 
 
 def compare_cost(_: Setting) -> Finding:
-    """Comparing a product takes under 3% of the time that making it does."""
+    """Comparing a product takes little of the time that making it does."""
     shares = {}
     for precision in precisions_of(Device()):
         with Device() as device:
@@ -150,7 +152,8 @@ def compare_cost(_: Setting) -> Finding:
             )
         shares[f"{precision}_share"] = float(share)
     worst = max(shares.values())
-    return holds_on_hardware(worst < 0.03, f"at most {worst:.1%} of a product's time", **shares)
+    seen = f"at most {worst:.1%} of a product's time"
+    return holds_on_hardware(worst < _MOST_COMPARE_SHARE, seen, **shares)
 
 
 def power_steps(setting: Setting) -> Finding:

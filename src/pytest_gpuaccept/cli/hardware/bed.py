@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from pytest_gpuaccept.running.guard import Guard
 from pytest_gpuaccept.running.parallel import in_background
-from pytest_gpuaccept.running.worker import Worker, WorkerError
+from pytest_gpuaccept.running.worker import Worker, WorkerError, WorkerTimeout
 from pytest_gpuaccept.workloads.cuda.failures import translated
 from pytest_gpuaccept.workloads.errors import SoftwareError
 
@@ -42,9 +42,9 @@ class Bed:
     hold: ExitStack
     setting: Setting
 
-    def run(self, steps: Sequence[Step]) -> Iterator[Row]:
+    def run(self, steps: Sequence[Step], patience: float = 1) -> Iterator[Row]:
         """Goes on past any failure. Longer rounds than the usual are given more time."""
-        stretch = max(1, self.setting.round_s)
+        stretch = patience * max(1, self.setting.round_s)
         ends = time.monotonic() + stretch * _STEPS_BUDGET_S
         for step in steps:
             started = time.monotonic()
@@ -52,15 +52,17 @@ class Bed:
                 finding = Finding("not-run", danger)
             elif step.is_soak:
                 self.hold.close()  # a run locks and watches the cards itself
-                soak_s = 60 * self.setting.soak_minutes + _SOAK_OVERRUN_S
-                finding = self._attempt(step, soak_s + max(0, ends - started))
+                soak_s = 60 * self.setting.soak_minutes + patience * _SOAK_OVERRUN_S
+                finding = self._attempt(step, soak_s + max(0, ends - started), hurried=True)
             elif ends - started < _LEAST_TIME_S:
-                finding = Finding("not-run", "the time ran out")
+                finding = _out_of_time(step)
             else:
-                finding = self._attempt(step, min(stretch * step.deadline_s, ends - started))
+                due_s, left_s = stretch * step.deadline_s, ends - started
+                finding = self._attempt(step, min(due_s, left_s), hurried=left_s < due_s)
             yield Row(step.name, time.monotonic() - started, finding)
 
-    def _attempt(self, step: Step, deadline_s: float) -> Finding:
+    def _attempt(self, step: Step, deadline_s: float, *, hurried: bool) -> Finding:
+        """A step that is `hurried` has less time than it may need, so silence is no failure."""
         count = None if step.all_cards else 1
         setting = replace(self.setting, cards=self.guard.cards[:count])
         visible = {"CUDA_VISIBLE_DEVICES": ",".join(self.guard.cuda_ids[:count])}
@@ -72,9 +74,14 @@ class Bed:
                     return Finding("fail", danger)
             return call.result()
         except WorkerError as error:
-            return Finding("fail", str(error))
+            cut_short = hurried and isinstance(error, WorkerTimeout)
+            return _out_of_time(step) if cut_short else Finding("fail", str(error))
         finally:
             worker.close()
+
+
+def _out_of_time(step: Step) -> Finding:
+    return Finding("not-run", f"the time ran out; try --only={step.name} or --patience=2")
 
 
 def _perform(step: Step, setting: Setting) -> Finding:

@@ -1,11 +1,12 @@
 """Steps that run each load as the suite does, and expect a healthy card's answer."""
 
+import re
 import subprocess
 import sys
 import time
 
 from pytest_gpuaccept.record.reading import known, known_or
-from pytest_gpuaccept.record.result import EXIT_CODES, RESULT_NAME
+from pytest_gpuaccept.record.result import EXIT_CODES, RESULT_NAME, Result
 from pytest_gpuaccept.reports.results import read_result
 from pytest_gpuaccept.reports.words import headline
 from pytest_gpuaccept.workloads import cuda_tasks
@@ -13,6 +14,8 @@ from pytest_gpuaccept.workloads import cuda_tasks
 from .steps import Finding, Setting, holds
 
 _ONE_CARD = Finding("not-measured", "it needs two cards")
+_MOST_LOSS_LEFT = 0.6  # a card fails at 0.7
+_SECOND_BEST = re.compile("In training,|memory ran out")  # a run's notes of a fall-back
 
 
 def first_kernel(setting: Setting) -> Finding:
@@ -90,3 +93,20 @@ def soak(setting: Setting) -> Finding:
     if code == EXIT_CODES["incomplete"]:
         return Finding("not-run", seen)
     return holds(code == 0, seen, seconds=result.duration_s)
+
+
+def training_margin(setting: Setting) -> Finding:
+    """It reads the soak's result, since tuning cuDNN once more would take most of a minute."""
+    if not (path := setting.folder / "soak" / RESULT_NAME).exists():
+        return Finding("not-measured", "it needs the soak's result")
+    return judge_training(read_result(path))
+
+
+def judge_training(result: Result) -> Finding:
+    """The card learns with room to spare, at the default batch, with its CUDA graph and NCCL."""
+    losses = (check.value for check in result.checks if check.name == "resnet.loss")
+    if not (left := [value for value in losses if isinstance(value, float)]):
+        return Finding("not-measured", "the soak has no proof of learning")
+    fall_backs = list(filter(_SECOND_BEST.search, result.notes))
+    seen = "; ".join([f"{max(left):.2f} of the first loss is left", *fall_backs])
+    return holds(max(left) <= _MOST_LOSS_LEFT and not fall_backs, seen, loss_left=max(left))

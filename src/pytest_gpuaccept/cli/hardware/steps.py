@@ -47,7 +47,7 @@ class Step:
     function: str
     deadline_s: float = 45
     all_cards: bool = False
-    is_soak: bool = False  # it comes last, and has time of its own
+    is_soak: bool = False  # the soak and what reads its result come last, in time of their own
 
     @property
     def name(self) -> str:
@@ -85,4 +85,5 @@ STEPS = (
     Step("replies.simulator_replies", deadline_s=90),
     Step("ratios.resnet_ratio", deadline_s=150),
     Step("loads.soak", all_cards=True, is_soak=True),
+    Step("loads.training_margin", is_soak=True),
 )

@@ -6,6 +6,7 @@ All work goes to each card's default stream, so it runs in the order in which it
 
 import ctypes
 import functools
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import DTypeLike, NDArray
 
+from pytest_gpuaccept.workloads.cuda_settings import cuda_settings
 from pytest_gpuaccept.workloads.errors import SoftwareError
 
 from .failures import driver_error, install_advice
@@ -42,6 +44,7 @@ def driver_version() -> tuple[int, int]:
 @functools.cache
 def device_count() -> int:
     """Starts the driver, before numba can: its errors at that point lose their meaning."""
+    os.environ.update(cuda_settings())
     major, minor = driver_version()
     if major < CUDA_MAJOR:
         mend = install_advice(major) if major >= 12 else "Update the driver to 525 or newer."

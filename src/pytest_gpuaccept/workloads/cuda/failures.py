@@ -21,6 +21,17 @@ SOFTWARE_RESULTS = {
     "CUDA_ERROR_JIT_COMPILATION_DISABLED": 223,
     "CUDA_ERROR_INVALID_SOURCE": 300,
 }
+# Its ways of saying that a call never reached the card.
+REFUSED_RESULTS = {
+    "CUDA_ERROR_INVALID_VALUE": 1,
+    "CUDA_ERROR_INVALID_CONTEXT": 201,
+    "CUDA_ERROR_OPERATING_SYSTEM": 304,  # how a sandbox such as gVisor turns a call down
+    "CUDA_ERROR_INVALID_HANDLE": 400,
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": 701,
+    "CUDA_ERROR_MPS_CONNECTION_FAILED": 805,
+    "CUDA_ERROR_MPS_MAX_CLIENTS_REACHED": 808,
+    "CUDA_ERROR_MPS_MAX_CONNECTIONS_REACHED": 809,
+}
 
 
 def install_advice(major: int = 12) -> str:
@@ -31,6 +42,11 @@ def driver_error(message: str, code: int) -> Exception:
     """The exception for a CUresult."""
     if code in SOFTWARE_RESULTS.values():
         return SoftwareError(f"{message}. The kernels do not suit this driver. {install_advice()}")
+    if code in REFUSED_RESULTS.values():
+        return SoftwareError(
+            f"{message}. The call was refused, which says nothing of the card. Run outside any "
+            "sandbox or MPS; if it happens there too, report it with `gpuaccept hardware-check`."
+        )
     return CudaError(message, code)
 
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pytest_gpuaccept.limits.tensor_cores import has_tensor_cores
 from pytest_gpuaccept.workloads.errors import SoftwareError
 from pytest_gpuaccept.workloads.results import Gemm, Precision
-from pytest_gpuaccept.workloads.tensor_cores import has_tensor_cores
 
 from .device import Device
 from .operands import exact_operands

@@ -23,9 +23,11 @@ SIGNATURES: libraries.Signatures = {
 }
 
 NCCL_FLOAT32, NCCL_SUM = 7, 0
-NCCL_INVALID_ARGUMENT, NCCL_INVALID_USAGE = 4, 5
+NCCL_SYSTEM_ERROR, NCCL_INTERNAL_ERROR, NCCL_INVALID_ARGUMENT, NCCL_INVALID_USAGE = 2, 3, 4, 5
 # How NCCL words a CUDA error that comes from its own build and not from a card.
 _UNSUITED = ("driver version is insufficient", "no kernel image", "named symbol not found")
+# And one that comes from a sandbox, a vGPU or another process.
+_REFUSED = ("OS call failed", "operation not supported", "out of memory")
 
 
 @functools.cache
@@ -74,4 +76,7 @@ def _call(function: str, *arguments: Any) -> None:
     if misused or any(phrase in message for phrase in _UNSUITED):
         advice = f"pip install --upgrade {libraries.wheel_name('nccl')}"
         raise SoftwareError(f"{message}. This NCCL does not suit this machine; try: {advice}")
+    of_the_host = result in (NCCL_SYSTEM_ERROR, NCCL_INTERNAL_ERROR)  # sockets, /dev/shm or /sys
+    if of_the_host or any(phrase in message for phrase in _REFUSED):
+        raise SoftwareError(f"{message}. NCCL cannot run here; NCCL_DEBUG=INFO will say why.")
     raise CudaError(message)

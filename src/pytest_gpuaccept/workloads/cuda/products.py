@@ -18,7 +18,7 @@ from .operands import Matrix, Operands, encoded, random_operands, wrong_rows
 from .patterns import Counts, Tally
 
 # Comparing costs 4 x FLOPS / (depth x bandwidth) of a product's time, which these depths keep
-# under 3% for tensor cores that do 240 fp16 operations for each byte of memory traffic.
+# near 3% for tensor cores that do 250 fp16 operations for each byte of memory traffic (H100).
 _DEPTHS: dict[Precision, int] = {"fp16": 32768, "bf16": 32768, "tf32": 16384, "fp32": 8192}
 _TILE_ROWS, _TILE_COLUMNS = 256, 128  # the part of a product that cuBLAS usually gives one SM
 _LEAST_SIDE = 64

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pytest_gpuaccept.probes.system import SIMULATION_VARIABLE, is_simulation
+from pytest_gpuaccept.workloads.cuda_settings import cuda_settings
 
 from .setup import TrainingSetup
 
@@ -28,8 +29,8 @@ def worker_environment(setup: TrainingSetup) -> dict[str, str]:
     if setup.device == "cpu":
         return _unless_set(_CPU_TUNING) | _without_cards()
     if setup.framework == "tensorflow":
-        return _unless_set(_TENSORFLOW_TUNING) | _pip_cuda_first()
-    return {}
+        return cuda_settings() | _unless_set(_TENSORFLOW_TUNING) | _pip_cuda_first()
+    return cuda_settings()
 
 
 def _unless_set(defaults: dict[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup, candidates
 _DEVICE_FAULTS = {
     214: "ECC_UNCORRECTABLE|uncorrectable ECC error",
     220: "NVLINK_UNCORRECTABLE|uncorrectable NVLink error",
+    226: "ERROR_CONTAINED|peer GPU memory over nvlink or a hardware error",
     700: "ILLEGAL_ADDRESS|illegal memory access",
     702: "LAUNCH_TIMEOUT|launch timed out",
     714: "HARDWARE_STACK_ERROR|hardware stack error",
@@ -30,6 +31,8 @@ _OUT_OF_MEMORY = re.compile(
     "ResourceExhausted|RESOURCE_EXHAUSTED|MemoryError|out of memory|OUT_OF_MEMORY|ALLOC_FAILED"
     "|ALLOCATION_FAILED|can't allocate memory"
 )
+# PyTorch's only words when no convolution's workspace fits, but also when cuDNN is broken.
+_NO_ALGORITHM = re.compile("unable to find an engine|Unable to find a valid cuDNN algorithm")
 _LONGEST_CAUSE = 400
 
 
@@ -61,6 +64,10 @@ def without_nccl(error: Exception) -> str:
 
 def is_out_of_memory(error: Exception) -> bool:
     return _fault_code(error) is None and bool(_OUT_OF_MEMORY.search(_words(error)))
+
+
+def may_fit_if_smaller(error: Exception) -> bool:
+    return is_out_of_memory(error) or bool(_NO_ALGORITHM.search(str(error)))
 
 
 def explain(error: Exception, setup: TrainingSetup, *, has_trained: bool) -> Exception:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from .backend import Trainer, load_backend
-from .failures import explain, is_out_of_memory
+from .failures import explain, may_fit_if_smaller
 from .network import first_weights
 from .results import Learning, Smoke, Step, Window
 from .setup import TrainingSetup
@@ -138,7 +138,7 @@ def _largest_that_fits(setup: TrainingSetup) -> _Run:
         try:
             return _Run(setup)
         except Exception as error:
-            if setup.batch_size < 4 or not is_out_of_memory(error):
+            if setup.batch_size < 4 or not may_fit_if_smaller(error):
                 raise explain(error, setup, has_trained=False) from error
         _release_memory(setup)  # only now: the error's traceback held the trainer
         setup = structs.replace(setup, batch_size=setup.batch_size // 2)

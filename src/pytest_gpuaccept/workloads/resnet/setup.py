@@ -1,12 +1,12 @@
 """What to train, and the choices that suit a card."""
 
 import platform
-import re
 from importlib.util import find_spec
 from typing import Literal
 
 from msgspec import Struct, structs
 
+from pytest_gpuaccept.limits.tensor_cores import has_tensor_cores
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.reading import known_or
@@ -24,9 +24,6 @@ _UNIFIED_MEMORY_MIB = 12 * 1024  # a card that reports no memory shares the host
 
 _SIMULATED_BATCH = 4
 _SIMULATED_PX = 48
-
-# The TU116 and TU117 chips have capability 7.5, yet no tensor cores.
-_NO_TENSOR_CORES = re.compile(r"GTX|\bMX ?\d|\bT\d{3,4}\b")
 
 
 class TrainingSetup(Struct, frozen=True, kw_only=True):
@@ -81,7 +78,8 @@ def default_setup(
 ) -> TrainingSetup:
     """How the published results for such a card were had, but for what the caller chooses."""
     if precision is None:
-        precision = "fp16" if _has_tensor_cores(card) and not is_simulation() else "fp32"
+        mixed = has_tensor_cores(known_or(card.capability, (0, 0)), known_or(card.name, ""))
+        precision = "fp16" if mixed and not is_simulation() else "fp32"
     setup = TrainingSetup(
         framework=framework,
         precision=precision,
@@ -100,11 +98,6 @@ def for_this_machine(setup: TrainingSetup) -> TrainingSetup:
     if setup.device == "cpu" and setup.framework == "tensorflow" and not setup.xla:
         return structs.replace(setup, data_format="NHWC")  # its CPU kernels pool no other way
     return setup
-
-
-def _has_tensor_cores(card: Card) -> bool:
-    recent = known_or(card.capability, (0, 0)) >= (7, 0)
-    return recent and not _NO_TENSOR_CORES.search(known_or(card.name, ""))
 
 
 def _batch_for(card: Card, precision: Precision) -> int:

@@ -71,9 +71,9 @@ static cublasStatus_t choose_unit(struct product *product, cublasComputeType_t c
                   NOT_SUPPORTED);
     REFUSE_UNLESS(type != CUDA_R_16BF || from_ampere, NOT_SUPPORTED);
     // TF32 is a permission and not an order: an older card computes in full precision.
-    product->unit = type != CUDA_R_32F          ? UNIT_16_BIT
-                    : wants_tf32 && from_ampere ? UNIT_TF32
-                                                : UNIT_FP32;
+    const char *override = getenv("NVIDIA_TF32_OVERRIDE");
+    bool in_tf32 = wants_tf32 && from_ampere && !(override && strcmp(override, "0") == 0);
+    product->unit = type != CUDA_R_32F ? UNIT_16_BIT : in_tf32 ? UNIT_TF32 : UNIT_FP32;
     return CUBLAS_STATUS_SUCCESS;
 }
 

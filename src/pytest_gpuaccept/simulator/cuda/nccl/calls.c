@@ -7,6 +7,7 @@
 typedef enum {
     ncclSuccess = 0,
     ncclUnhandledCudaError = 1,
+    ncclSystemError = 2,
     ncclInvalidArgument = 4,
     ncclInvalidUsage = 5,
 } ncclResult_t;
@@ -53,6 +54,7 @@ ncclResult_t ncclGetVersion(int *version) {
 const char *ncclGetErrorString(ncclResult_t result) {
     return result == ncclSuccess              ? "no error"
            : result == ncclUnhandledCudaError ? "unhandled cuda error"
+           : result == ncclSystemError        ? "unhandled system error"
            : result == ncclInvalidArgument    ? "invalid argument"
            : result == ncclInvalidUsage       ? "invalid usage"
                                               : "unknown result code";
@@ -107,8 +109,16 @@ static bool gather(struct call first, struct all_reduce *sum) {
     return sum->rank_count == first.communicator->rank_count;
 }
 
+// Real NCCL launches on one thread's cards in turn, and each kernel waits for all the others.
+static ncclResult_t check_launches_return(void) {
+    const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+    return group.call_count > 1 && blocking && atoi(blocking)
+               ? fail(ncclInvalidUsage, "real NCCL would hang: CUDA_LAUNCH_BLOCKING is set")
+               : ncclSuccess;
+}
+
 static ncclResult_t queue_group(void) {
-    ncclResult_t result = ncclSuccess;
+    ncclResult_t result = check_launches_return();
     for (struct call *each = group.calls; !result && each < group.calls + group.call_count;
          each++) {
         struct all_reduce sum;
