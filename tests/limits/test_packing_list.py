@@ -84,7 +84,7 @@ LAYOUTS = {
     ",,Note,Please check each serial against the label on the side of its own box\n"
     f",{B}\nnode02,{C} {D}\n",
     "semicolons, and more lines of commas": f"Node;Serials\nnode01;{A},{B}\nnode02;{C},{D}\n"
-    "Checked, and packed\nSigned, and sealed\n",
+    "Checked, and packed\nSigned, and sealed\nStamped, and sent\n;\n",
     "leading zero dropped": PLAIN.replace(C, C[1:]),
     "floats": PLAIN.replace(A, A + ".0").replace(C, C[1:] + ".00"),
     "whole exponent form": PLAIN.replace(A, "1.650124031592E+12"),
