@@ -55,7 +55,7 @@ def compare_with_simulator(recorded: Recording) -> Finding:
     simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", "--gpus=1", "--"]
     command = [*simulate, sys.executable, "-m", __spec__.name]
     environment = {name: x for name, x in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=80)
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
     if done.returncode:
         why = done.stderr.strip().rpartition("\n")[2]
         return Finding("not-measured", f"the simulator cannot run here: {why}")
