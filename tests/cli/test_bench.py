@@ -40,7 +40,8 @@ def test_the_guides_command_trains_eight_replicas():
 
 
 @slow
-def test_the_guides_command_trains_under_xla():
+def test_the_guides_command_trains_under_xla(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # one step repays none
     done = bench(*WITH_XLA, *BRIEFLY, machine="--gpus=1")
     assert_finished(done, "  SIMULATED")
     assert "Data format: NCHW\nPrecision:   fp32, XLA\n" in done.stdout
