@@ -142,6 +142,8 @@ def test_job_that_was_given_no_card_fails(tmp_path):
         ([GATE, "--gpu-spec=nowhere.toml"], "nowhere.toml"),
         ([GATE, "--gpu-select=9"], "no card here"),
         ([GATE, "nowhere.py"], "nowhere.py"),
+        ([GATE, ".", "--gpu-count=8"], "only the shipped suite"),
+        ([GATE, ".", "--gpu-max-temp=80"], "soak fixture"),
         (["--gpu-capture=nowhere.xml"], "nowhere.xml"),
         (["--gpu-capture=example", "--gpu-hours=1"], "live cards"),
     ],

@@ -10,7 +10,7 @@ import sys
 import time
 
 import pytest
-from support.runs import NO_FRAMEWORK, SOAK_ONLY, Run, run
+from support.runs import NO_FRAMEWORK, SOAK_ONLY, Run, run, write
 
 LONG = ("--gpu-hours=1", *NO_FRAMEWORK, "-k", "test_8 or test_9")
 ONE_CARD = ["--gpus=1"]
@@ -115,3 +115,16 @@ def test_bus_errors_fail_and_power_steps_are_left_out_for_a_subset(tmp_path):
     assert done.with_outcome("fail") == {("pcie.aer", 0)}
     assert "Power steps" not in [step["name"] for step in done.entries("step")]
     assert any("Power steps" in text for text in done.result["not_tested"])
+
+
+def test_reading_that_is_under_way_as_the_run_ends_is_no_finding(tmp_path):
+    freeze_the_readers = """
+import time, psutil
+
+def test_last(machine):
+    for child in psutil.Process().children():
+        child.suspend()
+    time.sleep(1.5)
+"""
+    write(tmp_path, "test_mine.py", freeze_the_readers)
+    assert run(tmp_path, "--gpu-tier=standard", "test_mine.py").code == 0

@@ -49,6 +49,13 @@ def test_warning(machine):
 def test_absent(machine):
     machine.check("my.absent", Absent("unsupported"), at_most=1)
 
+def test_false(machine):
+    machine.check("my.false", False)
+
+def test_not_a_number(machine):
+    with pytest.raises(TypeError, match="only a number"):
+        machine.check("my.fans", (30, 30), at_most=100)
+
 def test_none(machine):
     machine.check("my.none", None, at_most=1)
 
@@ -116,6 +123,8 @@ def every_outcome(tmp_path_factory):
         ("my.warn", None, "warn"),
         ("my.floorless", None, "warn"),
         ("my.absent", None, "not-available"),
+        ("my.false", None, "fail"),
+        ("test_not_a_number", None, "pass"),
         ("my.none", None, "not-run"),
         ("test_plain_assert", 0, "pass"),
         ("test_plain_assert", 1, "fail"),
@@ -173,7 +182,9 @@ def test_spec_adds_tests_to_the_suite(tmp_path):
 
 def test_run_in_which_nothing_was_judged_is_incomplete(tmp_path):
     write(tmp_path, "test_mine.py", FIVE_LINES)
-    assert run(tmp_path, "--gpu-tier=gate", "test_mine.py").code == 10
+    done = run(tmp_path, "--gpu-tier=gate", "test_mine.py")
+    assert done.code == 10
+    assert "test_doubles was left out: its gpu_tier is standard" in done.certificate
 
 
 def test_own_suite_keeps_pytests_exit_code_and_gets_no_files(tmp_path):

@@ -95,3 +95,22 @@ worker.call(lambda: ctypes.PyDLL(None).sleep(600), timeout_s=600)
 def assert_ends(process):
     _, alive = psutil.wait_procs([process], timeout=10)
     assert not alive or process.status() == psutil.STATUS_ZOMBIE
+
+
+def test_load_rests_while_nobody_takes_its_results(worker, tmp_path):
+    def load():
+        while True:
+            (tmp_path / "beat").write_text(str(time.monotonic()))
+            time.sleep(0.1)
+            yield
+
+    results = worker.stream(load, timeout_s=60)
+    next(results)
+    beats = [None]
+    while beats[-10:] != beats[-1:] * 10:  # unchanged for a second
+        time.sleep(0.1)
+        beats.append((tmp_path / "beat").read_text())
+        assert len(beats) < 300
+    for _ in range(100):
+        next(results)
+    assert (tmp_path / "beat").read_text() != beats[-1]

@@ -59,6 +59,8 @@ def pytest_collection_modifyitems(
         _session(config)
     elif not config.pluginmanager.has_plugin(_SESSION):
         options.refuse_unused(config.option)
+    if not launch.is_shipped_suite(config) and not any(map(options.uses_soak, items)):
+        options.refuse_without_soak(config.option)
     return (yield)
 
 

@@ -53,10 +53,8 @@ class Acceptance(GpuSession):
         self.is_shipped = launch.is_shipped_suite(config)
         self.budget_s = options.budget_s(option)
         self.last_tier: Tier = option.gpu_tier or ("gate" if option.gpu_capture else "soak")
-        if option.gpu_packing_list and not self.is_shipped:
-            raise pytest.UsageError(
-                "--gpu-packing-list is unused: only the shipped suite reads it."
-            )
+        if not self.is_shipped:
+            options.refuse_for_own_tests(option)
         listed = option.gpu_packing_list
         self.packing_list = read_packing_list(Path(listed)) if listed else None
         self.capture = read_captures(option.gpu_capture) if option.gpu_capture else None
@@ -69,6 +67,8 @@ class Acceptance(GpuSession):
         super().__init__(
             config, Recorder(spec, self._run.journal), Workers(self._run.logs), gpu_required=False
         )
+        if not self.is_shipped:
+            self.patience.relax()
         self._signals = Signals()
         self._result: Result | None = None
         self._hides_tests = self.is_shipped and option.verbose <= 0
@@ -113,8 +113,9 @@ class Acceptance(GpuSession):
         self, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
         """Tests beyond the run's last tier are not part of it. All the rest must run."""
-        items[:] = [x for x in items if TIERS.index(tier_of(x)) <= TIERS.index(self.last_tier)]
-        self._roll_call.expect(items)
+        items[:] = self._roll_call.expect(items, self.last_tier)
+        if self.budget_s and not any(map(options.uses_soak, items)):
+            self.recorder.note("No test uses the soak fixture, so the time budget is not spent.")
         yield
         items.sort(key=lambda item: TIERS.index(tier_of(item)))
         for item in items:
@@ -128,6 +129,8 @@ class Acceptance(GpuSession):
         self._progress.start()
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if not self._roll_call.is_of_the_suite(item):
+            self.patience.relax()
         self.recorder.tier = tier_of(item)
         self.machine.rig.watching = self.is_shipped and self.recorder.tier != "gate"
         super().pytest_runtest_setup(item)
@@ -202,9 +205,9 @@ class Acceptance(GpuSession):
         self._signals.ignore_more()
         recorder = self.recorder
         for pid in self._stop_workers():
-            recorder.note(f"Process {pid} is stuck in the driver and cannot be killed: reboot.")
+            recorder.note(f"Process {pid} was killed but has not ended. If it stays, reboot.")
         self._roll_call.record_absentees(ending)
-        if self.is_shipped and (minimum_s := recorder.spec.minimum_soak_s):
+        if minimum_s := recorder.spec.minimum_soak_s:
             recorder.record(long_enough(self._run.outputs.tally.result().soak_s, minimum_s), None)
         if self.budget_s and recorder.elapsed_s > self.budget_s + max(self.budget_s / 100, 5):
             recorder.note(

@@ -10,7 +10,7 @@ from pytest_gpuaccept.record.entries import Ending
 
 
 class Signals:
-    """Ctrl-C and SIGTERM stop the run, once. A dropped connection does not."""
+    """Ctrl-C and SIGTERM stop the run. A dropped connection does not, and Ctrl-Z cannot."""
 
     def __init__(self) -> None:
         self.ending: Ending | None = None
@@ -19,8 +19,9 @@ class Signals:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._earlier[number] = signal.signal(number, self._stop)
-            if hasattr(signal, "SIGHUP"):
-                self._earlier[signal.SIGHUP] = signal.signal(signal.SIGHUP, lambda *_: None)
+            for name in ("SIGHUP", "SIGTSTP"):  # Windows has neither
+                if other := getattr(signal, name, None):
+                    self._earlier[other] = signal.signal(other, lambda *_: None)
 
     def ignore_more(self) -> None:
         """Nothing may come between the last check and the certificate."""
@@ -32,7 +33,6 @@ class Signals:
 
     def _stop(self, number: int, frame: object) -> None:
         if not self._deaf:
-            self._deaf = True
             self.ending = "interrupted" if number == signal.SIGINT else "stopped-early"
             raise KeyboardInterrupt
 

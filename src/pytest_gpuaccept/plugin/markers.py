@@ -9,9 +9,11 @@ from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import TIERS, Tier
 from pytest_gpuaccept.record.reading import known_or
 
+from .options import uses_soak
+
 
 def tier_of(item: pytest.Item) -> Tier:
-    if "_gpuaccept_soak" in getattr(item, "fixturenames", ()):
+    if uses_soak(item):
         return "soak"
     marker = item.get_closest_marker("gpu_tier")
     given = (*marker.args, *marker.kwargs.values()) if marker else ("standard",)

@@ -51,14 +51,18 @@ class _Subject:
         __tracebackhide__ = True
         if severity not in ("warn", "fail"):
             raise ValueError(f'severity must be "warn" or "fail", not {severity!r}')
+        absent = Absent("not-run", "The value was None") if value is None else value
+        reading = absent if isinstance(absent, Absent) else _plain(value)
+        if isinstance(reading, str) and (at_least, at_most) != (None, None):
+            raise TypeError(f"{name}: only a number can be held to a bound, not {value!r}")
+        if isinstance(reading, bool) and (at_least, at_most, equals) == (None, None, None):
+            equals = True
         limit = Limit(
             at_least=_bound("at_least", at_least),
             at_most=_bound("at_most", at_most),
             equals=None if equals is None else _plain(equals),
             origin="the test",
         )
-        absent = Absent("not-run", "The value was None") if value is None else value
-        reading = absent if isinstance(absent, Absent) else _plain(value)
         check = judge(str(name), reading, limit, unit=str(unit), severity=severity)
         self.record(replace(check, advice=str(advice) if check.outcome != "pass" else ""))
 

@@ -23,6 +23,10 @@ def open_the_record(
         cards, states = [x.card for x in rig.histories], [x.state for x in rig.histories]
         for line in order_lines(spec, survey.driver, survey.host, cards, states):
             recorder.write(line)
+    elif ordered_checks(spec, None) or spec.order.count:
+        recorder.not_tested(
+            "What the spec orders: only the shipped suite compares the machine with it."
+        )
     for text in spec.not_tested:
         recorder.not_tested(text)
     for text in capture.notes if capture else ():

@@ -61,6 +61,10 @@ def budget_s(option: argparse.Namespace) -> float | None:
     return None if option.gpu_minutes is None else float(option.gpu_minutes * 60)
 
 
+def uses_soak(item: pytest.Item) -> bool:
+    return "_gpuaccept_soak" in getattr(item, "fixturenames", ())
+
+
 def needs_gpu(item: pytest.Item) -> bool:
     uses_fixture = "_gpuaccept_session" in getattr(item, "fixturenames", ())
     return uses_fixture or item.get_closest_marker("gpu_needs") is not None
@@ -82,6 +86,15 @@ def refuse_contradictions(option: argparse.Namespace) -> None:
         _refuse(_given(option, "gpu_min_images_per_sec"), "is unused: the gate does not train")
     if getattr(option, "numprocesses", None) or getattr(option, "tx", None):
         _refuse(["xdist's -n"], "cannot go with an acceptance run, which tests all cards at once")
+
+
+def refuse_for_own_tests(option: argparse.Namespace) -> None:
+    unused = _given(option, "gpu_packing_list", "gpu_count", "gpu_min_images_per_sec")
+    _refuse(unused, "is unused: only the shipped suite, which runs when no path is given, reads it")
+
+
+def refuse_without_soak(option: argparse.Namespace) -> None:
+    _refuse(_given(option, "gpu_max_temp"), "is unused: none of these tests uses the soak fixture")
 
 
 def refuse_unused(option: argparse.Namespace) -> None:

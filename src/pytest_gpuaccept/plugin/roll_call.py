@@ -5,12 +5,12 @@ from collections.abc import Generator, Iterable
 
 import pytest
 
-from pytest_gpuaccept.record.check import Check, Outcome
+from pytest_gpuaccept.record.check import TIERS, Check, Outcome, Tier
 from pytest_gpuaccept.record.entries import Ending
 from pytest_gpuaccept.running.recorder import Recorder
 
 from .launch import suite_folder
-from .markers import gpu_of
+from .markers import gpu_of, tier_of
 from .outcomes import ChecksAbsent, ChecksFailed, Outcomes
 
 
@@ -26,8 +26,18 @@ class RollCall:
     def is_of_the_suite(self, item: pytest.Item) -> bool:
         return item.path.parent == self._suite
 
-    def expect(self, items: Iterable[pytest.Item]) -> None:
-        self._awaited = dict.fromkeys(items)
+    def expect(self, items: Iterable[pytest.Item], last_tier: Tier) -> list[pytest.Item]:
+        """The tests that belong to the run."""
+        for item in items:
+            if TIERS.index(tier := tier_of(item)) <= TIERS.index(last_tier):
+                self._awaited[item] = None
+            elif not self.is_of_the_suite(item):
+                name = item.name.partition("[")[0]
+                text = (
+                    f"{name} was left out: its gpu_tier is {tier}, and this run's is {last_tier}."
+                )
+                self._recorder.note(text)
+        return list(self._awaited)
 
     def record_absentees(self, ending: Ending) -> None:
         why = "It was deselected" if ending == "completed" else "The run stopped first"

@@ -6,6 +6,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing
@@ -16,7 +17,8 @@ import cloudpickle
 
 T = TypeVar("T")
 
-STOP = b""
+STOP, GO_ON = b"", b"+"
+_UNWATCHED_S = 5.0
 _PR_SET_PDEATHSIG = 1
 
 
@@ -26,7 +28,7 @@ def main(descriptor: int, parent: int) -> None:
     connection = Connection(descriptor)
     try:
         while True:
-            if (request := connection.recv_bytes()) != STOP:  # a stop can cross a last yield
+            if (request := connection.recv_bytes()) not in (STOP, GO_ON):  # left by a stream
                 _serve(connection, request)
     except (EOFError, OSError):
         os._exit(0)  # an orderly exit would call into a driver that may be hung
@@ -63,11 +65,15 @@ def _serve(connection: Connection, request: bytes) -> None:
 
 
 def _relay(connection: Connection, results: Generator[object, Any, object]) -> None:
+    """The load rests while the run is silent: frozen, it could not stop a card that overheats."""
+    heard_at = time.monotonic()
     with closing(results):
         for result in results:
             connection.send_bytes(cloudpickle.dumps(("yielded", result)))
-            if connection.poll():
-                return
+            while connection.poll() or time.monotonic() - heard_at > _UNWATCHED_S:
+                if connection.recv_bytes() == STOP:
+                    return
+                heard_at = time.monotonic()
 
 
 def _portable(error: BaseException) -> BaseException:

@@ -10,17 +10,15 @@ from msgspec.structs import replace
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Load
-from pytest_gpuaccept.record.reading import known_or
 from pytest_gpuaccept.rules import loads
 from pytest_gpuaccept.rules.history import LoadKind
 from pytest_gpuaccept.workloads import cuda_tasks
 from pytest_gpuaccept.workloads.errors import CudaError, SoftwareError
 
-from .child import set_environment
 from .reader import silence
 from .rig import Rig
 from .station import Station, indexes
-from .worker import WorkerError
+from .worker import WorkerError, WorkerTimeout
 from .workers import Role
 
 T = TypeVar("T")
@@ -40,7 +38,8 @@ class Job:
     kind: LoadKind = "light"
     timeout_s: float = 60.0  # between results
     start_s: float = 120.0  # more for the first, which waits for compiling
-    optional: bool = False  # software that cannot run it costs a note, not the verdict
+    may_start_in_s: float = 0.0  # a wait for the first result that is slowness, and no hang
+    optional: bool = False  # a missing library costs a note, not the verdict
 
 
 def run_job(
@@ -61,8 +60,6 @@ def run_job(
         if any(station.set_aside for station in stations):
             worker.kill()
             return False
-        if len(stations) > 1:
-            worker.call(set_environment, _nccl_settings(rig), timeout_s=job.timeout_s)
         for station in stations:
             station.was_loaded, station.runs_users_code = True, False
         timeout_s = rig.patience.within(job.timeout_s)
@@ -77,7 +74,11 @@ def run_job(
                     stopping = True
                     worker.ask_to_stop()
     except Exception as error:
-        _end_badly(rig, stations, job, _finding(job, error, len(stations), begun))
+        if job.optional and isinstance(error, SoftwareError):
+            rig.recorder.not_tested(f"{job.name}: {error}")
+            rig.workers.release(stations)
+        else:
+            _end_badly(rig, stations, job, _finding(job, error, len(stations), begun))
         return False
     finally:
         if begun:
@@ -89,14 +90,6 @@ def record_all(rig: Rig, stations: list[Station], check: Check) -> None:
     """Record a check for each of these cards, or once if it is one of the machine."""
     for station in stations if CATALOGUE[check.name].per == "gpu" else [None]:
         rig.record(check, station)
-
-
-def _nccl_settings(rig: Rig) -> dict[str, str]:
-    """NCCL stays off the network, and out of a container's /dev/shm that is too small for it."""
-    settings = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
-    if known_or(rig.survey.host.shm_gib, 1.0) < 1:
-        settings["NCCL_SHM_DISABLE"] = "1"
-    return settings
 
 
 def _mark(rig: Rig, stations: list[Station], kind: LoadKind | None) -> None:
@@ -111,9 +104,8 @@ def _finding(job: Job, error: Exception, cards: int, begun: bool) -> Check:
         return loads.cuda_error(error, name)
     if isinstance(error, WorkerError):
         why = silence(error, job.name)
-        # A framework that is still compiling for a card that it was not built for has not hung.
-        compiling = job.kind == "training" and not begun
-        if why.why == "stuck" and not compiling:
+        slow = isinstance(error, WorkerTimeout) and error.waited_s < job.may_start_in_s
+        if why.why == "stuck" and (begun or not slow):
             return Check(
                 name=name if cards > 1 else "gpu.responsive", outcome="fail", seen=str(why)
             )
@@ -135,8 +127,6 @@ def _end_badly(rig: Rig, stations: list[Station], job: Job, check: Check) -> Non
     causes = _EXPLAINS_AN_ERROR & {x for card in stations for x in rig.recorder.failed(card.index)}
     if check.name == "driver.loaded":
         rig.set_all_aside(check)
-    elif check.outcome == "not-run" and job.optional:
-        rig.recorder.not_tested(f"{job.name}: {check.seen}")
     elif causes and len(stations) == 1:
         rig.set_aside(stations[0], f"It failed {min(causes)}, and then: {check.seen}")
     elif check.name not in job.checks:

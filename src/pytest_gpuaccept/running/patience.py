@@ -30,6 +30,10 @@ class Patience:
     def kill_s(self) -> float:
         return 1.0 if self._gate_only else 4.0
 
+    def relax(self) -> None:
+        """The gate's deadline is for the shipped suite. A user's tests take as long as they do."""
+        self._gate_only, self._deadline = False, math.inf
+
     @staticmethod
     def was_fair(waited_s: float) -> bool:
         return waited_s >= _FAIR_WAIT_S

@@ -90,12 +90,12 @@ class Rig:
 
     def set_aside(self, station: Station, why: str) -> None:
         """No more load for this card, from this moment."""
-        with self._lock:
-            if not station.set_aside:
-                station.set_aside = why
-                self.recorder.write(Event(what="set-aside", text=why, gpu=station.index))
+        if self.closing.is_set() or station.set_aside:
+            return
+        station.set_aside = why
         if worker := station.worker:
-            worker.kill()
+            worker.kill()  # before anything waits on the disk
+        self.recorder.write(Event(what="set-aside", text=why, gpu=station.index))
 
     def set_all_aside(self, check: Check) -> None:
         """One finding about the machine, instead of one for each card."""

@@ -82,6 +82,8 @@ class Sampler:
             if pulse.xids:
                 self._add_events(station, pulse.xids)
             return pulse
+        if self._rig.closing.is_set():
+            return None  # we ended its worker ourselves
         self.read_kernel_log()
         self._rig.refresh(station, max_age_s=0)
         if station.silence is None:  # it answers, but gives no temperature to keep it safe by
@@ -125,16 +127,16 @@ class Sampler:
         if (pulse := self.pulse(station)) is None:
             return
         station.latest = pulse.sample
-        rig.recorder.write(pulse.sample)
         station.history.add_sample(pulse.sample, load if load == station.load else None)
-        if station.set_aside or station.claim is None:
-            return
-        if (too_hot := thermal.overheating(station.history)) is not None:
+        guarded = station.claim is not None and not station.set_aside
+        if too_hot := guarded and thermal.overheating(station.history):
             rig.set_aside(station, too_hot.seen)
+        rig.recorder.write(pulse.sample)
+        if too_hot:
             rig.record(too_hot, station, bounded=False)
             for check in (*watch.heat(station.history), thermal.fans(station.history)):
                 rig.recorder.record_news(check, station.index)
-        elif not station.runs_users_code:
+        elif guarded and not station.runs_users_code:
             self._look_for_strangers(station, pulse)
 
     def _look_for_strangers(self, station: Station, pulse: nvml.Pulse) -> None:

@@ -36,6 +36,7 @@ T = TypeVar("T")
 _RETENTION_S = 2.0
 _COPIES_S = 1.0
 _GIB = 1 << 30
+_OPEN = Job("Starting CUDA", ("compute.kernels",), timeout_s=120, start_s=0, may_start_in_s=60)
 _FIRST_KERNEL = Job("The first kernel", ("compute.kernels",), timeout_s=90, start_s=0)
 _KERNELS = Job("Kernels against the CPU", ("compute.kernels",), timeout_s=180)
 _BANDWIDTH = Job("Memory bandwidth", ("memory.bandwidth",))
@@ -80,8 +81,10 @@ class StandardLoads:
         if rig.recorder.spec.apply(version).outcome == "fail":
             rig.set_all_aside(version)
         rig.claim_all()
-        found = self._each(rig.loadable, _FIRST_KERNEL, once, lambda _: (cuda_tasks.first_kernel,))
-        launches = {index: results[0] for index, results in found.items() if results}
+        if stations := rig.loadable:
+            rig.recorder.step(_FIRST_KERNEL.name, indexes(stations))
+        found = zip(stations, in_parallel(self._launch, stations), strict=True)
+        launches = {station.index: launch for station, launch in found if launch}
         for station in rig.loadable:
             self._accept(station, launches.get(station.index))
         rig.write_inventory()
@@ -157,6 +160,14 @@ class StandardLoads:
             self._recorder.measure("collective.allreduce", result.bus_gbps, "GB/s", None)
             self._recorder.write(Software(versions={"NCCL": result.version}))
         return stations, results
+
+    def _launch(self, station: Station) -> Launch | None:
+        """Starting CUDA is timed apart, so that a slow start is not taken for a hung kernel."""
+        launches: list[Launch] = []
+        if run_job(self._rig, [station], _OPEN, once, (cuda_tasks.open_card,), lambda _: False):
+            arguments = (cuda_tasks.first_kernel,)
+            run_job(self._rig, [station], _FIRST_KERNEL, once, arguments, launches.append)
+        return next(iter(launches), None)
 
     def _accept(self, station: Station, launch: Launch | None) -> None:
         """Join CUDA's view of the card to NVML's."""

@@ -1,5 +1,6 @@
 """ResNet-50 on the cards: each alone, or replicated over all."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -128,6 +129,8 @@ class Trainer:
             rig.recorder.write_once(Event(what="first-training-step"))
             for text in window.notes:
                 rig.recorder.note(f"In training, {text}")
+            if window.batch_size != setup.batch_size:
+                rig.recorder.note(_halved(setup, window))
             if (fault := loads.window(window)) is not None:
                 rig.record(fault, group[0] if len(group) == 1 else None)
                 return True
@@ -173,14 +176,15 @@ class Trainer:
         elif run.smoke is None and (refusal := recorder.worst("resnet.loss", station.index)):
             run.refusal = refusal.seen
         if run.windows and (batch_size := run.windows[-1].batch_size) != run.setup.batch_size:
-            text = (
-                f"ResNet's batch went from {run.setup.batch_size} to {batch_size}: memory ran out"
-            )
-            recorder.note(text, station.index)
+            recorder.note(_halved(run.setup, run.windows[-1]), station.index)
             self._setups[station] = run.setup = replace(run.setup, batch_size=batch_size)
         if (speed := run.images_per_s) is not None:
             self._single_speeds[station.index] = speed
             recorder.measure("resnet.speed", speed, "images/s", station.index, run.setup.variant)
+
+
+def _halved(setup: TrainingSetup, window: Window) -> str:
+    return f"ResNet's batch went from {setup.batch_size} to {window.batch_size}: memory ran out"
 
 
 def _keep_enough(windows: list[Window], window: Window) -> bool:
@@ -202,5 +206,7 @@ def _job(setup: TrainingSetup, checks: tuple[str, ...]) -> Job:
         "training",
         timeout_s=180,
         start_s=900,
+        # By the time that cards train together, each has shown that its code compiles.
+        may_start_in_s=math.inf if setup.replicas == 1 else 0.0,
         optional=setup.replicas > 1,
     )

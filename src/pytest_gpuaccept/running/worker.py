@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -16,12 +17,13 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from .child import STOP
+from .child import GO_ON, STOP
 
 T = TypeVar("T")
 
 KILL_WAIT_S = 5.0  # the driver frees a large card's memory before the process is gone
 _QUICK_S = 0.5
+_ANSWER_EVERY_S = 1.0
 _TRANSFER_TIMEOUT = struct.pack("ll", 30, 0)
 _START = (
     "import sys; del sys.path[0]; from pytest_gpuaccept.running.child import main; "
@@ -56,8 +58,14 @@ class Worker:
     """One thread calls at a time; any thread may `kill`."""
 
     def __init__(
-        self, name: str, log_folder: Path | None = None, environment: Mapping[str, str] = {}
+        self,
+        name: str,
+        log_folder: Path | None = None,
+        environment: Mapping[str, str] = {},
+        *,
+        shares_output: bool = False,
     ) -> None:
+        self._shares_output = shares_output
         self.name = name
         self._log = log_folder / f"{name}.log" if log_folder else None
         self._socket, theirs = socket.socketpair()
@@ -137,8 +145,8 @@ class Worker:
                 [sys.executable, "-u", "-c", _START, str(descriptor), str(os.getpid())],
                 env={**os.environ, **environment},
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=None if self._shares_output else log,
+                stderr=None if self._shares_output else log,
                 pass_fds=[descriptor],
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C and hang-up
             )
@@ -153,9 +161,14 @@ class Worker:
             raise self._died() from None
 
     def _yields(self, timeout_s: float, start_s: float = 0.0) -> Iterator[Any]:
+        answered_at = -_ANSWER_EVERY_S
         while (reply := self._reply(timeout_s + start_s))[0] == "yielded":
             start_s = 0.0
             yield reply[1]
+            if time.monotonic() - answered_at >= _ANSWER_EVERY_S:
+                answered_at = time.monotonic()
+                with suppress(OSError):  # if it has died, the next reply says how
+                    self._connection.send_bytes(GO_ON)
 
     def _reply(self, timeout_s: float) -> tuple[str, Any]:
         try:

@@ -12,6 +12,7 @@ from .parallel import in_background
 from .station import Station
 from .worker import Worker, WorkerDied
 
+_EXIT_S = 60.0  # the driver clears a process's memory on every card before it is gone
 _WARM_UP_S = 300.0  # TensorFlow's import, from a network disk, without compiled bytecode
 
 
@@ -37,7 +38,8 @@ class Workers:
         with self._lock:
             if self._closed:
                 raise WorkerDied("the run is ending")
-            self._running.append(Worker(name, self._log_folder, environment))
+            folder = self._log_folder  # in a user's own suite there is none, and pytest captures
+            self._running.append(Worker(name, folder, environment, shares_output=not folder))
             return self._running[-1]
 
     def prepare(self, role: Role) -> None:
@@ -90,7 +92,7 @@ class Workers:
     def end(self, workers: list[Worker]) -> None:
         for worker in workers:
             worker.kill()
-        ended = [worker for worker in workers if worker.close()]
+        ended = [worker for worker in workers if worker.close(_EXIT_S)]
         with self._lock:
             self._running = [worker for worker in self._running if worker not in ended]
 

@@ -25,6 +25,15 @@ def warm_up() -> None:
         from .cuda import multiprocessors  # noqa: F401
 
 
+def open_card() -> None:
+    """Start CUDA, which can take a large machine many seconds. The process keeps the context."""
+    with translated():
+        from .cuda.device import Device
+
+        with Device():
+            pass
+
+
 def first_kernel() -> Launch:
     """Identify the card, and check one small kernel on it."""
     with translated():
