@@ -51,9 +51,17 @@ printf 'folder=%s\nname=%s\n' "$folder" "${folder##*/}" >>"$GITHUB_OUTPUT"
 cat "$folder/summary.md" >>"$GITHUB_STEP_SUMMARY"
 
 if [ -n "${INPUT_TEXTFILE_DIRECTORY:-}" ]; then
-    # One file for each scope, so that a gate does not hide last night's soak. The rename is atomic.
-    metrics=$INPUT_TEXTFILE_DIRECTORY/gpuaccept-${tier:-soak}.prom
-    { install -m 644 -- "$folder/metrics.prom" "$metrics.$$" && mv -- "$metrics.$$" "$metrics"; } ||
+    # One file for each scope and selection, so that a gate hides neither last night's soak nor
+    # the failure of another runner on this machine. The rename is atomic.
+    selection=''
+    for cards in "${NVIDIA_VISIBLE_DEVICES:-}" "${CUDA_VISIBLE_DEVICES:-}" "${INPUT_SELECT:-}"; do
+        [ "${cards:-all}" = all ] || selection+=${selection:+_}${cards//[^A-Za-z0-9,-]/.}
+    done
+    [ "${#selection}" -le 100 ] || selection=$(sha256sum <<<"$selection" | cut -c-12)
+    metrics=$INPUT_TEXTFILE_DIRECTORY/gpuaccept-${tier:-soak}${selection:+-$selection}.prom
+    label=${selection:+selection=\"$selection\",}
+    { sed "/^gpuaccept_/s/{/{$label/" "$folder/metrics.prom" >"$metrics.$$" &&
+        chmod 644 -- "$metrics.$$" && mv -- "$metrics.$$" "$metrics"; } ||
         echo "::warning title=GPU acceptance::The textfile directory cannot be written."
 fi
 exit "$status"

@@ -12,7 +12,7 @@ jobs:
         with:
           wait: 60
       - run: pytest --gpu-required
-      - if: failure() && steps.gate.outputs.verdict != 'pass'
+      - if: failure() && steps.gate.outputs.verdict == 'fail'
         run: echo "The runner is at fault, not this commit ($REASON)"
         env:
           REASON: ${{ steps.gate.outputs.reason }}

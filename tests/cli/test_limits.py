@@ -1,6 +1,10 @@
 """`gpuaccept limits`."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -62,3 +66,12 @@ def test_the_table_shows_every_check_that_needs_no_order(capsys):
 def test_an_ambiguous_name_exits_4_with_the_candidates(capsys):
     assert main(["limits", "a100 80gb"]) == 4
     assert "A100 80GB PCIe or A100-SXM4-80GB" in capsys.readouterr().err
+
+
+def test_a_reader_that_has_left_gets_no_traceback():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [Path(sys.executable).with_name("gpuaccept"), "limits", "RTX 4090"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

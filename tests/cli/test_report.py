@@ -111,3 +111,10 @@ def test_a_return_bundle_holds_that_cards_evidence(failed, tmp_path, card):
 def test_only_one_card_with_a_finding_can_be_returned(failed, capsys, card, cause):
     assert main(["report", str(failed), f"--return={card}"]) == 4
     assert cause in capsys.readouterr().err
+
+
+def test_a_set_up_warning_is_no_reason_to_return_a_card(tmp_path, capsys):
+    run = MadeUpRun().judge("ecc.enabled", 0, "warn", cause="set-up").fail("kernel.xid", 1)
+    folder = run.finish().write(tmp_path / "run")
+    assert main(["report", str(folder), "--return=0", f"--out={tmp_path}"]) == 4
+    assert "1650000000001" in capsys.readouterr().err.partition("Cards that failed:")[2]

@@ -1,5 +1,6 @@
 """What a node publishes to HTCondor."""
 
+import os
 import socket
 import time
 from datetime import datetime, timedelta, timezone
@@ -81,3 +82,28 @@ def test_a_check_s_name_cannot_add_an_attribute(tmp_path):
     ad = published(tmp_path, aged(1).fail('x"\nGpuAcceptCertified = true\\', 0))
     assert ad["Reason"] == '''"x'/nGpuAcceptCertified = true/"'''
     assert ad["Certified"] == "false"
+
+
+def test_only_a_soak_clears_what_a_soak_found(tmp_path):
+    def after(scope):
+        failed = aged(3).fail("memory.pattern", 0)
+        return published(tmp_path / scope, failed, aged(1, scope=scope))
+
+    assert (after("standard")["Certified"], after("soak")["Verdict"]) == ("false", '"pass"')
+
+
+@pytest.mark.parametrize(
+    ("machine", "later", "certified"),
+    [
+        (socket.gethostname(), {"days": 3}, False),
+        (socket.gethostname(), {"days": 1, "scope": "standard"}, False),
+        (socket.gethostname(), {"days": 1}, True),
+        ("another-node", {"days": 3}, True),
+    ],
+)
+def test_a_soak_that_left_no_result_withholds_the_certificate(tmp_path, machine, later, certified):
+    mark = tmp_path / "node/token/started"
+    mark.parent.mkdir(parents=True)
+    mark.write_text(f"soak\n{machine}\n")
+    os.utime(mark, (time.time() - 2 * 86400,) * 2)
+    assert (published(tmp_path, aged(**later))["Certified"] != "false") == certified

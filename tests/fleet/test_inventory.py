@@ -6,6 +6,9 @@ import os
 import pytest
 
 from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.fleet.engines import engine_for
+from pytest_gpuaccept.fleet.engines.base import pick
+from pytest_gpuaccept.fleet.state import Node, Site
 
 
 @pytest.fixture
@@ -53,3 +56,11 @@ def test_an_empty_pool_is_refused(prints, capsys):
     prints("condor_status", "")
     assert main(["fleet", "run", "--engine=htcondor", "--gpu-tier=gate"]) == 4
     assert "lists no node with GPUs" in capsys.readouterr().err
+
+
+def test_an_old_cpu_and_an_unknown_name_are_doubted_before_any_job():
+    engine = engine_for(Site(engine="htcondor"))
+    old, new = (Node(name=x, gpus=1, microarch=f"x86_64-{x}") for x in ("v2", "v3"))
+    doubts = [engine.doubt(node) for node in pick([old, new], ["v2", "v3", "typo"])]
+    assert "needs x86_64-v3" in doubts[0]
+    assert doubts[1:] == ["", "not listed with GPUs"]

@@ -211,3 +211,37 @@ def test_a_folder_with_no_run_is_refused(tmp_path, out, capsys):
     assert report(tmp_path, out) == report(tmp_path / "absent", out) == 4
     assert "holds no run" in capsys.readouterr().err
     assert not out.exists()
+
+
+def test_whatever_may_be_a_node_is_shown(runs, out):
+    (runs / "empty").mkdir()
+    (runs / "rack/lost").mkdir(parents=True)
+    (runs / "rack/lost/junit.xml").touch()
+    for name in ("packed.tar.gz", "1.tar.gz", "bundle.tar.gz"):
+        (runs / name).touch()
+    assert report(runs, out) == 10
+    broken = {name for name, verdict in verdicts(out).items() if verdict == "broken"}
+    assert broken == {"empty", "lost", "packed.tar.gz"}
+
+
+def test_a_page_among_the_runs_is_no_node(runs):
+    assert [report(runs, out) for out in (runs / "page", runs, runs)] == [0, 0, 0]
+
+
+def test_a_run_inside_another_counts(runs, out):
+    save(node_run(4).fail("memory.pattern", 0), runs / "1/second")
+    assert report(runs, out) == 1
+
+
+def test_a_pass_beside_another_runs_journal_is_broken(runs, out, tmp_path):
+    for number, code in ((1, 0), (4, 10)):
+        written = node_run(number).finish().write(tmp_path / str(number))
+        shutil.copy(written / "journal.jsonl", runs / "1")
+        assert report(runs, out) == code
+
+
+def test_a_listed_node_with_no_serials_keeps_the_fleet_from_passing(runs, out, tmp_path):
+    rows = [f"node0{n},{serial(n, 0)} {serial(n, 1)}" for n in (1, 2, 3)]
+    (tmp_path / "list.csv").write_text("\n".join(["Node,Serial", *rows, "node04,TBD"]))
+    assert report(runs, out, f"--packing-list={tmp_path / 'list.csv'}") == 10
+    assert "node04: the list has 'TBD'" in read_page(out).text

@@ -237,3 +237,20 @@ def test_a_fleet_keeps_its_first_plan(capsys):
     run(nodes="a")
     assert resume("--again", "--gpu-hours=2") == resume("--again", "--nodes=z") == 4
     assert "leave out --gpu-hours" in capsys.readouterr().err
+
+
+def test_a_job_marks_its_start_before_it_tests(tmp_path):
+    kept = tmp_path / "kept"
+    look = shlex.join(["sh", "-c", f"cp {kept}/a/*/started {tmp_path}/seen"])
+    run(f"--keep={kept}", f"--prefix={look}", nodes="a")
+    assert Path("seen").read_text().split()[:2] == ["gate", "a"]
+    assert not list(kept.rglob("started"))  # no run began
+
+
+def test_a_dry_run_says_what_cannot_pass(capsys):
+    Path("down/typo").touch()
+    words = ("--gpu-hours=1", "--gpu-spec=delivery", "--dry-run")
+    assert fleet("run", "--engine=ssh", "--nodes=a,typo", *words) == 0
+    said = capsys.readouterr()
+    assert "No node can pass" in said.out
+    assert said.err == "typo may never report: ssh: connect to host: No route to host\n"

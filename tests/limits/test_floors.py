@@ -75,7 +75,7 @@ def published(reference):
 
 def test_no_published_result_fails(published):
     outcomes = [(key[1], key[2].outcome(x)) for key, values in published.items() for x in values]
-    assert len(outcomes) > 500
+    assert len(outcomes) == 548  # as docs/floors.md and the README say
     assert {(kind, outcome) for kind, outcome in outcomes if outcome != "pass"} == {
         ("h2d", "warn"),
         ("d2h", "warn"),

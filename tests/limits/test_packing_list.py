@@ -300,3 +300,65 @@ def test_a_service_tag_is_the_nodes_serial(save):
 def test_the_shortest_serials_are_kept_and_words_beside_them_are_not(save):
     assert pairs(save("Node,GPU serial\nn1,AB1234 passed 2025\n")) == [("n1", "AB1234")]
     assert pairs(save(f"Node,GPU serial\nn1,{A} {B[:10]}\n")) == [("n1", A), ("n1", B[:10])]
+
+
+@pytest.mark.parametrize(
+    "words", ["NVIDIA H100 graphics adapter", "NVIDIA L40S 48GB RAM", "A100 with NVLink bridge"]
+)
+def test_a_card_described_with_another_parts_word_is_a_card(save, words):
+    listing = read_packing_list(save(f"Item,Serial\nH100,{A}\n{words},{B}\nH100 baseboard,{D}\n"))
+    assert [card.serial for card in listing.cards] == [A, B]
+    assert listing.asides == ("rows skipped as other parts: 1",)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (f"Item,Serial\nH100,{A}\nH100 and riser,{B}\n", "line 3: .* a card or another part"),
+        (f"Slot,vm,node02\nGPU0,{A},{C}\nGPU1,{B},{D}\n", "A column for each node"),
+    ],
+)
+def test_a_row_that_can_be_read_two_ways_is_refused(save, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_packing_list(save(text))
+
+
+@pytest.mark.parametrize(
+    ("rows", "blanks"),
+    [
+        (f"4,{A} {B}", ["'quantity 4, 2 listed'"]),
+        (f"3,{A}\n,{B}", ["'quantity 3, 2 listed'"]),
+        (f"2,{A}\n,{B}", []),
+        (f"2,{A}\n2,{B}", []),
+        (f"1,{A}\n1,{B}", []),
+    ],
+)
+def test_a_quantity_above_its_serials_is_kept_in_sight(save, rows, blanks):
+    assert [x.serial for x in read_packing_list(save(f"Qty,Serial\n{rows}\n")).blanks] == blanks
+
+
+def test_a_formula_with_no_value_is_refused_only_where_it_matters(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (("Node", "Serial", "Price"), ("node01", A, "=1+1")):
+        book.active.append(row)
+    book.save(tmp_path / "list.xlsx")
+    assert pairs(tmp_path / "list.xlsx") == [("node01", A)]
+    book.active.append(("node01", "=B2+1"))
+    book.save(tmp_path / "list.xlsx")
+    with pytest.raises(InputError, match="row 3: a formula has no saved value"):
+        read_packing_list(tmp_path / "list.xlsx")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN.replace("node01", "rack 1 left"),  # many words, but beside a serial
+        PLAIN.replace(B, f"{B} 2025-01-31") + "Page 1 of 1,\n",
+    ],
+)
+def test_asides_are_told_from_cards(save, text):
+    assert [serial for _, serial in pairs(save(text))] == [A, B, C, D]
+
+
+def test_a_service_tag_is_the_chassis_serial(save):
+    assert pairs(save(f"Service Tag,Serial\n7XK2M93,{A}\n")) == [("7XK2M93", A)]

@@ -74,6 +74,8 @@ def test_healthy_card_under_load_has_no_finding_and_every_repeated_check():
         (pcie.width, {**LAPTOP, "pcie_width": 4}, "pass"),
         (pcie.width, {**LAPTOP, "pcie_width": 2}, "warn"),
         (pcie.width, {**GRACE, "pcie_width": 1}, "not-available"),
+        (pcie.width, {"name": "NVIDIA Thor", "pcie_width": 1}, "not-available"),
+        (pcie.width, {"name": "Orin (nvgpu)", "pcie_width": 1}, "not-available"),
         (pcie.width, {**UNLISTED, "pcie_width": 1}, "fail"),
         (pcie.width, {**UNLISTED, "pcie_max_width": UNSUPPORTED}, "not-available"),
         (pcie.replays, {"pcie_replays": 499}, "pass"),

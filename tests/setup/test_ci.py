@@ -52,6 +52,16 @@ def test_the_action_passes_a_healthy_runner(clone, tmp_path):
     )
 
 
+@pytest.mark.slow
+def test_runners_that_share_a_machine_keep_their_own_metrics(clone, tmp_path):
+    for card in "10":
+        inputs = {"select": card, "textfile-directory": str(tmp_path)}
+        run_action(clone, ["--gpus=2", "--fault=remap-failed:1"], **inputs)
+    for card, verdict in (("1", "fail"), ("0", "pass")):
+        text = (tmp_path / f"gpuaccept-gate-{card}.prom").read_text()
+        assert re.search(rf'verdict{{selection="{card}",.*verdict="{verdict}"}} 1', text)
+
+
 def test_the_action_fails_with_a_stable_reason(clone):
     done, outputs = run_action(clone, ["--fault=driver-mismatch"])
     assert (done.returncode, outputs["verdict"], outputs["reason"]) == (1, "fail", "driver.loaded")

@@ -57,6 +57,12 @@ def test_a_healthy_vast_host_is_ready_to_list(clone, host):
     assert "Yes, in this rehearsal" in done.stdout
 
 
+def test_the_vast_rehearsal_passes(clone):
+    write(clone, "rehearsal.toml", block("vast.md", "Rehearse with no GPU", "toml"))
+    [rehearse] = commands("vast.md", "Rehearse with no GPU")
+    assert "Yes, in this rehearsal" in shell(rehearse, clone).stdout
+
+
 def test_a_faulty_vast_host_is_told_which_card(clone, host):
     [certify] = commands("vast.md", "On the host", [SHORT])
     assert shell(f"{certify} -x", clone, [*host, "--fault=remap-failed"]).returncode == 1

@@ -6,7 +6,7 @@ import venv
 import pytest
 from support.clones import call, environment, offline_clone, pip_calls, whole_clone
 
-from pytest_gpuaccept.installing.first_pip import WHEEL, provide_pip
+from pytest_gpuaccept.installing.first_pip import configured_index, provide_pip
 
 
 @pytest.fixture
@@ -123,4 +123,16 @@ def test_pip_is_fetched_where_ensurepip_is_missing(tmp_path):
     [site] = tmp_path.glob("lib/*/site-packages")
     (site / "as_on_debian.pth").write_text("import sys; sys.modules['ensurepip'] = None\n")
     provide_pip(tmp_path / "bin/python")
-    assert f"pip {WHEEL.split('-')[1]} from {site}" in call(tmp_path / "bin/pip", "-V").stdout
+    assert f" from {site}" in call(tmp_path / "bin/pip", "-V").stdout
+
+
+def test_the_first_pip_comes_only_from_an_index_that_the_user_has_set(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("[install]\nindex-url = file:///from-the-file\n")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("PIP_INDEX_URL", "file:///from-the-environment")
+    assert configured_index() == "file:///from-the-environment"
+    monkeypatch.delenv("PIP_INDEX_URL")
+    assert configured_index() == "file:///from-the-file"
+    monkeypatch.setenv("PIP_CONFIG_FILE", "/dev/null")
+    with pytest.raises(OSError, match="set PIP_INDEX_URL"):
+        configured_index()

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -9,6 +10,8 @@ from typing import NoReturn
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.record.errors import USAGE_EXIT_CODE, InputError
 from pytest_gpuaccept.record.result import INTERRUPTED_EXIT_CODE
+
+_BROKEN_PIPE_EXIT_CODE = 141  # as after SIGPIPE
 
 VERBS = {
     "doctor": "say what is installed, what these cards need, and the command that mends it",
@@ -41,7 +44,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog=f"gpuaccept {chosen}", description=VERBS[chosen], allow_abbrev=False)
     verb.configure(parser)
     try:
-        return int(verb.run(parser.parse_args(words[1:])))
+        code = int(verb.run(parser.parse_args(words[1:])))
+        sys.stdout.flush()
+        return code
+    except BrokenPipeError:  # the reader has had enough, and Python would flush again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE_EXIT_CODE
     except InputError as error:
         print(f"{parser.prog}: {error}", file=sys.stderr)
         return USAGE_EXIT_CODE

@@ -60,6 +60,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     try:
         return int(arguments.handler(arguments))
+    except BrokenPipeError:
+        raise
     except (EngineError, OSError) as error:
         raise InputError(plain(str(error))) from None
 
@@ -84,6 +86,9 @@ def _run(arguments: argparse.Namespace) -> int:
     else:
         fleet, inputs = _planned(arguments)
         controller = Controller(fleet)
+        for node in fleet.plan.nodes:
+            if doubt := controller.engine.doubt(node):
+                print(plain(f"{node.name} may never report: {doubt}"), file=sys.stderr)
         if arguments.dry_run:
             return _rehearse(controller)
         inputs.copy_to(fleet.folder)
@@ -151,8 +156,9 @@ def _planned(given: argparse.Namespace) -> tuple[Fleet, Inputs]:
     wait_minutes = given.max_wait_minutes or _DEFAULT_WAIT_MINUTES
     budget = Budget(given.gpu_tier, minutes, given.deadline_minutes, wait_minutes)
     spec = load_spec(given.gpu_spec or [])
-    if 60 * (minutes or 0) < spec.minimum_soak_s:
-        print(f"No node can pass: the spec asks for {duration(spec.minimum_soak_s)} of soak.")
+    if spec.minimum_soak_s and 60 * (minutes or 0) <= spec.minimum_soak_s:
+        soak = duration(spec.minimum_soak_s)
+        print(f"No node can pass: the spec asks for {soak} of soak, after the other checks.")
     inputs = check_inputs(given.gpu_spec or [], given.gpu_packing_list, given.bundle)
     values = {name: getattr(given, name[2:].replace("-", "_")) for name in options.PASSED_ON}
     fleet = plan_fleet(

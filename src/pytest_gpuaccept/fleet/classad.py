@@ -4,17 +4,19 @@ import socket
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from pytest_gpuaccept.probes.nvml import read_card, read_driver
 from pytest_gpuaccept.record.check import TIERS, Tier
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.reading import known
-from pytest_gpuaccept.record.result import RESULT_NAME, Result
+from pytest_gpuaccept.record.result import RESULT_NAME, Result, Unfinished
 from pytest_gpuaccept.reports import words
 from pytest_gpuaccept.running.worker import Worker, WorkerError
 
 from .gather import believable_result
 
+_STARTED_NAME = "started"  # job.sh writes it: the scope, then the names of the machine
 _CALL_S = 30
 _DAY_S = 24 * 3600
 _NAMES = [
@@ -70,7 +72,7 @@ def class_ad(folder: Path, fitted: Fitted, *, max_age_days: float, least_scope: 
 def _deciding_run(folder: Path, fitted: Fitted, least_scope: Tier) -> Result:
     """The latest, but that a lesser run's pass neither clears a failure nor ends a certificate."""
     uuids = {uuid for uuid, _ in fitted.cards if uuid}
-    runs = []
+    runs, own_folders = [], set()
     unreadable: dict[float, InputError] = {}
     for path in folder.rglob(RESULT_NAME):
         try:
@@ -81,13 +83,42 @@ def _deciding_run(folder: Path, fitted: Fitted, least_scope: Tier) -> Result:
         # A container has a host name of its own, and a dead driver names no card.
         if run.hostname == socket.gethostname() or uuids & {gpu.uuid for gpu in run.gpus}:
             runs.append(run)
-    weighty = [run for run in runs if run.verdict == "fail" or _certifies(run, least_scope)]
-    latest = max(weighty or runs, key=_date, default=None)
+            own_folders.add(path.parent.parent)
+    standing = [
+        run
+        for run in runs
+        if (run.verdict == "fail" or run.ending in get_args(Unfinished))
+        and not _is_cleared(_date(run), run.scope, runs, least_scope)
+    ]
+    if not any(run.verdict == "fail" for run in standing):
+        _refuse_unfinished(folder, own_folders - {folder}, runs, least_scope)
+    certifying = [run for run in runs if _certifies(run, least_scope)]
+    latest = max(standing or certifying or runs, key=_date, default=None)
     if unreadable and (latest is None or max(unreadable) > _date(latest)):
         raise unreadable[max(unreadable)]
     if latest is None:
         raise InputError(f"{folder} holds no run of this machine.")
     return latest
+
+
+def _is_cleared(date: float, scope: str, runs: list[Result], least_scope: Tier) -> bool:
+    """What a soak found, only a soak can show to be gone."""
+    needed = next(tier for tier in reversed(TIERS) if tier in (scope, least_scope))
+    return any(x.verdict == "pass" and _date(x) > date and _certifies(x, needed) for x in runs)
+
+
+def _refuse_unfinished(
+    folder: Path, own_folders: set[Path], runs: list[Result], least_scope: Tier
+) -> None:
+    """A node that goes down under test leaves only the mark that its job had started."""
+    host = socket.gethostname().lower().partition(".")[0]
+    for mark in folder.rglob(_STARTED_NAME):
+        if not mark.is_file() or mark.with_name(RESULT_NAME).exists():
+            continue
+        scope, *names = mark.read_text(errors="replace").lower().split() or ["soak", host]
+        is_ours = mark.parent.parent in own_folders or host in (x.partition(".")[0] for x in names)
+        if is_ours and not _is_cleared(mark.stat().st_mtime, scope, runs, least_scope):
+            raise InputError(f"A {scope} run is under way, or was cut off: {mark.parent}")
 
 
 def _certifies(result: Result, least_scope: Tier) -> bool:

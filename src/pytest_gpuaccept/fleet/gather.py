@@ -1,14 +1,16 @@
 """From folders to one report for each node. Whatever cannot be believed is shown, not skipped."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 
 from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.entries import Start
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.record.journal import JOURNAL_NAME
+from pytest_gpuaccept.record.journal import JOURNAL_NAME, read_journal
 from pytest_gpuaccept.record.result import RESULT_NAME, Result
 from pytest_gpuaccept.reports.outputs import CERTIFICATE_NAME
 from pytest_gpuaccept.reports.results import read_result
@@ -21,14 +23,17 @@ from .script import DEADLINE_EXIT_CODE, RUN_NAME, Receipt, last_words, read_rece
 from .state import PLAN_NAME, Fleet, Job, Node, Plan
 
 _PENDING = {"waiting": "Not submitted yet", "queued": "Queued", "running": "Running"}
+_TRACES = {PLAN_NAME, RESULT_NAME, JOURNAL_NAME, CERTIFICATE_NAME, "junit.xml", "report.html"}
+# Not an install bundle, nor a return bundle.
+_ARCHIVE = re.compile(r"(?!bundle|return-)(.+?)\.(?:tar(?:\.\w+)?|tgz|zip|7z)", re.IGNORECASE)
 
 
 def find_runs(folders: Sequence[Path]) -> Iterator[Fleet | Path]:
     """The fleets and the single runs in or under these folders, each once."""
     seen: set[Path] = set()
     for given in folders:
-        found = list(_walk(given.parent if given.is_file() else given))
-        if not found:
+        found = list(_walk(given.parent if given.is_file() else given, set(), is_top=True))
+        if not any(_is_run(path) for path in found):
             raise InputError(f"{given} holds no run: no {RESULT_NAME} or {JOURNAL_NAME} is in it.")
         for folder in found:
             if folder.resolve() not in seen:
@@ -89,25 +94,51 @@ def _outcome(plan: Plan, job: Job) -> NodeReport:
     return report
 
 
-def _walk(top: Path) -> Iterator[Path]:
-    """Any trace of a run counts, so that one which lost its result is seen to be broken."""
-    for folder, subfolders, files in os.walk(top, onerror=_refuse):
-        subfolders.sort()
-        if not {PLAN_NAME, RESULT_NAME, JOURNAL_NAME, CERTIFICATE_NAME}.isdisjoint(files):
-            subfolders.clear()
-            yield Path(folder)
-        elif "receipt" in files and RUN_NAME not in subfolders:
-            yield Path(folder)
-        for link in [name for name in subfolders if Path(folder, name).is_symlink()]:
-            if Path(folder, link, RESULT_NAME).exists():
-                yield Path(folder, link)
+def _walk(
+    folder: Path, visited: set[Path], *, is_top: bool = False, in_run: bool = False
+) -> Iterator[Path]:
+    """Whatever may be a node's counts, so that one with no result is seen to be broken."""
+    if (real := folder.resolve()) in visited:
+        return
+    visited.add(real)
+    try:
+        with os.scandir(folder) as listing:
+            is_folder = {entry.name: entry.is_dir() for entry in listing}
+    except OSError as error:
+        raise InputError(f"{folder} cannot be read: {error.strerror}.") from None
+    if not _TRACES.isdisjoint(is_folder) or ("receipt" in is_folder and RUN_NAME not in is_folder):
+        in_run = True
+        yield folder
+    if PLAN_NAME in is_folder or "pyvenv.cfg" in is_folder:
+        return
+    for name in sorted(is_folder):
+        path = folder / name
+        if is_folder[name]:
+            is_new = path.resolve() not in visited
+            found = list(_walk(path, visited, in_run=in_run))
+            yield from found
+            if is_new and not (found or in_run) and _stands_for_a_node(path, is_top):
+                yield path
+        elif (archive := _ARCHIVE.fullmatch(name)) and not (in_run or archive[1] in is_folder):
+            yield path
 
 
-def _refuse(error: OSError) -> None:
-    raise InputError(f"{error.filename} cannot be read: {error.strerror}.")
+def _stands_for_a_node(folder: Path, is_below_top: bool) -> bool:
+    """Of a folder with no trace of a run."""
+    if folder.name.startswith(".") or folder.name == "certificates":
+        return False
+    if is_below_top:
+        return not any((folder / name).exists() for name in ("fleet.json", "pyvenv.cfg"))
+    return not any(folder.iterdir()) and any(map(_is_run, folder.parent.iterdir()))
+
+
+def _is_run(path: Path) -> bool:
+    return path.is_dir() and any((path / name).exists() for name in (*_TRACES, "receipt"))
 
 
 def believable_result(folder: Path) -> Result:
+    if folder.is_file():
+        raise InputError(f"{folder} may hold a run: unpack it, or move it away.")
     if not (folder / RESULT_NAME).is_file():
         raise InputError(f"{folder} has no {RESULT_NAME}: try gpuaccept report on it.")
     result = read_result(folder / RESULT_NAME)
@@ -115,6 +146,11 @@ def believable_result(folder: Path) -> Result:
     earned = result.ending == "completed" and "pass" in outcomes and result.source != "capture"
     if result.verdict == "pass" and (not earned or outcomes & {"fail", "not-run"}):
         raise InputError(f"{folder / RESULT_NAME} says pass, but its checks do not.")
+    if result.verdict == "pass" and (folder / JOURNAL_NAME).exists():
+        start = next(read_journal(folder), None)
+        began = (start.hostname, start.started) if isinstance(start, Start) else None
+        if began != (result.hostname, result.started):
+            raise InputError(f"{folder / RESULT_NAME} is not of the run in its {JOURNAL_NAME}.")
     return result
 
 

@@ -8,10 +8,11 @@ stop() {
     stopping=yes
 }
 
-keep_result() {
-    kept=$keep/$(printf %s "$machine" | tr -c 'A-Za-z0-9.-' _)/$token
-    (umask 022 && mkdir -p "$kept" && cat output/run/result.json >"$kept/result.json")
-}
+# keep_file NAME: whole, and on the disk before a power supply can trip.
+keep_file() (
+    umask 022 && mkdir -p "$kept" && cat >"$kept/new" && sync "$kept/new" &&
+        mv "$kept/new" "$kept/$1" && sync "$kept" "${kept%/*}"
+)
 
 # First, since HTCondor holds a job whose output is missing. An earlier run is never mixed in.
 mkdir output || exit 4
@@ -23,6 +24,8 @@ export GPUACCEPT_NODE="$machine" GPUACCEPT_SCRATCH
 note token "$token"
 note machine "$machine"
 note started "$(date +%s.%N)"
+kept=$keep/$(printf %s "$machine" | tr -c 'A-Za-z0-9.-' _)/$token
+[ -z "$keep" ] || printf '%s\n' "$scope" "$machine" "$(uname -n)" | keep_file started
 
 shell=$(command -v bash || echo /bin/sh)
 timeout --foreground --kill-after=20 "$deadline_s" "$shell" -ec "$commands" </dev/null &
@@ -39,7 +42,9 @@ note ended "$(date +%s.%N)"
 note exit_code "$code"
 if [ -f output/run/result.json ]; then
     note result_sha256 "$(sha256sum <output/run/result.json | cut -c-64)"
-    [ -z "$keep" ] || keep_result
+    [ -z "$keep" ] || keep_file result.json <output/run/result.json
+elif [ -n "$keep" ] && [ ! -e output/run/journal.jsonl ]; then
+    rm -f "$kept/started" # the run never began, which says nothing of the cards
 fi
 rm -rf "$GPUACCEPT_SCRATCH"
 exit "$code"

@@ -61,7 +61,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--again", type=Path, metavar="DIR", help="repeat its nodes that did not pass, or --nodes"
     )
     add = parser.add_argument
-    add("--dry-run", action="store_true", help="print the job files and commands, and send nothing")
+    add(
+        "--dry-run",
+        action="store_true",
+        help="print the job files and commands, and submit nothing; ssh logs in to list cards",
+    )
     add("--detach", action="store_true", help="submit, and do not wait")
     add("--poll-seconds", type=amount, default=20, metavar="S", help="default 20")
     add_engine_options(parser)

@@ -28,10 +28,12 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 def job_script(plan: Plan, job: Job, *, machine: str = "", enter: str = "") -> str:
     """`machine` is shell text for the engine's own name of the node; `enter` runs first."""
+    option, _, tier = plan.options[0].partition("=")
     texts = {
         "token": job.attempt.token,
         "deadline_s": str(plan.deadline_s),
         "keep": plan.site.keep,
+        "scope": tier if option == "--gpu-tier" else "soak",
         "commands": "\n".join(_commands(plan)),
     }
     lines = [

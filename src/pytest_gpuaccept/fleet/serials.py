@@ -29,8 +29,11 @@ def reconcile_fleet(packing_list: PackingList, reports: Sequence[NodeReport]) ->
     # A card that nobody saw may be in a node that never reported, or may not give its serial.
     all_seen = len(heard) == len(reports) and all(x.pinned for x in reports)
     is_short = all_seen and len(unseen) > sum(match.unreadable for match in found.nodes)
-    outcome: Outcome = "fail" if is_short else "not-run" if unseen else "pass"
+    in_doubt = unseen or packing_list.blanks
+    outcome: Outcome = "fail" if is_short else "not-run" if in_doubt else "pass"
+    told = {blank for match in found.nodes for blank in match.blanks}
     listed = len(packing_list.cards)
+    skipped = "".join(f"{aside}; " for aside in packing_list.asides)
     differences = (
         *(f"{name} is listed, and has not reported" for name in found.absent_nodes),
         *(f"{match.name}: {problem}" for match in found.nodes for problem in match.problems),
@@ -39,11 +42,16 @@ def reconcile_fleet(packing_list: PackingList, reports: Sequence[NodeReport]) ->
             f"{'missing' if is_short else 'not confirmed'} ({card.place})"
             for card in unseen
         ),
+        *(
+            f"{x.node or 'No node'}: the list has {x.serial} in place of a serial ({x.place})"
+            for x in packing_list.blanks
+            if x not in told
+        ),
     )
     return Delivery(
         outcome=worst(Check(name="fleet.serials", outcome=outcome), *checks).outcome,
         summary=f"{listed - len(found.missing):,} of the {listed:,} cards in {packing_list.name} "
-        f"were found; differences: {len(differences) or 'none'}.",
+        f"were found; {skipped}differences: {len(differences) or 'none'}.",
         differences=differences,
     )
 
@@ -53,6 +61,6 @@ def _check(match: NodeMatch, report: NodeReport) -> Check:
     softened = any(x.check == "order.serials" and x.waived for x in report.remarks)
     if match.is_wrong and not softened:
         outcome = "fail"
-    elif match.unreadable:
+    elif match.unreadable or (match.blanks and match.listed_as):
         outcome = "not-run"
     return Check(name="fleet.serials", outcome=outcome, seen="; ".join(match.problems))

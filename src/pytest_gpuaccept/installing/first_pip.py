@@ -1,45 +1,79 @@
 """Gets pip into a new environment. Debian and Ubuntu leave ensurepip out of their Python."""
 
+import configparser
 import hashlib
 import html
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from urllib.parse import urljoin
 from urllib.request import urlopen
 
-WHEEL = "pip-26.3.1-py3-none-any.whl"
+VERSION = "26.3.1"
+WHEEL = f"pip-{VERSION}-py3-none-any.whl"
 SHA256 = "5a08f47025d7d2502ca1434017098ba9ad26ab253cbfde8065aa4accc0d22afb"
-_DEFAULT_INDEX = "https://pypi.org/simple"
+_DEBIAN_WHEELS = Path("/usr/share/python-wheels")
 _TIMEOUT_S = 60
 
 
 def provide_pip(python: Path) -> None:
     """Raises OSError where pip cannot be had."""
-    if _works(python, "-m", "pip", "--version") or _works(python, "-m", "ensurepip"):
+    if _works(python, "-I", "-m", "pip", "--version") or _works(python, "-I", "-m", "ensurepip"):
+        return
+    if any(_installs_itself(python, wheel) for wheel in _DEBIAN_WHEELS.glob("pip-*.whl")):
+        return
+    uv = shutil.which("uv")
+    if uv and _works(uv, "pip", "install", f"--python={python}", f"pip=={VERSION}"):
         return
     with tempfile.TemporaryDirectory() as scratch:
         wheel = Path(scratch, WHEEL)
-        wheel.write_bytes(_download())
-        if not _works(python, wheel / "pip", "install", "--no-index", wheel):
+        pip = shutil.which("pip3") or shutil.which("pip")
+        if not (pip and _works(pip, "download", f"--dest={scratch}", f"pip=={VERSION}")):
+            wheel.write_bytes(_download(configured_index()))
+        if hashlib.sha256(wheel.read_bytes()).hexdigest() != SHA256:
+            raise OSError(f"the index's {WHEEL} is not the one that pip's makers published")
+        if not _installs_itself(python, wheel):
             raise OSError(f"{WHEEL} would not install")
 
 
-def _works(python: Path, *arguments: str | Path) -> bool:
-    return subprocess.run([python, "-I", *arguments], capture_output=True).returncode == 0
+def configured_index() -> str:
+    """Where pip would look: the environment decides, then the last of its files."""
+    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    named = os.environ.get("PIP_CONFIG_FILE", "")
+    system = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf")
+    files = (*system, Path.home() / ".pip/pip.conf", user / "pip/pip.conf", named)
+    settings = configparser.RawConfigParser()
+    try:
+        settings.read(() if named == os.devnull else files)
+    except (configparser.Error, UnicodeError) as error:
+        raise OSError(f"pip's settings cannot be read: {error}") from None
+    indexes = [os.environ.get("PIP_INDEX_URL", "")] + [
+        settings.get(section, key, fallback="")
+        for section in ("install", "global")
+        for key in ("index-url", "index_url")
+    ]
+    if not any(indexes):
+        raise OSError("set PIP_INDEX_URL to your package index, or put uv on PATH")
+    return next(filter(None, indexes))
 
 
-def _download() -> bytes:
-    page = os.environ.get("PIP_INDEX_URL", _DEFAULT_INDEX).rstrip("/") + "/pip/"
-    with urlopen(page, timeout=_TIMEOUT_S) as reply:
+def _works(*command: str | Path) -> bool:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+
+
+def _installs_itself(python: Path, wheel: Path) -> bool:
+    return _works(python, "-I", wheel / "pip", "install", "--no-index", wheel)
+
+
+def _download(index: str) -> bytes:
+    with urlopen(index.rstrip("/") + "/pip/", timeout=_TIMEOUT_S) as reply:
         link = re.search(rf'href="([^"#]*{re.escape(WHEEL)})["#]', reply.read().decode())
         if link is None:
             raise OSError(f"the package index does not list {WHEEL}")
         address = urljoin(reply.url, html.unescape(link[1]))
     with urlopen(address, timeout=_TIMEOUT_S) as reply:
         content: bytes = reply.read()
-    if hashlib.sha256(content).hexdigest() != SHA256:
-        raise OSError(f"the index's {WHEEL} is not the one that pip's makers published")
     return content

@@ -31,3 +31,4 @@ set -- "$wheels"/pip-*.whl
 PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$1/pip" --isolated install \
     --quiet --no-index --no-deps --no-cache-dir --disable-pip-version-check "$wheels"/*.whl
 echo "Installed. To check it: $venv/bin/gpuaccept doctor"
+echo "To test this machine: $venv/bin/pytest --gpu-hours=2"

@@ -168,7 +168,7 @@ def _pip_install(python: Path, extras: Extras, lock: int) -> int:
     try:
         provide_pip(python)
     except OSError as error:
-        raise OSError(f"no pip ({error}); on Ubuntu, sudo apt install python3-venv") from error
+        raise OSError(f"no pip ({error}); or, on Ubuntu, sudo apt install python3-venv") from error
     pip: list[str | Path] = [python, "-I", "-m", "pip", "install", "--disable-pip-version-check"]
     pip += ["--compile", "--prefer-binary", f"--constraint={CONSTRAINTS}"]
     pip += ["--editable", with_extras(".", extras)]

@@ -12,7 +12,7 @@ from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Limit, show
 from pytest_gpuaccept.record.reading import Reading, known, known_or
 
-from .models import Model, is_grace, is_laptop, model_of, peak_memory_gbps
+from .models import Model, is_beside_cpu, is_laptop, model_of, peak_memory_gbps
 from .tensor_cores import has_tensor_cores
 
 # Seconds an image = a / TFLOPS + b / (GB/s), fitted to published runs on one card without XLA.
@@ -105,8 +105,8 @@ def host_copy_floor(card: Card, gen: Reading[int], width: Reading[int]) -> Limit
     """GB/s of a pinned copy in one direction, for the link as it is under load."""
     if reason := _exemption(card):
         return _no_floor(reason)
-    if is_grace(card):
-        return _no_floor("a Grace system joins CPU and GPU without PCIe")
+    if is_beside_cpu(card):
+        return _no_floor("a Grace or Jetson system joins CPU and GPU without PCIe")
     # No Gen 6 results are published, and hosts' memory may not keep up with it.
     generation, lanes = min(known_or(gen, 0), 5), known_or(width, 0)
     if generation < 1 or lanes < 1:

@@ -116,9 +116,9 @@ def is_laptop(card: Card) -> bool:
     return by_id or bool(_LAPTOP_NAME.search(known_or(card.name, "")))
 
 
-def is_grace(card: Card) -> bool:
-    """GH200, GB200 and GB10 reach their CPU by NVLink-C2C, not PCIe."""
-    return bool(re.search(r"\bG[HB]\d", known_or(card.name, "")))
+def is_beside_cpu(card: Card) -> bool:
+    """GH200, GB200 and GB10 reach their CPU by NVLink-C2C, and a Jetson shares its chip."""
+    return bool(re.search(r"\b(G[HB]\d|(Thor|Orin)\b)", known_or(card.name, "")))
 
 
 def peak_memory_gbps(card: Card) -> float | None:

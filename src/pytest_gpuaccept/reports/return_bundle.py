@@ -39,9 +39,19 @@ def find_card(result: Result, wanted: str) -> GpuResult:
         choices = "; ".join(words.physical_card(result, x.index) for x in found or result.gpus)
         problem = "names several cards" if found else "names no card of this run"
         raise InputError(f"--return={wanted} {problem}. There are: {choices or 'none'}.")
-    if not _findings(result, found[0]):
-        raise InputError(f"GPU {found[0].index} has no failure or warning to return it for.")
+    if not any(map(_is_grounds, _findings(result, found[0]))):
+        failed = {x.gpu for x in result.checks if x.outcome == "fail" and x.gpu is not None}
+        cards = "; ".join(words.physical_card(result, index) for index in sorted(failed))
+        raise InputError(
+            f"GPU {found[0].index} has no failure, and no warning about its hardware, to return "
+            f"it for. Cards that failed: {cards or 'none'}."
+        )
     return found[0]
+
+
+def _is_grounds(check: Check) -> bool:
+    is_of_the_card = check.cause not in ("set-up", "software")
+    return check.outcome == "fail" or (check.outcome == "warn" and is_of_the_card)
 
 
 def bundle_name(result: Result, gpu: GpuResult) -> str:

@@ -234,7 +234,8 @@ def _serials(listing: PackingList, count: int | None, host: Host, cards: Sequenc
     outcome: Outcome = "warn" if problems else "pass"
     if node.is_wrong:
         outcome = "fail"
-    elif node.unreadable or not cards:
+    elif node.unreadable or not cards or (node.blanks and not may_be_shared):
+        # Every card here has its row, so a row with no serial is one card more than was found.
         outcome = "not-run"
     elif may_be_shared:
         outcome = "warn" if count == len(cards) else "not-run"
@@ -248,6 +249,7 @@ def _serials(listing: PackingList, count: int | None, host: Host, cards: Sequenc
         f"{len(node.confirmed)} of {len(cards)} cards match {listing.name}{which}",
         *problems[:_PROBLEMS_SHOWN],
         *([f"and {more} more"] if more > 0 else []),
+        *listing.asides,
     )
     evidence = tuple(problems) if more > 0 else ()
     return Check(name="order.serials", outcome=outcome, seen="; ".join(seen), evidence=evidence)

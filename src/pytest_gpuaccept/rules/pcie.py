@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.limits.models import is_grace, is_laptop, model_of
+from pytest_gpuaccept.limits.models import is_beside_cpu, is_laptop, model_of
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit, Severity, judge, unmeasured
 from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
@@ -15,12 +15,12 @@ from .history import History
 _REPLAYS_A_MINUTE_AT_X16 = {1: 3, 2: 5, 3: 8, 4: 16, 5: 31, 6: 62}
 _WORN_REPLAYS = 500
 _SATURATED_REPLAYS = 65535
-_NOT_PCIE = Absent("unsupported", "The card reaches its Grace CPU by NVLink-C2C, not PCIe")
+_NOT_PCIE = Absent("unsupported", "A Grace or Jetson system joins CPU and GPU without PCIe")
 
 
 def width(history: History) -> Check:
     name, card, lanes = "pcie.width", history.card, history.state.pcie_width
-    if is_grace(card):
+    if is_beside_cpu(card):
         return unmeasured(name, _NOT_PCIE)
     if isinstance(lanes, Absent):
         return unmeasured(name, lanes)
@@ -81,7 +81,7 @@ def bus_errors(history: History) -> Check:
 
 def _generation(card: Card, under_load: Reading[int]) -> Check:
     name = "pcie.generation"
-    if is_grace(card):
+    if is_beside_cpu(card):
         return unmeasured(name, _NOT_PCIE)
     if isinstance(card.pcie_max_gen, Absent):
         return unmeasured(name, card.pcie_max_gen)

@@ -44,6 +44,10 @@ class Engine(ABC):
     def nodes(self, names: Sequence[str]) -> list[Node]:
         """The named nodes, answering or not; with no names, all that have GPUs."""
 
+    def doubt(self, node: Node) -> str:
+        """What the inventory already says against this node's job."""
+        return node.status if node.pinned and not node.gpus else ""
+
     def sample(self, count: int) -> list[Node]:
         """Places for jobs that run wherever the engine puts them."""
         raise InputError(f"--sample is for htcondor and vertex: give {self.site.engine} --nodes.")

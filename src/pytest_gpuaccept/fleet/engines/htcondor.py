@@ -106,13 +106,18 @@ class HTCondor(Engine):
             return Progress("queued", why, busy)
         return Progress("ended", f"Never matched: {why or 'no slot was offered'}", busy)
 
+    def doubt(self, node: Node) -> str:
+        if lacks_instructions(self.site, node):
+            return f"its CPU is {node.microarch}, and TensorFlow needs x86_64-v3 (see --any-cpu)"
+        return super().doubt(node)
+
     def _obstacle(self, job: Job, node: Node | None) -> str:
         if not job.node.pinned:
             return ""
         if node is None:
             return "the pool has no such node with GPUs"
-        if lacks_instructions(self.site, node):
-            return f"its CPU is {node.microarch}, and TensorFlow needs x86_64-v3 (see --any-cpu)"
+        if doubt := self.doubt(node):
+            return doubt
         if node.status != "free":
             return f"the node is not free ({node.status})"
         return "its GPUs are free, so look to its START policy and the job's requests"

@@ -41,6 +41,10 @@ _ABOUT_A_NODE = _any_of(
     "|memory|status|date|note|p n",
     "型号",
 )
+# What a card is or comes with: "graphics adapter", "48 GB RAM", "with power cable".
+_OF_A_CARD = re.compile(r"(?<=graphics )adapter|(?<=gb )ram\b|\b(with|w|incl\w*|mit) .*")
+_NAMED_AFTER_CARDS = _any_of("nvswitch|bridge|licen[cs]e", "baseboard")
+_QUANTITY = re.compile(r"(gpus? )?(qty|quantity|menge|anzahl|数量)( shipped| delivered)?")
 _GPU_MODEL = re.compile(r"\b(?:gpu|[rg]tx|geforce|quadro|tesla|g?[ahbv][1-8]00|[al]40s?)\b")
 
 
@@ -73,9 +77,23 @@ def part_of(description: str) -> Part | None:
     words = plain(description)
     if _NODE.search(re.sub(r"(server|workstation) edition", "", words)):
         return "node"
-    if _OTHER.search(words):
+    if _OTHER.search(_OF_A_CARD.sub("", words) if _names_a_card(words) else words):
         return "other"
     return "gpu" if _GPU_MODEL.search(words) or _GPU.search(words) else None
+
+
+def may_be_a_card(description: str) -> bool:
+    """Whether a row that names another part names a card as well, and could be either."""
+    words = plain(description)
+    return _names_a_card(words) and not _NAMED_AFTER_CARDS.search(words)
+
+
+def is_quantity(heading: str) -> bool:
+    return bool(_QUANTITY.fullmatch(plain(heading)))
+
+
+def _names_a_card(words: str) -> bool:
+    return bool(_GPU_MODEL.search(words)) or "graphics" in words
 
 
 def plain(text: str) -> str:

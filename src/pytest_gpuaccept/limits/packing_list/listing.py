@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.record.errors import InputError
 
-from .headings import part_of
+from .headings import may_be_a_card, part_of
 from .serials import holds_nvidia_serial, is_nvidia_serial, restored, serial_key, serials_in
-from .sheets import Row, Sheet, read_sheets
+from .sheets import UNSAVED_FORMULA, Row, Sheet, read_sheets
 from .tables import Table, node_label, tables_of
 
 _TOTAL = re.compile(
     r"(grand |sub[- ]?)?(totals?|sum|summe|gesamt)\b(?![-.]\w)|合计|总计|合計", re.I
 )
 _DITTO = ('"', "''", "〃", "ditto", "same", "-", "同上")
+_MISTYPED = re.compile(r"[\dOIL]{11,14}")
 _NODE_SHEET = re.compile(r"(node|host|server|srv|gpu|dgx|hgx)[\w .-]*\d", re.IGNORECASE)
 
 
@@ -33,13 +34,22 @@ class PackingList(Struct, frozen=True):
     name: str
     cards: tuple[ListedCard, ...]
     blanks: tuple[ListedCard, ...] = ()  # rows with words such as "TBD" in place of a serial
+    skipped: int = 0  # rows that give the serial of another part
+
+    @property
+    def asides(self) -> tuple[str, ...]:
+        return (f"rows skipped as other parts: {self.skipped}",) if self.skipped else ()
 
 
 def read_packing_list(path: Path | str) -> PackingList:
     path = Path(path)
     sheets = read_sheets(path)
     try:
-        by_sheet = [list(_entries(sheet, among_several=len(sheets) > 1)) for sheet in sheets]
+        tables = [list(tables_of(sheet)) for sheet in sheets]
+        by_sheet = [
+            list(_entries(sheet, its_tables, among_several=len(sheets) > 1))
+            for sheet, its_tables in zip(sheets, tables, strict=True)
+        ]
         entries = _merged(by_sheet)
         cards = tuple(entry for entry in entries if _is_serial(entry.serial))
         _refuse_rounded(cards)
@@ -50,7 +60,15 @@ def read_packing_list(path: Path | str) -> PackingList:
             f"{path}: no GPU serial numbers were found. Head their column 'GPU serial', "
             "and the nodes' column 'Node'."
         )
-    return PackingList(path.name, cards, tuple(x for x in entries if not _is_serial(x.serial)))
+    blanks = tuple(entry for entry in entries if not _is_serial(entry.serial))
+    skipped = sum(
+        _part(table, row) == "other" and any(map(row.cell, table.serials))
+        for each in tables
+        for table in each
+        if table.serials
+        for row in table.rows
+    )
+    return PackingList(path.name, cards, blanks, skipped)
 
 
 def node_key(name: str) -> tuple[str, ...]:
@@ -58,12 +76,13 @@ def node_key(name: str) -> tuple[str, ...]:
     return tuple(word.lstrip("0") for word in re.findall(r"\d+|[^\W\d_]+", name.casefold()))
 
 
-def _entries(sheet: Sheet, *, among_several: bool) -> Iterator[ListedCard]:
+def _entries(sheet: Sheet, tables: Sequence[Table], *, among_several: bool) -> Iterator[ListedCard]:
     """A node's name holds for the rows below it, until the next: merged cells read so."""
     named_by_sheet = among_several and _NODE_SHEET.fullmatch(sheet.name)
     owner = ListedCard("", sheet.name if named_by_sheet else "", "")
-    for table in tables_of(sheet):
+    for table in tables:
         begun = False
+        counted: list[tuple[Row, ListedCard, int]] = []
         numeric = any(holds_nvidia_serial(row.cell(n)) for row in table.rows for n in table.serials)
         for row in table.rows:
             if label := node_label(row):
@@ -72,11 +91,32 @@ def _entries(sheet: Sheet, *, among_several: bool) -> Iterator[ListedCard]:
                 owner = _owner(table, row, owner)
                 in_body = begun or bool(row.cell(table.node))
                 try:
-                    for serial in _serials(table, row, numeric=numeric, in_body=in_body):
-                        begun = True
-                        yield replace(owner, serial=serial, place=sheet.place(row))
+                    serials = list(_serials(table, row, numeric=numeric, in_body=in_body))
                 except InputError as error:
                     raise InputError(f"{sheet.place(row)}: {error}") from None
+                if serials:
+                    begun = True
+                    entry = replace(owner, place=sheet.place(row))
+                    counted.append((row, entry, len(serials)))
+                    yield from (replace(entry, serial=serial) for serial in serials)
+        yield from _shortfalls(table, counted)
+
+
+def _shortfalls(
+    table: Table, counted: Sequence[tuple[Row, ListedCard, int]]
+) -> Iterator[ListedCard]:
+    """A blank for each quantity above its serials. It may be given once, or in each like row."""
+    first: dict[tuple[str, str, int], ListedCard] = {}
+    given: Counter[tuple[str, str, int]] = Counter()
+    group = ("", "", 0)
+    for row, entry, serials in counted:
+        if quantity := re.match(r"\d{1,6}", row.cell(table.quantity)):
+            group = (entry.node, _description(table, row), int(quantity[0]))
+            first.setdefault(group, entry)
+        given[group] += serials
+    for group, entry in first.items():
+        if given[group] < group[2]:
+            yield replace(entry, serial=repr(f"quantity {group[2]}, {given[group]} listed"))
 
 
 def _is_aside(table: Table, row: Row) -> bool:
@@ -111,24 +151,49 @@ def _part(table: Table, row: Row) -> str | None:
 
 
 def _described(table: Table, row: Row) -> str | None:
-    return part_of(" ".join(row.cell(column) for column in table.descriptions))
+    return part_of(_description(table, row))
+
+
+def _description(table: Table, row: Row) -> str:
+    return " ".join(row.cell(column) for column in table.descriptions)
+
+
+def _refuse_unclear(table: Table, row: Row) -> None:
+    cells, node = list(map(row.cell, table.serials)), row.cell(table.node)
+    if _part(table, row) in ("node", "other"):
+        description = _description(table, row)
+        if may_be_a_card(description) and any(map(holds_nvidia_serial, cells)):
+            raise InputError(
+                f"{description[:60]!r} could be a card or another part. "
+                "Reword it to name only one, or remove the row."
+            )
+    elif UNSAVED_FORMULA in (node, *cells):
+        raise InputError("a formula has no saved value. Open the workbook, and save it again.")
+    elif holds_nvidia_serial(node):
+        raise InputError(
+            "a serial stands in the column of nodes. Move it, or add a heading row. A column for "
+            "each node cannot be read: give each node a row, under 'Node' and 'GPU serial'."
+        )
 
 
 def _serials(table: Table, row: Row, *, numeric: bool, in_body: bool) -> Iterator[str]:
+    _refuse_unclear(table, row)
     if _part(table, row) in ("node", "other"):
         return
-    if row.is_lone and holds_nvidia_serial(row.cell(table.node)):
-        raise InputError("a serial stands in the column of nodes. Move it, or add a heading row.")
     cells = [cell for cell in map(row.cell, table.serials) if cell]
     if in_body and not cells and _described(table, row) == "gpu":
         yield repr("")
     for cell in cells:
         words = serials_in(cell)
+        mistyped = []
         if numeric:  # among 13-digit serials, a date or a model is none; a mistyped one stays
-            words = [word for word in words if sum(map(str.isdigit, word)) >= 10]
+            kept = [word for word in words if sum(map(str.isdigit, word)) >= 10]
+            mistyped = [word for word in words if word not in kept and _MISTYPED.fullmatch(word)]
+            words = kept
         yield from map(restored, filter(_is_serial, words))
+        yield from map(repr, mistyped)
         says_something = re.search(r"[^\W_]|\?", cell) and not row.is_lone  # or it is a footer
-        if in_body and says_something and not any(map(_is_serial, words)):
+        if in_body and says_something and not mistyped and not any(map(_is_serial, words)):
             yield repr(cell[:40])
 
 

@@ -8,8 +8,9 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.text import read_text
@@ -19,6 +20,7 @@ from .headings import role_of
 MAX_FILE_BYTES = 4 * 2**20
 MAX_UNPACKED_BYTES = 32 * 2**20
 MAX_CELLS = 1_000_000
+UNSAVED_FORMULA = "=?"  # stands for a formula that no spreadsheet has worked out yet
 
 _DELIMITERS = ",;\t|"
 _SAMPLED_ROWS = 200
@@ -108,20 +110,40 @@ def _workbook(path: Path, data: bytes) -> list[Sheet]:
                     f"{path} unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB, the limit for a "
                     "packing list. Save only the sheet of serial numbers."
                 )
+            parts = (name for name in archive.namelist() if "worksheets/" in name)
+            has_formulas = any(re.search(rb"[<:]f[ >]", archive.read(name)) for name in parts)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about styles and extensions that do not matter here
-            book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            sheets = []
-            for sheet in book.worksheets:
-                if sheet.sheet_state == "visible":
-                    sheet.reset_dimensions()  # often written wrongly
-                    rows = enumerate(sheet.iter_rows(values_only=True), start=1)
-                    sheets.append(Sheet(sheet.title, _tidy(path, rows)))
-            return sheets
+            load = partial(openpyxl.load_workbook, read_only=True)
+            book = load(io.BytesIO(data), data_only=True)
+            written = load(io.BytesIO(data)) if has_formulas else None
+            return [
+                Sheet(x.title, _tidy(path, enumerate(_values(x, written), start=1)))
+                for x in book.worksheets
+                if x.sheet_state == "visible"
+            ]
     except InputError:
         raise
     except Exception as error:  # openpyxl lets out whatever its parsers raise
         raise InputError(f"{path} is not a whole .xlsx workbook. {_SAVE_AGAIN}") from error
+
+
+def _values(sheet: Any, written: Any) -> Iterator[Iterable[object]]:
+    """`written` is the workbook with its formulas in place of their values, if it has any."""
+    sheet.reset_dimensions()  # often written wrongly
+    if written is None:
+        yield from sheet.iter_rows(values_only=True)
+        return
+    formulas = written[sheet.title]
+    formulas.reset_dimensions()
+    for cells, sources in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
+        # A formula that came to empty text is saved as text.
+        yield (
+            UNSAVED_FORMULA
+            if (cell.value, cell.data_type, source.data_type) == (None, "n", "f")
+            else cell.value
+            for cell, source in zip(cells, sources, strict=True)
+        )
 
 
 def _tidy(path: Path, numbered: Iterable[tuple[int, Iterable[object]]]) -> list[Row]:

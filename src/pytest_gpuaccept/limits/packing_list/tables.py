@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_gpuaccept.record.errors import InputError
 
-from .headings import Role, plain, role_of
+from .headings import Role, is_quantity, plain, role_of
 from .serials import holds_nvidia_serial
 from .sheets import Row, Sheet
 
@@ -26,6 +26,7 @@ class Table(NamedTuple):
     node: int | None = None
     node_serial: int | None = None
     descriptions: tuple[int, ...] = ()
+    quantity: int | None = None
 
 
 def tables_of(sheet: Sheet) -> Iterator[Table]:
@@ -131,6 +132,7 @@ def _table(headings: list[str], rows: Sequence[Row]) -> Table:
         node=_node_column(headings, [n for n in columns("node") if n not in serials], rows),
         node_serial=next(iter(columns("node-serial")), None),
         descriptions=tuple(columns("description")),
+        quantity=next((n for n, text in enumerate(headings) if is_quantity(text)), None),
     )
 
 
