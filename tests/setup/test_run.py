@@ -1,3 +1,4 @@
+import shutil
 import signal
 import subprocess
 import sys
@@ -6,7 +7,7 @@ import venv
 import pytest
 from support.clones import call, environment, offline_clone, pip_calls, whole_clone
 
-from pytest_gpuaccept.installing.first_pip import configured_index, provide_pip
+from pytest_gpuaccept.installing.first_pip import configured_index, from_apt, provide_pip
 
 
 @pytest.fixture
@@ -124,6 +125,14 @@ def test_pip_is_fetched_where_ensurepip_is_missing(tmp_path):
     (site / "as_on_debian.pth").write_text("import sys; sys.modules['ensurepip'] = None\n")
     provide_pip(tmp_path / "bin/python")
     assert f" from {site}" in call(tmp_path / "bin/pip", "-V").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("apt-get"), reason="this is not Debian or Ubuntu")
+def test_pip_is_unpacked_from_the_systems_own_package(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    assert from_apt(tmp_path / "bin/python")
+    assert str(tmp_path) in call(tmp_path / "bin/pip", "-V").stdout
 
 
 def test_the_first_pip_comes_only_from_an_index_that_the_user_has_set(tmp_path, monkeypatch):

@@ -25,6 +25,8 @@ def provide_pip(python: Path) -> None:
         return
     if any(_installs_itself(python, wheel) for wheel in _DEBIAN_WHEELS.glob("pip-*.whl")):
         return
+    if from_apt(python):
+        return
     uv = shutil.which("uv")
     if uv and _works(uv, "pip", "install", f"--python={python}", f"pip=={VERSION}"):
         return
@@ -37,6 +39,17 @@ def provide_pip(python: Path) -> None:
             raise OSError(f"the index's {WHEEL} is not the one that pip's makers published")
         if not _installs_itself(python, wheel):
             raise OSError(f"{WHEEL} would not install")
+
+
+def from_apt(python: Path) -> bool:
+    """Any user may download and unpack Debian's or Ubuntu's wheel of pip."""
+    if not (shutil.which("apt-get") and shutil.which("dpkg-deb")):
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        _works("apt-get", "download", "python3-pip-whl", folder=scratch)
+        for package in Path(scratch).glob("*.deb"):
+            _works("dpkg-deb", "--extract", package, scratch)
+        return any(_installs_itself(python, wheel) for wheel in Path(scratch).rglob("pip-*.whl"))
 
 
 def configured_index() -> str:
@@ -60,8 +73,9 @@ def configured_index() -> str:
     return next(filter(None, indexes))
 
 
-def _works(*command: str | Path) -> bool:
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+def _works(*command: str | Path, folder: str | None = None) -> bool:
+    done = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True)
+    return done.returncode == 0
 
 
 def _installs_itself(python: Path, wheel: Path) -> bool:
