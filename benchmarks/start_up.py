@@ -45,6 +45,7 @@ def main():
     if "--hardware" not in sys.argv and "GPUACCEPT_SIMULATION" not in os.environ:
         simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", "--gpus=1", "--"]
         os.execv(sys.executable, [*simulate, sys.executable, *sys.argv])
+    os.environ.pop("NUMBA_CACHE_DIR", None)  # the simulator sets it, and only the gate would gain
     rounds = next((int(word) for word in sys.argv[1:] if word.isdigit()), 10)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_bare.py").write_text(BARE_KERNEL)

@@ -22,7 +22,8 @@ def run_bench(folder, bench, *arguments, when=""):
 
 def assert_caught(done, bench):
     for gpu, fault in enumerate(bench.faults):
-        *_, check = (x for x in done.judged(fault.check, gpu) if x["outcome"] in ("warn", "fail"))
+        findings = [x for x in done.judged(fault.check, gpu) if x["outcome"] in ("warn", "fail")]
+        check = max(findings, key=lambda finding: finding["outcome"] == "fail")
         assert (fault.name, check["outcome"]) == (fault.name, fault.outcome)
         assert check["advice"]
         assert check["cause"]
