@@ -1,6 +1,6 @@
 """How well a soak keeps its budget, its cards loaded and its memory flat. On the simulator.
 
-python benchmarks/soak_run.py [MINUTES]     30 by default, after one minute of sampling 8 cards
+python benchmarks/soak_run.py [MINUTES]     30 by default
 """
 
 import json
@@ -17,8 +17,6 @@ import psutil
 from pytest_gpuaccept.record.entries import Load, Step
 from pytest_gpuaccept.record.journal import read_journal
 
-SAMPLING_S = 60
-
 
 def start(folder, gpus, *arguments):
     simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", f"--gpus={gpus}", "--"]
@@ -26,31 +24,9 @@ def start(folder, gpus, *arguments):
     return psutil.Popen([*simulate, *pytest], stdout=subprocess.DEVNULL)
 
 
-def steps(folder):
-    if not (folder / "journal.jsonl").exists():
-        return []
-    return [entry for entry in read_journal(folder) if isinstance(entry, Step)]
-
-
 def samplers(run):
     """The pytest process and its NVML workers, known by their logs."""
     return [run, *(x for x in run.children() if "nvml-" in str(x.open_files()))]
-
-
-def sampling_cost(folder):
-    """An upper bound: the pytest process also takes in the load's results meanwhile."""
-    run = start(folder, 8, "--gpu-hours=1", "-k", "test_8")
-    try:
-        while not any(step.name == "Tensor burn" for step in steps(folder)):
-            assert run.poll() is None
-            time.sleep(1)
-        processes = samplers(run)
-        before = sum(sum(process.cpu_times()[:2]) for process in processes)
-        time.sleep(SAMPLING_S)
-        return (sum(sum(x.cpu_times()[:2]) for x in processes) - before) / SAMPLING_S
-    finally:
-        run.terminate()
-        run.wait()
 
 
 def loaded_share(folder, gpu):
@@ -88,8 +64,6 @@ def soak(folder, minutes):
 
 def main():
     with tempfile.TemporaryDirectory() as name:
-        cost = sampling_cost(Path(name, "eight"))
-        print(f"SIMULATED sampling of 8 cards: {cost:.2%} of one core (target 2%)", flush=True)
         soak(Path(name, "soak"), float(sys.argv[1]) if sys.argv[1:] else 30)
 
 
