@@ -14,7 +14,7 @@ from support.htcondor_pool import condor_path, htcondor
 from pytest_gpuaccept.fleet.engines.htcondor_submit import submit_file
 from pytest_gpuaccept.fleet.state import Attempt, Job, Node, Plan, Site
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("htcondor")]
 
 APPTAINER = engines.ENGINES / "apptainer/bin/apptainer"
 DOCS = Path(__file__).parents[2] / "docs/htcondor.md"

@@ -6,7 +6,7 @@ import pytest
 from support import engines
 from support.fleets import AWKWARD, read_survey, remarks, verdicts
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
 
 @pytest.fixture(scope="module")

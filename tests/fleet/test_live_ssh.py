@@ -4,7 +4,7 @@ import pytest
 from support import engines
 from support.fleets import AWKWARD, read_page, read_survey, remarks, verdicts
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ssh")]
 
 
 @pytest.fixture(scope="module")

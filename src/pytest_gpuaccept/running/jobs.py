@@ -56,7 +56,8 @@ def run_job(
     """
     begun = stopping = False
     try:
-        worker = rig.workers.hold(stations, job.role, rig.patience.within(300))
+        with rig.patience.for_the_host():
+            worker = rig.workers.hold(stations, job.role)
         if any(station.set_aside for station in stations):
             worker.kill()
             return False

@@ -2,8 +2,11 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 _GATE_S = 26.0  # with pytest's start and the certificate, the gate ends within 30 s
+_USUAL_IMPORT_S = 4.0
 _FAIR_WAIT_S = 6.0  # any less says nothing of the card
 
 
@@ -27,8 +30,22 @@ class Patience:
         return self.within(9 if self._gate_only else 30)
 
     @property
+    def first_kernel_s(self) -> float:
+        """Compiling it takes about a second."""
+        return 14 if self._gate_only else 90
+
+    @property
     def kill_s(self) -> float:
         return 1.0 if self._gate_only else 4.0
+
+    @contextmanager
+    def for_the_host(self) -> Iterator[None]:
+        """Importing calls no driver. A host that is slow at it is given the time back."""
+        began = time.monotonic()
+        left_s = self._deadline - began
+        yield
+        if time.monotonic() - began > _USUAL_IMPORT_S:
+            self._deadline = max(self._deadline, time.monotonic() + left_s)
 
     def relax(self) -> None:
         """The gate's deadline is for the shipped suite. A user's tests take as long as they do."""

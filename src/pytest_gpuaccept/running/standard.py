@@ -1,5 +1,6 @@
 """Each load once, on all cards at once. These measure; the suite's tests judge."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,7 +38,7 @@ _RETENTION_S = 2.0
 _COPIES_S = 1.0
 _GIB = 1 << 30
 _OPEN = Job("Starting CUDA", ("compute.kernels",), timeout_s=120, start_s=0, may_start_in_s=60)
-_FIRST_KERNEL = Job("The first kernel", ("compute.kernels",), timeout_s=90, start_s=0)
+_FIRST_KERNEL = Job("The first kernel", ("compute.kernels",), start_s=0)
 _KERNELS = Job("Kernels against the CPU", ("compute.kernels",), timeout_s=180)
 _BANDWIDTH = Job("Memory bandwidth", ("memory.bandwidth",))
 _GEMM = Job("Matrix products", ("compute.gemm", "compute.flops"), timeout_s=180)
@@ -166,7 +167,8 @@ class StandardLoads:
         launches: list[Launch] = []
         if run_job(self._rig, [station], _OPEN, once, (cuda_tasks.open_card,), lambda _: False):
             arguments = (cuda_tasks.first_kernel,)
-            run_job(self._rig, [station], _FIRST_KERNEL, once, arguments, launches.append)
+            job = dataclasses.replace(_FIRST_KERNEL, timeout_s=self._rig.patience.first_kernel_s)
+            run_job(self._rig, [station], job, once, arguments, launches.append)
         return next(iter(launches), None)
 
     def _accept(self, station: Station, launch: Launch | None) -> None:

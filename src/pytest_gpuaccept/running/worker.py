@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 KILL_WAIT_S = 5.0  # the driver frees a large card's memory before the process is gone
 _QUICK_S = 0.5
+_ROUNDS_OF_WAITING = 3
 _ANSWER_EVERY_S = 1.0
 _TRANSFER_TIMEOUT = struct.pack("ll", 30, 0)
 _START = (
@@ -185,12 +186,17 @@ class Worker:
         return kind, value
 
     def _await_answer(self, timeout_s: float) -> None:
-        quick_s = min(timeout_s, _QUICK_S)
-        if not self._connection.poll(quick_s):
-            before_s = self._starved_s()
-            if not self._connection.poll(timeout_s - quick_s):
-                starved_s = self._starved_s() - before_s
-                raise WorkerTimeout(f"no answer within {timeout_s:.3g} s", timeout_s - starved_s)
+        """Time in line for a CPU is given back, a few times over."""
+        spent_s = waited_s = min(timeout_s, _QUICK_S)
+        if self._connection.poll(spent_s):
+            return
+        before_s = self._starved_s()
+        for _ in range(_ROUNDS_OF_WAITING):
+            if self._connection.poll(timeout_s - waited_s):
+                return
+            spent_s += timeout_s - waited_s
+            waited_s = min(spent_s - (self._starved_s() - before_s), timeout_s)
+        raise WorkerTimeout(f"no answer within {spent_s:.3g} s", waited_s)
 
     def _starved_s(self) -> float:
         """How long the worker has stood in line for a CPU."""

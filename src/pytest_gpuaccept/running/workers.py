@@ -7,10 +7,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_gpuaccept.workloads.errors import SoftwareError
+
 from .child import set_environment
 from .parallel import in_background
 from .station import Station
-from .worker import Worker, WorkerDied
+from .worker import Worker, WorkerDied, WorkerTimeout
 
 _EXIT_S = 60.0  # the driver clears a process's memory on every card before it is gone
 _WARM_UP_S = 300.0  # TensorFlow's import, from a network disk, without compiled bytecode
@@ -48,7 +50,7 @@ class Workers:
         with self._lock:
             self._spares.append(spare)
 
-    def hold(self, stations: list[Station], role: Role, timeout_s: float = _WARM_UP_S) -> Worker:
+    def hold(self, stations: list[Station], role: Role) -> Worker:
         """A worker that sees just these cards, in this order. It may raise what a call may."""
         current = stations[0].worker
         if current is not None and current.alive and self._holding.get(current) == (role, stations):
@@ -63,17 +65,12 @@ class Workers:
         for station in stations:
             station.worker = worker
         cards = {"CUDA_VISIBLE_DEVICES": ",".join(str(station.cuda_id) for station in stations)}
-        watchdog = threading.Timer(timeout_s, worker.kill)
-        watchdog.daemon = True
-        watchdog.start()
         try:
             warm.result()
-            worker.call(set_environment, cards | dict(role.environment), timeout_s=timeout_s)
+            worker.call(set_environment, cards | dict(role.environment), timeout_s=_WARM_UP_S)
         except BaseException:
             worker.kill()
             raise
-        finally:
-            watchdog.cancel()
         return worker
 
     def release(self, stations: list[Station]) -> None:
@@ -110,7 +107,12 @@ class Workers:
         worker = self.start(role.name, role.environment)
 
         def warm_up() -> None:
-            if role.warm_up is not None:
-                worker.call(role.warm_up, timeout_s=_WARM_UP_S)
+            try:
+                if role.warm_up is not None:
+                    worker.call(role.warm_up, timeout_s=_WARM_UP_S)
+            except WorkerTimeout as error:  # no card has been touched yet
+                raise SoftwareError(
+                    f"Importing the libraries for {role.name} gave {error}"
+                ) from None
 
         return role, worker, in_background(warm_up)
