@@ -7,6 +7,7 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 from support.journals import MadeUpRun, made_up_card
+from support.runs import run, write
 
 from pytest_gpuaccept.record import entries as e
 from pytest_gpuaccept.record.check import Limit
@@ -113,6 +114,42 @@ def test_in_a_real_browser(tmp_path):
     )
     assert odd.shape == tame.shape
     assert plain(ODD) in odd.text
+
+
+THEIR_TESTS = """
+import os
+import pytest
+
+TEXT = os.environ["TEXT"]
+
+@pytest.mark.parametrize("text", [TEXT])
+def test_fails(gpu, text):
+    print(text)
+    gpu.check("mine", gpu.card.name, equals="other", unit=text, advice=text)
+
+def test_skips(gpu):
+    pytest.skip(TEXT)
+
+def test_raises(gpu):
+    raise RuntimeError(TEXT)
+"""
+
+
+def detail_log_in_a_browser(folder, text):
+    tests = write(folder, "test_theirs.py", THEIR_TESTS)
+    machine = ["--gpus=1", f"--name={text}"]
+    done = run(folder, "--gpu-tier=standard", tests, machine=machine, env={"TEXT": text})
+    return Page(chromium(done.folder / "report.html", "--dump-dom").stdout.decode())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
+def test_in_pytest_htmls_report_in_a_real_browser(tmp_path):
+    tag = "<img src=x>"
+    odd = detail_log_in_a_browser(tmp_path / "odd", f'"</td></div>{tag}&lt;\x1b\u202e')
+    tame = detail_log_in_a_browser(tmp_path / "tame", "Tame")
+    assert odd.shape == tame.shape
+    assert odd.text.count(tag) == tame.text.count("Tame") > 3
 
 
 @pytest.mark.slow
