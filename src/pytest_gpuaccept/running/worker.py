@@ -196,7 +196,7 @@ class Worker:
                 return
             spent_s += timeout_s - waited_s
             waited_s = min(spent_s - (self._starved_s() - before_s), timeout_s)
-        raise WorkerTimeout(f"no answer within {spent_s:.3g} s", waited_s)
+        raise WorkerTimeout(f"no answer within {timeout_s:.3g} s", waited_s)
 
     def _starved_s(self) -> float:
         """How long the worker has stood in line for a CPU."""
