@@ -41,9 +41,12 @@ def settings(cluster):
 
 
 def borrowed(cluster):
-    """What a container needs of this machine in order to run the product."""
+    """What a container needs of this machine in order to run the product.
+
+    Apptainer's private /tmp has no mount point for a folder inside it, so /tmp is bound whole.
+    """
     needed = ["/usr", "/etc/alternatives", cluster.folder, *cluster.python_folders]
-    return list(dict.fromkeys(map(str, needed)))
+    return sorted({"/tmp" if Path(x).is_relative_to("/tmp") else str(x) for x in needed})
 
 
 @pytest.fixture(scope="module")
