@@ -213,6 +213,10 @@ def test_a_diverging_run_is_seen(call):
 
 
 def batch_that_fits(setup, spare_bytes):
+    import torch
+
+    # oneDNN compiles its kernels into small mappings, and gives up where one is refused.
+    torch.backends.mkldnn.enabled = False
     training.smoke_test(setup)
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + spare_bytes, resource.RLIM_INFINITY))
@@ -224,5 +228,6 @@ def test_the_batch_is_halved_until_it_fits_in_memory(request):
     setup = small("torch", batch_size=16, image_px=224)
     cloudpickle.register_pickle_by_value(request.module)
     environment = {"OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or glibc keeps what a failed try has freed
     with closing(Worker("short-of-memory", environment=environment)) as worker:
-        assert worker.call(batch_that_fits, setup, 1100 << 20, timeout_s=TIMEOUT_S) in (2, 4, 8)
+        assert worker.call(batch_that_fits, setup, 960 << 20, timeout_s=TIMEOUT_S) in (2, 4, 8)

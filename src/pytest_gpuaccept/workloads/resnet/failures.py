@@ -29,7 +29,7 @@ _NO_CODE = re.compile(
 )
 _OUT_OF_MEMORY = re.compile(
     "ResourceExhausted|RESOURCE_EXHAUSTED|MemoryError|out of memory|OUT_OF_MEMORY|ALLOC_FAILED"
-    "|ALLOCATION_FAILED|can't allocate memory"
+    "|ALLOCATION_FAILED|can't allocate memory|bad_alloc"
 )
 # PyTorch's only words when no convolution's workspace fits, but also when cuDNN is broken.
 _NO_ALGORITHM = re.compile("unable to find an engine|Unable to find a valid cuDNN algorithm")
