@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.limits import floors
 from pytest_gpuaccept.limits.models import model_of
+from pytest_gpuaccept.limits.tensor_cores import has_tensor_cores
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.reading import UNSUPPORTED
 
@@ -209,3 +210,19 @@ def test_host_copies_are_held_to_the_link_as_it_is():
 def test_link_floors(gbps, nvlink, switched, collective, expected):
     limit = floors.link_floor(gbps, nvlink=nvlink, switched=switched, collective=collective)
     assert bounds(limit) == expected
+
+
+def test_a_card_that_hides_half_its_figures_gets_no_floor_from_the_other_half():
+    no_clock = replace(UNKNOWN, max_sm_mhz=UNSUPPORTED)
+    assert bounds(floors.resnet_floor(no_clock, "torch", "fp16")) == (None, None)
+    assert bounds(floors.flops_floor(no_clock, "fp32")) == (None, None)
+    assert bounds(floors.memory_floor(replace(UNKNOWN, max_memory_mhz=UNSUPPORTED))) == (None, None)
+
+
+def test_a_link_under_one_gigabyte_a_second_has_a_floor():
+    assert floors.link_floor(0.985, nvlink=False, switched=False, collective=False).warn_below
+
+
+def test_only_turings_small_chips_lack_tensor_cores():
+    assert not has_tensor_cores((7, 5), "NVIDIA T1000")
+    assert has_tensor_cores((11, 0), "NVIDIA Jetson T5000")

@@ -100,3 +100,8 @@ def test_the_table_agrees_with_the_published_figures(reference):
         assert len(model.variants) == 1 + bool(row["variants"])
         for column in ("sm_count", "boost_mhz", "vram_gib", "mem_gbps", "tdp_w", "pcie_lanes"):
             assert (getattr(model, column) or 0) == float(row[column] or 0), (model.name, column)
+
+
+def test_a_board_has_about_its_own_memory_and_no_other_size():
+    t4 = find_model("t4")
+    assert [t4.has_vram(mib) for mib in (12288, 15079, 16384, 20480)] == [False, True, True, False]

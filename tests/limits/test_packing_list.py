@@ -8,94 +8,10 @@ import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.packing_lists import CLEAN, LAYOUTS, PLAIN, A, B, C, D
 
 from pytest_gpuaccept.limits.packing_list import read_packing_list
 from pytest_gpuaccept.record.errors import InputError
-
-A, B, C, D = "1650124031592", "1650124031607", "0324217004816", "1324521052681"
-CLEAN = [("node01", A), ("node01", B), ("node02", C), ("node02", D)]
-PLAIN = f"Node,GPU serial\nnode01,{A}\nnode01,{B}\nnode02,{C}\nnode02,{D}\n"
-
-LAYOUTS = {
-    "plain": PLAIN,
-    "title rows": "ACME Ltd,\nGPU serial number list,\nOrder:,4500012345678\n,\n" + PLAIN,
-    "letterhead": "Tel,8613800138000\nACME Ltd,\nDate,2025-01-31\n" + PLAIN,
-    "title with a number under it": "Serial numbers\n4500012345678\n" + PLAIN,
-    "other order and wording": f"S/N,Qty,HostName\n{A},1,node01\n{B},1,node01\n"
-    f"{C},1,node02\n{D},1,node02\n",
-    "German": PLAIN.replace("Node,GPU serial", "Rechner,Seriennummer"),
-    "Chinese, with row numbers": f"S/N,主机名,显卡序列号\n1,node01,{A}\n2,node01,{B}\n"
-    f"3,node02,{C}\n4,node02,{D}\n",
-    "unknown wording": PLAIN.replace("GPU serial", "Barcode"),
-    "headed only GPU": PLAIN.replace("GPU serial", "GPUs"),
-    "node written once": f"Node,GPU serial\nnode01,{A}\n,{B}\nnode02,{C}\n\n,{D}\n",
-    "ditto marks": f"Node,GPU serial\nnode01,{A}\n〃,{B}\nnode02,{C}\nditto,{D}\n",
-    "node on its own row": f"Node,GPU serial\nnode01,\n,{A}\n,{B}\nnode02,\n,{C}\n,{D}\n",
-    "a table for each node": f"Host: node01\nSlot,Serial\n1,{A}\n2,{B}\n\n"
-    f"Host:,node02\nSlot,Serial\n1,{C}\n2,{D}\n",
-    "several in a cell": f'Node,Serials\nnode01,"{A}, {B}"\nnode02,"{C}\n{D}"\n',
-    "several, unquoted": f"Node,Serials\nnode01,{A},{B}\nnode02,{C} / {D}\n",
-    "several, with other marks": f"Node,Serials\nnode01,{A};{B}\nnode02,{C};{D}\n",
-    "labelled in the cell": f"Node,Serials\nnode01,GPU0: {A} GPU1: {B} (H100-SXM5-80GB)\n"
-    f"node02,SN{C} S/N:{D}\n",
-    "a column for each card": f"Node,GPU 0 S/N,GPU 1 S/N\nnode01,{A},{B}\nnode02,{C},{D}\n",
-    "heading merged across": f"Node,GPU serials,\nnode01,{A},{B}\nnode02,{C},{D}\n",
-    "two heading rows": f"Node,GPU serials,,\n,GPU0,GPU1,GPU2\nnode01,{A},{B},\nnode02,{C},{D},\n",
-    "two heading rows of numbers": f"Node,GPU serials,\n,0,1\nnode01,{A},{B}\nnode02,{C},{D}\n",
-    "grouped headings": f"Server,,GPU,\nName,Serial,Model,Serial\nnode01,9990000000011,H100,{A}\n"
-    f",,H100,{B}\nnode02,9990000000022,H100,{C}\n,,H100,{D}\n",
-    "chassis serials beside": f"Host,GPU server S/N,GPU S/N,GPU baseboard S/N\n"
-    f"node01,9990000000011,{A},1660000000111\n,,{B},\n"
-    f"node02,9990000000022,{C},1660000000222\n,,{D},\n",
-    "server model beside": f"Server model,System,Host name,Host IP,Serial\n"
-    f"R760,Rack A,node01,10.0.0.1,{A}\n,,,,{B}\nR760,Rack A,node02,10.0.0.2,{C}\n,,,,{D}\n",
-    "every part listed": f"Node,Description,Serial\nnode01,GPU server SYS-421GE,S452817X3C01\n"
-    f",NVIDIA H100 SXM5,{A}\n,NVIDIA H100 SXM5,{B}\n,NVMe SSD 3.84TB,2231450000123\n"
-    f"node02,NVIDIA ConnectX-7,MT2310X01234\n,RTX PRO 6000 Server Edition,{C}\n,H100,{D}\n",
-    "facts about the node beside": f"Node,Node IP,Node rack,Service tag,S/N\n"
-    f"node01,10.0.0.1,A,9990000000011,{A} {B}\nnode02,10.0.0.2,A,9990000000022,{C} {D}\n",
-    "the server described beside": f"Node,Product,GPU S/N\nnode01,R760 with 2 SSD,{A} {B}\n"
-    f"node02,R760 with 2 SSD,{C} {D}\n",
-    "a title over a merged heading": f",,Host list\nNode,GPU serials,\nnode01,{A},{B}\n"
-    f"node02,{C},{D}\n",
-    "a remark beside a node": f"Node,GPU serial,Remark\nnode01,,serials checked\n,{A}\n,{B}\n"
-    f"node02,{C}\n,{D}\n",
-    "a date among several columns": f"Node,GPU 0 S/N,GPU 1 S/N,GPU 2 S/N\nnode01,{A},{B},\n"
-    f"node02,{C} 2025-01-31,{D},\n",
-    "a total beside a label": f"No.,Node,S/N\n1,node01,{A} {B}\n2,node02,{C} {D}\n"
-    "Total,,4948986120696\n",
-    "a footer under the serials": f"{PLAIN},Signed\nnode02,-\n",
-    "totals": f"Node,GPU serial\nnode01,{A}\n,{B}\nSubtotal,2 pcs\nnode02,{C}\n,{D}\n"
-    "Total,4948986120696\nReceived by: ____\n",
-    "page break": f"Node,GPU serial\nnode01,{A}\nPage 1 of 2\nNode,GPU serial\n,{B}\n"
-    f"node02,{C}\n,{D}\n",
-    "a remark in the middle": PLAIN.replace(f"node01,{B}", f"Check each serial,\nnode01,{B}"),
-    "a date beside a serial": f"Node,GPU serial\nnode01,\n,{A} 2025-01-31\n,{B}\nnode02,{C} {D}\n",
-    "a long description first": f"Model,Node,S/N\nNVIDIA H100 SXM5,node01,{A} {B}\n"
-    f"NVIDIA H100 SXM5,node02,{C} {D}\n",
-    "a merged heading and a total": f"Node,GPU serials,\nnode01,{A},{B}\nnode02,{C},{D}\n"
-    "Total,4,pcs\n",
-    "a merged heading on each page": f"Node,GPU serials,\nnode01,{A},{B}\n"
-    f"Node,GPU serials,\nnode02,{C},{D}\n",
-    "an empty slot": f"Node,Place,Bay,S/N\nnode01,GPU 0,Slot 1,{A} {B}\n,GPU 2,Slot 3,\n"
-    f"node02,GPU 0,Slot 1,{C} {D}\n",
-    "a remark beside a serial": PLAIN.replace(f"node01,{B}", f",{B} (new),serial checked"),
-    "a sentence about serials": f"Node,GPU serial\nnode01,{A}\n"
-    ",,Note,Please check each serial against the label on the side of its own box\n"
-    f",{B}\nnode02,{C} {D}\n",
-    "semicolons, and more lines of commas": f"Node;Serials\nnode01;{A},{B}\nnode02;{C},{D}\n"
-    "Checked, and packed\nSigned, and sealed\nStamped, and sent\n;\n",
-    "leading zero dropped": PLAIN.replace(C, C[1:]),
-    "floats": PLAIN.replace(A, A + ".0").replace(C, C[1:] + ".00"),
-    "whole exponent form": PLAIN.replace(A, "1.650124031592E+12"),
-    "thousands marks": PLAIN.replace(A, '"1,650,124,031,592"').replace(B, "1 650 124 031 607"),
-    "kept as text": PLAIN.replace(C, f'="{C}"').replace(A, f"'{A}"),
-    "semicolons": f"List, as packed, today\nNode;Serials\nnode01;{A},{B}\nnode02;{C},{D}\n",
-    "decimal commas": PLAIN.replace(",", ";").replace(A, A + ",00"),
-    "declared delimiter": "sep=;\n" + PLAIN.replace(",", ";"),
-    "tabs": PLAIN.replace(",", "\t"),
-    "stray spaces": PLAIN.replace(",", " ,\u00a0").replace(A, A[:5] + "\u200b" + A[5:]),
-}
 
 
 @pytest.fixture
@@ -241,6 +157,7 @@ def test_a_card_listed_with_an_empty_serial_is_kept_in_sight(save):
         ("", "no GPU serial numbers were found"),
         (PLAIN.replace(B, '"' + B), "the quote that opens on line 3 is never closed"),
         (f"{PLAIN}{A}\n", "line 6: a serial stands in the column of nodes"),
+        (f"Item,S/N 1,S/N 2\nH100,{A},\nH100 and riser,,{B}\n", "line 3: .* a card or another"),
         ("," * 1_000_001, "at most 1,000,000 cells"),
         ("<html><table>", "web page"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), r"old .xls workbook.*Save it .* as .xlsx or CSV"),
@@ -362,3 +279,61 @@ def test_asides_are_told_from_cards(save, text):
 
 def test_a_service_tag_is_the_chassis_serial(save):
     assert pairs(save(f"Service Tag,Serial\n7XK2M93,{A}\n")) == [("7XK2M93", A)]
+
+
+def test_a_card_column_outweighs_the_servers_serial_column(save):
+    assert pairs(save(f"Node,S/N,GPU\nnode01,9990000000011,{A}\n")) == [("node01", A)]
+
+
+@pytest.mark.parametrize(
+    ("text", "blanks"),
+    [
+        (f"Node,S/N\nn1,TBD\nn1,{A}\n", [("n1", "'TBD'")]),
+        (f"Node,S/N\nn1,{A}\nn1,TBD\nn2,TBD\n", [("n1", "'TBD'"), ("n2", "'TBD'")]),
+        (f"Node,S/N\nn1,{A}\nn1,1650124O3I\n", [("n1", "'1650124O3I'")]),
+        (f"Node,S/N\nn1,{A}\nn1,165O124OIL592\n", [("n1", "'165O124OIL592'")]),
+        (f"Node,Item,S/N\nn1,H100,{A}\n,NVIDIA card,\n", [("n1", "''")]),
+        (f"Item,Node,S/N\nH100,,TBD\nH100,n1,{A}\n", []),
+    ],
+)
+def test_each_gap_is_kept_once_with_its_node(save, text, blanks):
+    assert [(x.node, x.serial) for x in read_packing_list(save(text)).blanks] == blanks
+
+
+def test_a_summary_may_leave_out_the_nodes_and_stand_last(save):
+    data = workbook(List=[["Node", "Serial"], *CLEAN], Summary=[["Serial"], [A], [C]])
+    assert pairs(save(data)) == CLEAN
+
+
+def test_a_formula_on_a_later_sheet_is_seen(save):
+    data = workbook(Cover=[["ACME Ltd"]], List=[["Node", "Serial"], ["n1", A], ["n1", "=B2+1"]])
+    with pytest.raises(InputError, match="a formula has no saved value"):
+        read_packing_list(save(data))
+
+
+def test_excel_keeps_fifteen_digits_and_no_more(save):
+    assert pairs(save(workbook(List=[["Serial"], [10**15 - 1]]))) == [("", "9" * 15)]
+    with pytest.raises(InputError, match="has lost digits"):
+        read_packing_list(save(workbook(List=[["Serial"], [10**15]])))
+
+
+def test_a_servers_row_gives_its_node_a_serial(save):
+    text = f"Node,Item,Chassis S/N,S/N\nn1,Server,S100001,P200002\n,H100,,{A}\n"
+    listing = read_packing_list(save(text))
+    assert (listing.cards[0].node_serial, listing.asides) == ("S100001", ())
+
+
+def test_a_word_with_few_digits_is_no_serial(save):
+    assert pairs(save("Node,GPU serial\nn1,AB1234 H100-PCIE\n")) == [("n1", "AB1234")]
+
+
+def test_nodes_that_excel_made_numbers_keep_their_names(save):
+    data = workbook(List=[["Node", "Serial"], [1, A], [1.5, B]])
+    assert pairs(save(data)) == [("1", A), ("1.5", B)]
+
+
+def test_a_gap_without_a_node_does_not_refuse_the_list(save):
+    text = f"Node,S/N,Qty\nn1,{A},1\n"
+    data = workbook(Summary=[["Serial", "Qty"], [A, 2]], List=csv.reader(io.StringIO(text)))
+    listing = read_packing_list(save(data))
+    assert (len(listing.cards), len(listing.blanks)) == (1, 1)

@@ -101,3 +101,26 @@ def test_a_card_without_a_serial_is_neither_confirmed_nor_condemned():
 
 def test_leading_zeros_do_not_count():
     assert reconcile(listing(("", "324217004816")), [Machine("x", ("0324217004816",))]).clean
+
+
+def test_a_node_listed_by_its_chassis_serial_is_found_by_it():
+    by_chassis = listing(("S100001", A), ("S100002", B))
+    (node,) = reconcile(by_chassis, [Machine("x", (B,), "S100001")]).nodes
+    assert (node.listed_as, node.matched_by, node.is_wrong) == ("S100001", "chassis serial", True)
+
+
+def test_a_machine_with_two_nodes_cards_is_the_one_that_most_are_listed_for():
+    (node,) = reconcile(TWO_NODES, [Machine("x", (C, A, B))]).nodes
+    assert (node.listed_as, serials(node.misplaced)) == ("node01", [C])
+
+
+def test_a_card_with_no_serial_is_never_clean():
+    found = reconcile(listing(("node01", A)), [Machine("node01", (A, None))])
+    assert found.nodes[0].problems == ("cards that give no serial number: 1",)
+    assert not found.clean
+
+
+def test_a_card_is_called_missing_only_if_no_unreadable_one_could_be_it():
+    for found, word in (((A,), "missing"), ((A, None), "not confirmed")):
+        (node,) = reconcile(TWO_NODES, [Machine("node01", found)]).nodes
+        assert node.problems[0] == f"{B} is {word} (line 1)"

@@ -5,6 +5,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pytest_gpuaccept.limits.spec import Spec, dump_spec, load_spec
 from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
@@ -105,6 +106,10 @@ def test_later_specs_win_key_by_key_and_options_over_all(load):
         ("[order]\ncuda = 550", "oldest version"),
         ('[order]\ncpu = "x86_64_v3"', "Did you mean x86-64-v3?"),
         ('[order]\ncustomer = " "', "some text"),
+        ("[order]\nexact_name = 5", "some text"),
+        ("[order]\ncount = {}", "not a table"),
+        ("[order]\ncount = [8]", "not a list"),
+        ("minimum_soak_minutes.x = 5", "unknown key"),
         ('[order]\nmodel = "a100"', "line 2: model 'a100' could be A100 80GB PCIe, "),
         ('[order]\nmodel = "RTX 9999"', "set exact_name"),
         ('[order]\nmodel = "t4"\nexact_name = "T4"', "line 3: set model or exact_name"),
@@ -206,6 +211,9 @@ def test_own_tests_start_from_the_specs_folder_add_up_and_take_limits(tmp_path):
         ('severity = "fail"', speed(300), "pass"),
         ('severity = "fail"', speed(300, NO_FLOOR), "warn"),
         ('severity = "fail"', speed(UNSUPPORTED), "not-available"),
+        ('severity = "fail"', Check(name="resnet.speed", outcome="warn"), "fail"),
+        ('severity = "fail"\nat_least = 100', speed(200), "pass"),
+        ("at_least = 1", Check(name="resnet.speed", outcome="warn"), "not-run"),
         ('severity = "warn"', speed(100), "warn"),
         ('severity = "warn"', speed(300), "pass"),
         ('waive = "agreed"', speed(300), "pass"),
@@ -272,3 +280,30 @@ def test_a_written_spec_reads_back(tmp_path_factory, name):
     path.write_text(text, encoding="utf-8")
     spec = load_spec([str(path)])
     assert (spec.order.exact_name, spec.limit("resnet.speed").at_least) == (name, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("line", "key", "value"),
+    [
+        *((f"pcie_gen = {gen}", "pcie_gen", gen) for gen in range(1, 7)),
+        ("cuda = 12", "cuda", (12, 0)),
+        ('model = "RTX 4090 24GB"', "vram_gib", None),
+    ],
+)
+def test_an_order_reads_as_written(load, line, key, value):
+    assert getattr(load(f"[order]\n{line}").order, key) == value
+
+
+def test_a_check_with_nothing_under_its_heading_changes_nothing(load):
+    assert load('minimum_soak_minutes = 1\n[limits."resnet.speed"]').apply(speed(1)) == speed(1)
+
+
+def test_a_heat_check_may_be_waived(load):
+    spec = load('limits.thermal.core.waive = "agreed"')
+    assert spec.apply(judge("thermal.core", 95, CEILING)).outcome == "warn"
+
+
+def test_advice_stays_only_with_a_finding(load):
+    spec = load("limits.resnet.speed.at_least = 100")
+    checks = (replace(speed(value), advice="Cool it.") for value in (50, 150))
+    assert [spec.apply(check).advice for check in checks] == ["Cool it.", ""]
