@@ -80,6 +80,19 @@ def test_an_event_has_no_time_until_it_is_waited_or_polled_for():
 
 
 @simulated()
+def test_an_event_keeps_only_its_latest_record():
+    use_card()
+    start, end = call("cuEventCreate", 0), call("cuEventCreate", 0)
+    busy, idle = call("cuStreamCreate", NON_BLOCKING), call("cuStreamCreate", NON_BLOCKING)
+    launch(kernel("sleep"), 250, stream=busy)
+    for event, stream in ((end, busy), (start, idle), (end, idle)):
+        call("cuEventRecord", event, stream)
+    for stream in (idle, busy):
+        call("cuStreamSynchronize", stream)
+    assert call("cuEventElapsedTime", start, end) == 0
+
+
+@simulated()
 def test_a_full_queue_runs_its_oldest_work():
     use_card()
     store, on_host = kernel("store"), pinned(8)

@@ -33,7 +33,6 @@ class Bench:
         for name in ("pcie_gbps", "nvlink_gbps"):
             getattr(self.c, f"machine_{name}").restype = ctypes.c_double
         self.c.machine_allocate.argtypes = [ctypes.c_int, ctypes.c_int64]
-        self.c.machine_end_work.argtypes = [ctypes.c_int, ctypes.c_int, ctypes.c_double]
         assert self.c.machine_open()
         with (folder / "machine").open("r+b") as file:
             self.machine = STRUCTS["machine"].from_buffer(mmap.mmap(file.fileno(), 0))

@@ -177,19 +177,19 @@ void machine_free(int gpu, int64_t bytes) {
     unlock();
 }
 
-static void count_work(int gpu, enum work work, int change, double further_s) {
+static void count_work(int gpu, enum work work, int change) {
     struct history *history = lock_card(gpu);
     struct client *client = own_client(gpu);
     if (client)
         client->work[work] += change;
-    stay_busy(history, work, history->updated_s + further_s);
+    stay_busy(history, work, history->updated_s);
     unlock();
 }
 
 void machine_begin_work(int gpu, enum work work) {
-    count_work(gpu, work, +1, 0);
+    count_work(gpu, work, +1);
 }
 
-void machine_end_work(int gpu, enum work work, double further_s) {
-    count_work(gpu, work, -1, further_s);
+void machine_end_work(int gpu, enum work work) {
+    count_work(gpu, work, -1);
 }

@@ -17,7 +17,6 @@
 #define MAX_CLIENTS 256
 #define MAX_STRANGERS 64
 #define MAX_FANS 4
-#define MAX_NVLINKS 18
 #define MAX_MIG_INSTANCES 7
 #define MAX_REFUSALS 64
 #define MAX_XIDS 64
@@ -285,11 +284,11 @@ int64_t machine_free_bytes(int gpu);
 int machine_clients(int gpu, struct client *clients);
 
 /* Bracket each kernel, product or copy of an attached process. Computing heats the card and raises
- * its clocks; either kind wakes the link. The card stays busy for `further_s` after the end, and a
- * moment longer, so that a loop of short calls is one steady load. */
+ * its clocks; either kind wakes the link. The card stays busy for a moment after the end, so that
+ * a loop of short calls is one steady load. */
 enum work { WORK_COMPUTE, WORK_COPY };
 void machine_begin_work(int gpu, enum work work);
-void machine_end_work(int gpu, enum work work, double further_s);
+void machine_end_work(int gpu, enum work work);
 
 /* Temperatures, clocks, power and link generation, now. */
 struct sensors machine_sensors(int gpu);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #define POLL_S 0.02
-#define NO_INSTANCE 0xffffffff
 
 struct nvmlEventSet_st {
     bool registered[MAX_GPUS];

@@ -7,6 +7,7 @@
 #include "machine.h"
 
 #define WHOLE_CARD (-1)
+#define NO_INSTANCE 0xffffffff
 
 struct nvmlDevice_st {
     int gpu;

@@ -3,8 +3,6 @@
 
 #include <stdio.h>
 
-#define NO_INSTANCE 0xffffffff
-
 static nvmlProcessInfo_t describe(int pid, int64_t bytes) {
     unsigned long long used = bytes == ABSENT ? NVML_VALUE_NOT_AVAILABLE : bytes;
     return (nvmlProcessInfo_t){pid, used, NO_INSTANCE, NO_INSTANCE};

@@ -41,7 +41,7 @@ static CUresult work(CUstream stream, struct job *job) {
         machine_hang();
     apply_stuck_bits();
     CUresult result = job->run(context, job->details, &seconds);
-    machine_end_work(context->gpu, kind, 0);
+    machine_end_work(context->gpu, kind);
     stream->clock_s = *engine_free_s = fmax(stream->clock_s, *engine_free_s) + seconds;
     return result;
 }
@@ -108,7 +108,12 @@ static void queue_implicit_waits(CUstream stream) {
     }
 }
 
+// An event keeps only its latest record, though another stream may reach an earlier one later.
 void queue_timestamp(CUstream stream, double *time_s) {
+    for (CUstream other = streams; other; other = other->next)
+        for (struct job *job = other->first; job; job = job->next)
+            if (job->timestamp == time_s)
+                job->timestamp = NULL;
     queue_implicit_waits(stream);
     append(stream, 0)->timestamp = time_s;
 }
