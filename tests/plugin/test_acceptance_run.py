@@ -155,6 +155,27 @@ def test_wrong_input_is_refused_and_leaves_no_run(tmp_path, arguments, cause):
     assert not list(tmp_path.glob("gpuaccept-results/*"))
 
 
+SLOW_DISK = """
+import sys, time
+
+class SlowDisk:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            time.sleep(11)
+
+sys.meta_path.insert(0, SlowDisk())
+"""
+
+
+@pytest.mark.parametrize("module", ["pynvml", "numba.cuda.cudaimpl"])
+def test_a_slow_disk_is_not_taken_for_a_hung_card(tmp_path, module):
+    """One import, which takes longer than the gate waits for a driver call or a kernel."""
+    site = write(tmp_path, "site/sitecustomize.py", SLOW_DISK.format(module=module)).parent
+    done = run(tmp_path, GATE, env={"PYTHONPATH": str(site)})
+    assert done.with_outcome("fail") == set()
+    assert done.check("gpu.responsive", 1)["outcome"] == "pass"
+
+
 def test_earlier_run_is_never_overwritten(tmp_path):
     first = run(tmp_path, "--gpu-capture=example", machine=None).result
     again = run(tmp_path, "--gpu-capture=example", machine=None)

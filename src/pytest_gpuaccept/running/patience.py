@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+IMPORT_S = 300.0  # TensorFlow's, from a network disk, without compiled bytecode
 _GATE_S = 26.0  # with pytest's start and the certificate, the gate ends within 30 s
 _USUAL_IMPORT_S = 4.0
 _FAIR_WAIT_S = 6.0  # any less says nothing of the card
@@ -31,8 +32,8 @@ class Patience:
 
     @property
     def first_kernel_s(self) -> float:
-        """Compiling it takes about a second."""
-        return 14 if self._gate_only else 90
+        """It has been compiled by then."""
+        return 9 if self._gate_only else 90
 
     @property
     def kill_s(self) -> float:
@@ -40,12 +41,10 @@ class Patience:
 
     @contextmanager
     def for_the_host(self) -> Iterator[None]:
-        """Importing calls no driver. A host that is slow at it is given the time back."""
-        began = time.monotonic()
-        left_s = self._deadline - began
+        """Importing calls no driver. A host that is slow at it is given the extra time back."""
+        left_s = self._deadline - time.monotonic()
         yield
-        if time.monotonic() - began > _USUAL_IMPORT_S:
-            self._deadline = max(self._deadline, time.monotonic() + left_s)
+        self._deadline = max(self._deadline, time.monotonic() + left_s - _USUAL_IMPORT_S)
 
     def relax(self) -> None:
         """The gate's deadline is for the shipped suite. A user's tests take as long as they do."""

@@ -10,7 +10,7 @@ from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import Absent, Reading
 from pytest_gpuaccept.rules import driver as driver_rules
 
-from .patience import Patience
+from .patience import IMPORT_S, Patience
 from .worker import Worker, WorkerError, WorkerTimeout
 
 T = TypeVar("T")
@@ -29,12 +29,16 @@ class Reader:
         self._patience = patience
         self._lock = threading.Lock()
         self._silence: Absent | None = None
+        self._started = False
 
     def ask(self, probe: Callable[[int], Reading[T]]) -> Reading[T]:
         """Once the worker has hung or died, every answer is the reason."""
         with self._lock:
             if self._silence is None:
                 try:
+                    if not self._started:
+                        _await_start(self.worker, self._patience)
+                        self._started = True
                     return self.worker.call(probe, self._index, timeout_s=self._patience.reading_s)
                 except WorkerError as error:
                     self._silence = silence(error, "A driver call")
@@ -54,6 +58,7 @@ def silence(error: WorkerError, what: str) -> Absent:
 def ask_driver(worker: Worker, patience: Patience) -> tuple[Driver, Check]:
     """The driver, and whether it answers at all."""
     try:
+        _await_start(worker, patience)
         driver = worker.call(nvml.read_driver, timeout_s=patience.driver_s)
     except WorkerError as error:
         why = silence(error, "Starting the driver")
@@ -63,3 +68,12 @@ def ask_driver(worker: Worker, patience: Patience) -> tuple[Driver, Check]:
             )
         return Driver(version=why), Check(name="driver.loaded", outcome="not-run", seen=str(why))
     return driver, driver_rules.loaded(driver)
+
+
+def _await_start(worker: Worker, patience: Patience) -> None:
+    """Python's start and its imports are the host's time. None of it is a wait for the driver."""
+    try:
+        with patience.for_the_host():
+            worker.call(nvml.warm_up, timeout_s=IMPORT_S)
+    except WorkerTimeout as error:
+        raise WorkerTimeout(str(error), waited_s=0) from None

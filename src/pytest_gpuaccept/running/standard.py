@@ -163,7 +163,7 @@ class StandardLoads:
         return stations, results
 
     def _launch(self, station: Station) -> Launch | None:
-        """Starting CUDA is timed apart, so that a slow start is not taken for a hung kernel."""
+        """Starting CUDA and compiling are timed apart, so that neither is taken for a hang."""
         launches: list[Launch] = []
         if run_job(self._rig, [station], _OPEN, once, (cuda_tasks.open_card,), lambda _: False):
             arguments = (cuda_tasks.first_kernel,)

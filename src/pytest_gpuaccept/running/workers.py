@@ -11,11 +11,11 @@ from pytest_gpuaccept.workloads.errors import SoftwareError
 
 from .child import set_environment
 from .parallel import in_background
+from .patience import IMPORT_S
 from .station import Station
 from .worker import Worker, WorkerDied, WorkerTimeout
 
 _EXIT_S = 60.0  # the driver clears a process's memory on every card before it is gone
-_WARM_UP_S = 300.0  # TensorFlow's import, from a network disk, without compiled bytecode
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Workers:
         cards = {"CUDA_VISIBLE_DEVICES": ",".join(str(station.cuda_id) for station in stations)}
         try:
             warm.result()
-            worker.call(set_environment, cards | dict(role.environment), timeout_s=_WARM_UP_S)
+            worker.call(set_environment, cards | dict(role.environment), timeout_s=IMPORT_S)
         except BaseException:
             worker.kill()
             raise
@@ -109,7 +109,7 @@ class Workers:
         def warm_up() -> None:
             try:
                 if role.warm_up is not None:
-                    worker.call(role.warm_up, timeout_s=_WARM_UP_S)
+                    worker.call(role.warm_up, timeout_s=IMPORT_S)
             except WorkerTimeout as error:  # no card has been touched yet
                 raise SoftwareError(
                     f"Importing the libraries for {role.name} gave {error}"

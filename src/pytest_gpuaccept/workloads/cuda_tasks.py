@@ -26,12 +26,11 @@ def warm_up() -> None:
 
 
 def open_card() -> None:
-    """Start CUDA, which can take a large machine many seconds. The process keeps the context."""
+    """Start CUDA and compile the first kernel: many seconds on a large machine or a slow disk."""
     with translated():
-        from .cuda.device import Device
+        from .cuda import multiprocessors
 
-        with Device():
-            pass
+        multiprocessors.prepare()
 
 
 def first_kernel() -> Launch:

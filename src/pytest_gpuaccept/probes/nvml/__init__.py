@@ -4,18 +4,26 @@ Any of these calls can hang on a sick card, so they belong in a worker with a de
 None of them raises, and importing this package does not import pynvml.
 """
 
+from contextlib import suppress
+
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import Reading
 
 from .device import device_at
 from .identity import identify
-from .library import describe_driver
+from .library import bindings, describe_driver
 from .pulse import Pulse, take_pulse
 from .state import take_state
 from .xids import xid_watch
 
-__all__ = ["Pulse", "read_card", "read_driver", "read_pulse", "read_state", "watch_xids"]
+__all__ = ["Pulse", "read_card", "read_driver", "read_pulse", "read_state", "warm_up", "watch_xids"]
+
+
+def warm_up() -> None:
+    """Pay for the imports, without touching the driver. `read_driver` says if they fail."""
+    with suppress(Exception):
+        bindings()
 
 
 def read_driver() -> Driver:

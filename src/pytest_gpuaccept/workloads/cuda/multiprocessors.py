@@ -15,6 +15,13 @@ _EXTRA_LAUNCHES = 8
 _LIBRARIES = ("cuda-bindings", "numba-cuda", "numpy")
 
 
+def prepare() -> None:
+    """The process keeps the context and the compiled kernel."""
+    with Device() as device:
+        device.activate()
+        _ = kernels.scramble.compiled
+
+
 def first_kernel() -> Launch:
     with Device() as device:
         result = check_multiprocessors(device, launches=1)
