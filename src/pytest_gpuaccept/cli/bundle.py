@@ -6,6 +6,7 @@ resolves for the nodes, and pip only fetches the wheels that uv names.
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -59,7 +60,7 @@ def run(arguments: argparse.Namespace) -> int:
     # Beside the archive, since /tmp may be too small for a framework.
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".gpuaccept-bundle-") as scratch:
         top = Path(scratch, name).absolute()
-        _fill(top, target, extras)
+        _download(top, target, extras)
         _pack(top, draft := Path(scratch, "archive"))
         draft.replace(out)
     say([f"Bundle: {out} ({out.stat().st_size / 1e6:.0f} MB)"])
@@ -84,9 +85,8 @@ def _extras(asked: str | None, target: Target) -> Extras:
     else:
         extras, folder = choice.parse_extras(asked), clone()
         declared = metadata.metadata(PROJECT).get_all("Provides-Extra") or []
-        if refusal := choice.unknown_extra(
-            extras, choice.extras_of(folder) if folder else declared
-        ):
+        known = choice.extras_of(folder) if folder else declared
+        if refusal := choice.unknown_extra(extras, known):
             raise InputError(f"--extras {refusal}")
     if warning := choice.shortfall(target, extras):
         raise InputError(warning)
@@ -96,12 +96,12 @@ def _extras(asked: str | None, target: Target) -> Extras:
     return extras
 
 
-def _fill(top: Path, target: Target, extras: Extras) -> None:
+def _download(top: Path, target: Target, extras: Extras) -> None:
     wheels, pins = top / "wheels", top / "requirements.txt"
     wheels.mkdir(parents=True)
     python, architecture = "{}.{}".format(*target.python), target.architecture
     wanted = f"{choice.with_extras(PROJECT, extras)} @ {_own_wheel(wheels).as_uri()}\npip\n"
-    resolved = _tool(
+    resolved = _run_module(
         *("uv", "pip", "compile", "-", "--quiet", "--no-header", "--no-annotate"),
         *("--only-binary=:all:", f"--no-emit-package={PROJECT}", f"--python={sys.executable}"),
         f"--python-version={python}",
@@ -111,7 +111,7 @@ def _fill(top: Path, target: Target, extras: Extras) -> None:
     )
     pins.write_bytes(resolved.encode())
     tags = [f"manylinux_2_{minor}" for minor in range(_GLIBC_MINOR, 4, -1)] + ["manylinux2014"]
-    _tool(
+    _run_module(
         *("pip", "download", "--no-deps", "--only-binary=:all:", "--disable-pip-version-check"),
         *(f"--python-version={python}", "--implementation=cp"),
         *(f"--platform={tag}_{architecture}" for tag in tags),
@@ -127,15 +127,13 @@ def _own_wheel(wheels: Path) -> Path:
         return repack(wheels)
     with tempfile.TemporaryDirectory() as scratch:
         # By way of the source archive, which leaves out what git ignores.
-        _tool(
-            "uv", "build", "-q", f"--python={sys.executable}", f"--out-dir={scratch}", str(folder)
-        )
+        options = ("-q", f"--python={sys.executable}", f"--out-dir={scratch}")
+        _run_module("uv", "build", *options, str(folder))
         [built] = Path(scratch).glob("*.whl")
-        (wheels / built.name).write_bytes(built.read_bytes())
-    return wheels / built.name
+        return Path(shutil.copy(built, wheels))
 
 
-def _tool(*command: str, given: str = "") -> str:
+def _run_module(*command: str, given: str = "") -> str:
     done = subprocess.run(
         [sys.executable, "-m", *command],
         input=given,

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> int:
     found = Installation(
         Target(capabilities, release(version)[0] if version else None),
         installed_versions(),
-        _ask_for_libraries(),
+        _libraries_found_by_worker(),
         has_compiler=any(map(shutil.which, _compilers())),
         trains_on_cpu=is_simulation(),
     )
@@ -84,7 +84,7 @@ def _read_machine() -> tuple[Driver, list[Card], list[Problem]]:
     return driver, cards, obstacles
 
 
-def _ask_for_libraries() -> frozenset[str]:
+def _libraries_found_by_worker() -> frozenset[str]:
     with closing(Worker("libraries")) as worker, suppress(WorkerError, ImportError):
         return worker.call(_loadable_libraries, timeout_s=_LOAD_LIBRARIES_S)
     return frozenset()

@@ -8,7 +8,7 @@ from pytest_gpuaccept.reports.files import replace_files
 from pytest_gpuaccept.reports.history.gather import gather
 from pytest_gpuaccept.reports.history.page import GENERATOR, HistoryReport
 from pytest_gpuaccept.reports.printing import plain_refusals, say
-from pytest_gpuaccept.reports.signing import is_signed
+from pytest_gpuaccept.reports.signing import refuse_signed
 
 _HEAD_BYTES = 200
 
@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @plain_refusals()
 def run(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out.resolve()
-    _refuse_harm(out)
+    _check_destination(out)
     report = HistoryReport(gather(arguments.runs))
     out.parent.mkdir(parents=True, exist_ok=True)
     replace_files(out.parent, {out.name: report.html().encode()})
@@ -32,9 +32,8 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _refuse_harm(out: Path) -> None:
-    if signed := next(filter(is_signed, out.parents), None):
-        raise InputError(f"a new file in {signed} would break its signature: use --out=FILE.")
+def _check_destination(out: Path) -> None:
+    refuse_signed(out.parent, "use --out=FILE")
     if out.exists() and not (out.is_file() and _is_a_history(out)):
         raise InputError(f"{out} exists, and is no history page: give --out a new file's name.")
 

@@ -10,7 +10,7 @@ from pytest_gpuaccept.running.worker import WorkerError
 
 
 def exit_code_of(verb: str, work: Callable[[], None]) -> int:
-    """Do the work; if it fails, say why, and answer as an acceptance run would."""
+    """Do the work. If it fails, print why and return an acceptance run's exit code."""
     try:
         work()
     except (CudaError, WorkerError, SoftwareError) as error:

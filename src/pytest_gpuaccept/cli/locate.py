@@ -1,4 +1,4 @@
-"""`gpuaccept locate`: load one card so that its fans give it away, or all but a lost one."""
+"""`gpuaccept locate`: find a card in the case by heating it, or all but a lost one."""
 
 import argparse
 import itertools
@@ -88,11 +88,8 @@ def _load(runner: Runner, stations: list[Station], seconds: float) -> None:
             started, next_line_s = time.monotonic(), 0.0
             while (elapsed_s := time.monotonic() - started) < seconds:
                 if elapsed_s >= next_line_s:
-                    print(
-                        f"{elapsed_s:4.0f} s  {name}{_readings(station.latest)}\n",
-                        end="",
-                        flush=True,
-                    )
+                    line = f"{elapsed_s:4.0f} s  {name}{_readings(station.latest)}\n"
+                    print(line, end="", flush=True)  # one write, since other threads print too
                     next_line_s = elapsed_s + _PRINT_EVERY_S * len(stations)
                 next(load)
 

@@ -1,4 +1,4 @@
-"""`gpuaccept report DIR`: a run's outputs again, from its journal."""
+"""`gpuaccept report DIR`: rebuild a run's reports from its journal."""
 
 import argparse
 import sys
@@ -52,14 +52,14 @@ def run(arguments: argparse.Namespace) -> int:
         enclosed = {name: files[name] for name in (CERTIFICATE_NAME, RESULT_NAME)}
         bundle = return_bundle(folder, outputs.tally, result, card, enclosed)
         out, name = arguments.out or Path(), bundle_name(result, card)
-        _write_apart(out, {name: bundle})
+        _write_elsewhere(out, {name: bundle})
         say([f"Return bundle: {out / name}"])
         return 0
     out = arguments.out
     if out and out.resolve() != folder.resolve():
         if (out / JOURNAL_NAME).exists():
             raise InputError(f"{out} holds another run: give --out a folder of its own.")
-        _write_apart(out, files)
+        _write_elsewhere(out, files)
     elif obstacle := _refresh(folder, result, files):
         print(plain(f"{folder} is left as it was: {obstacle}."), file=sys.stderr)
         if not arguments.format:
@@ -86,7 +86,7 @@ def _refresh(folder: Path, result: Result, files: dict[str, bytes]) -> str:
     return ""
 
 
-def _write_apart(out: Path, files: dict[str, bytes]) -> None:
+def _write_elsewhere(out: Path, files: dict[str, bytes]) -> None:
     refuse_signed(out, "use --out=DIR")
     out.mkdir(parents=True, exist_ok=True)
     replace_files(out, files)

@@ -1,4 +1,4 @@
-"""`gpuaccept sign DIR --key FILE`: vouch for a run or a fleet with an SSH key."""
+"""`gpuaccept sign DIR --key FILE`: sign a run or a fleet with an SSH key."""
 
 import argparse
 from pathlib import Path

@@ -1,11 +1,11 @@
-"""argparse actions that refuse an empty value, and a second that would drop a demand."""
+"""argparse actions that refuse an empty value, or a second one that would drop a requirement."""
 
 import argparse
 from collections.abc import Callable, Sequence
 from typing import Any
 
 # These say what is tested and what it is held to. For other options the last value wins.
-_DEMANDS = ("--gpu", "--max-", "--select", "--only", "--constraint", "--partition", "--least-scope")
+_STRICT = ("--gpu", "--max-", "--select", "--only", "--constraint", "--partition", "--least-scope")
 
 
 class Repeatable(argparse.Action):
@@ -13,8 +13,8 @@ class Repeatable(argparse.Action):
 
     def __init__(self, option_strings: Sequence[str], dest: str, **settings: Any) -> None:
         # Other text, such as --setup or --image, may be empty to say that there is none.
-        demands = any(option.startswith((*_DEMANDS, "--nodes")) for option in option_strings)
-        if demands or (option_strings and settings.get("type")):
+        is_strict = any(option.startswith((*_STRICT, "--nodes")) for option in option_strings)
+        if is_strict or (option_strings and settings.get("type")):
             settings["type"] = _not_empty(settings.get("type") or str)
         super().__init__(option_strings, dest, **settings)
 
@@ -25,7 +25,7 @@ class Repeatable(argparse.Action):
 
 
 class Once(Repeatable):
-    """Store an option's value, and refuse an empty one or a second demand that differs."""
+    """Store an option's value, and refuse an empty one or a second requirement that differs."""
 
     _given_to: argparse.Namespace | None = None
 
@@ -34,7 +34,7 @@ class Once(Repeatable):
     ) -> None:
         earlier = getattr(namespace, self.dest) if self._given_to is namespace else values
         includes_it = earlier == values or (earlier, values) == ("gate", "standard")
-        if str(option).startswith(_DEMANDS) and not includes_it:
+        if str(option).startswith(_STRICT) and not includes_it:
             raise argparse.ArgumentError(self, "is given twice, with different values")
         self._given_to = namespace
         setattr(namespace, self.dest, values)

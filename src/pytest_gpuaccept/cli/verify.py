@@ -24,24 +24,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 @plain_refusals()
 def run(arguments: argparse.Namespace) -> int:
-    check = _verify_fleet if is_fleet(arguments.folder) else _verify_run
+    folder, signers = arguments.folder, arguments.signers.expanduser()
     try:
-        return check(arguments.folder, arguments.signers.expanduser())
+        if is_fleet(folder):
+            signer, survey = verify_fleet(folder, signers)
+            subject, lines, code = "the fleet", wording.summary_lines(survey), survey.exit_code
+        else:
+            signer, result = verify(folder, signers)
+            subject, lines, code = result.hostname, [headline(result)], result.exit_code
     except Rejected as reason:
         say([f"REJECTED: {reason}."])
         return EXIT_CODES["fail"]
-
-
-def _verify_run(folder: Path, signers: Path) -> int:
-    vouched = verify(folder, signers)
-    result = vouched.result
-    say([f"Signed by {vouched.signer}, and unchanged since. Of {result.hostname} it says:"])
-    say([headline(result)])
-    return result.exit_code
-
-
-def _verify_fleet(folder: Path, signers: Path) -> int:
-    signer, survey = verify_fleet(folder, signers)
-    say([f"Signed by {signer}, and unchanged since. Of the fleet it says:"])
-    say(wording.summary_lines(survey))
-    return survey.exit_code
+    say([f"Signed by {signer}, and unchanged since. Of {subject} it says:", *lines])
+    return code

@@ -1,4 +1,4 @@
-"""Which cards this machine has, before pynvml is installed and however sick the driver is."""
+"""Detects this machine's cards without pynvml, even if the driver hangs."""
 
 import ctypes
 import json
@@ -17,7 +17,7 @@ _HOPPER_IDS = range(0x2300, 0x2380)
 _FIRST_TURING_ID = 0x1E00
 _FIRST_BLACKWELL_ID = 0x2900
 
-_ASK = f"import sys; sys.path.insert(0, sys.argv[1]); import {__name__} as cards; cards.tell()"
+_PROBE = f"import sys; sys.path.insert(0, sys.argv[1]); from {__name__} import probe; probe()"
 
 
 def this_machine(deadline_s: float = _DEADLINE_S, root: Path = Path("/")) -> Target:
@@ -53,7 +53,7 @@ def pci_device_ids(root: Path) -> list[int]:
 
 
 def capability_class(device_id: int) -> tuple[int, int]:
-    """A capability that gets the same extras as this chip's."""
+    """Return a capability that gets the same extras as this chip's."""
     if device_id >= _FIRST_BLACKWELL_ID:
         return BLACKWELL
     if device_id in _HOPPER_IDS:
@@ -63,7 +63,7 @@ def capability_class(device_id: int) -> tuple[int, int]:
 
 def _ask_nvml(deadline_s: float) -> tuple[int | None, list[tuple[int, int]]]:
     child = subprocess.Popen(
-        [sys.executable, "-I", "-S", "-c", _ASK, str(Path(__file__).parents[2])],
+        [sys.executable, "-I", "-S", "-c", _PROBE, str(Path(__file__).parents[2])],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -77,7 +77,7 @@ def _ask_nvml(deadline_s: float) -> tuple[int | None, list[tuple[int, int]]]:
     return driver, [(major, minor) for major, minor in capabilities]
 
 
-def tell() -> None:
+def probe() -> None:
     """Print the driver's branch and the cards' capabilities as JSON, in the child process."""
     nvml = ctypes.CDLL("libnvidia-ml.so.1")
     version, count = ctypes.create_string_buffer(80), ctypes.c_uint()

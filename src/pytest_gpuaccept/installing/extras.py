@@ -1,4 +1,4 @@
-"""The one place that chooses pyproject.toml's extras for a machine."""
+"""Chooses pyproject.toml's extras for a machine."""
 
 import platform
 import re
@@ -62,7 +62,7 @@ def tensorflow_runs(target: Target) -> bool:
 
 
 def extras_for(target: Target) -> Extras:
-    """What a whole acceptance run needs there; with no card, what a rehearsal needs."""
+    """Return the extras for a whole acceptance run; with no card, for a simulated one."""
     if not target.linux:
         return ()
     if not target.capabilities:
@@ -92,7 +92,7 @@ def shortfall(target: Target, extras: Extras) -> str | None:
 
 
 def parse_extras(words: str) -> Extras:
-    """A list such as "torch, cu13", or "none"."""
+    """Parse a list such as "torch, cu13", or "none"."""
     return tuple(word for word in re.findall(r"[\w.-]+", words.lower()) if word != "none")
 
 
@@ -109,7 +109,7 @@ def unknown_extra(extras: Extras, known: list[str]) -> str | None:
 
 
 def with_extras(project: str, extras: Iterable[str]) -> str:
-    """As pip takes it: .[torch,cu13]"""
+    """Format a requirement as pip takes it: .[torch,cu13]"""
     names = ",".join(extras)
     return f"{project}[{names}]" if names else project
 

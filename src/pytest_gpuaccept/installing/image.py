@@ -65,7 +65,7 @@ def _install_beside(versions: Versions, folder: Path) -> None:
 
 
 def kernels_for(versions: Versions) -> list[str]:
-    """As the cu12 and cu13 extras, less their bound on numpy, which the kernels can do without."""
+    """Return the kernels' requirements: the cu12 or cu13 extra, without its bound on numpy."""
     of_wheels = [major for major in (12, 13) if f"nvidia-cudnn-cu{major}" in versions]
     of_image = release(os.environ.get("CUDA_VERSION", ""))[:1]  # NVIDIA's images set it
     major = [*of_wheels, *of_image, cuda_major(versions) or 12][0]

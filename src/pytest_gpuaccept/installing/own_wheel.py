@@ -1,4 +1,4 @@
-"""The wheel of an installed copy, put together again from its files."""
+"""Rebuilds this project's wheel from its installed files."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""What this environment holds, and how to ask pip for more."""
+"""Lists the installed packages, and builds pip's commands to add more."""
 
 import re
 import shlex
@@ -24,7 +24,7 @@ def installed_versions() -> Versions:
 
 
 def release(version: str) -> tuple[int, ...]:
-    """The major and minor number."""
+    """Return the major and minor number."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
@@ -42,7 +42,7 @@ def installed_cuda_major() -> int | None:
 
 
 def clone() -> Path | None:
-    """The clone that this code runs from, unless it was installed from a wheel."""
+    """Return the clone that this code runs from, unless it was installed from a wheel."""
     top = Path(__file__).parents[2]
     return top.parent if top.name == "src" and (top.parent / "pyproject.toml").exists() else None
 

@@ -1,4 +1,4 @@
-"""The body of ./run: bring the environment up to date, then become the command."""
+"""The body of ./run: bring the environment up to date, then exec the command."""
 
 import fcntl
 import hashlib
@@ -62,10 +62,10 @@ def main() -> NoReturn:
         _stop(f"cannot set up {venv}: {error}. See docs/install.md.")
     except KeyboardInterrupt:
         _stop("interrupted. The next ./run installs again.", 2)
-    _become(command, venv)
+    _exec(command, venv)
 
 
-def _become(command: list[str], venv: Path) -> NoReturn:
+def _exec(command: list[str], venv: Path) -> NoReturn:
     os.environ["VIRTUAL_ENV"] = str(venv)
     os.environ[RUN_SCRIPT] = str(CLONE / "run")
     os.environ["PATH"] = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])

@@ -1,1 +1,1 @@
-"""What a run knows: readings, checks, the journal and the verdict drawn from it."""
+"""A run's data: readings, checks, the journal and the verdict computed from it."""

@@ -1,4 +1,4 @@
-"""What a card is, and what it reads at one moment."""
+"""A card's fixed properties, and its sensors and counters at one moment."""
 
 from enum import IntFlag
 from typing import Literal
@@ -23,7 +23,7 @@ class ClockEvent(IntFlag):
 
 
 class Card(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What does not change during a run. `index` is NVML's."""
+    """A card's properties that do not change during a run. `index` is NVML's."""
 
     index: int
     uuid: str | Absent = NOT_CAPTURED
@@ -94,7 +94,7 @@ class NvLinks(Struct, frozen=True, kw_only=True, tag="nvlinks"):
 
 
 class State(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Everything that a card reads at one moment."""
+    """A card's sensors and counters at one moment."""
 
     temperature_c: int | Absent = NOT_CAPTURED
     margin_c: int | Absent = NOT_CAPTURED  # degrees left to the maximum operating temperature

@@ -1,4 +1,4 @@
-"""The one error that a user is meant to read."""
+"""The error for bad input, which is shown to the user without a traceback."""
 
 USAGE_EXIT_CODE = 4
 

@@ -1,4 +1,4 @@
-"""What a card computed in training, in a form that like cards can compare."""
+"""A hash of a card's training results, for comparison with like cards."""
 
 from msgspec import Struct
 

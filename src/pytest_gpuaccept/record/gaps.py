@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from .entries import Entry, Rate, Sample
 
 # Cards are sampled each second, and a load goes on for this long without word from the run.
-LONGEST_SILENCE_S = 5.0
+LONGEST_PAUSE_S = 5.0
 
 
 class Gaps:
@@ -32,7 +32,7 @@ class Gaps:
 
     def is_open(self, time_s: float) -> bool:
         """Whether an entry at this time would end a gap."""
-        return self._sampling and time_s - self._latest_s > LONGEST_SILENCE_S
+        return self._sampling and time_s - self._latest_s > LONGEST_PAUSE_S
 
 
 def skimmed(entries: Iterable[Entry | None]) -> Iterator[Entry | None]:
@@ -47,7 +47,7 @@ def skimmed(entries: Iterable[Entry | None]) -> Iterator[Entry | None]:
         if sampling and (type(entry) is Sample or type(entry) is Rate):
             if entry.t <= latest_s:
                 continue
-            if entry.t - given_s <= LONGEST_SILENCE_S:
+            if entry.t - given_s <= LONGEST_PAUSE_S:
                 held, latest_s = entry, entry.t
                 continue
         if held is not None:

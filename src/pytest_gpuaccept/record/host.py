@@ -1,4 +1,4 @@
-"""The machine around the cards."""
+"""The host's hardware, NVIDIA's driver and the kernel log's events."""
 
 from typing import Literal
 

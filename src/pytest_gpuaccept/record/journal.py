@@ -1,5 +1,6 @@
 """The journal: one JSON entry a line, appended and synced, so that a crash loses nothing."""
 
+import json
 import os
 import sys
 import threading
@@ -23,7 +24,7 @@ MAX_LINE_BYTES = 4 << 20
 _SYNC_EVERY_S = 1.0
 _MAX_BACKLOG_BYTES = 64 << 20
 _BLOCK_BYTES = 32 << 10
-_DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
@@ -36,7 +37,10 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._file = (folder / JOURNAL_NAME).open("xb", buffering=0)
-        _hold(self._file.fileno())
+        if sys.platform != "win32":
+            # The lock ends with the process, which tells a live run from a dead one.
+            with suppress(OSError):  # some network file systems have no locks
+                fcntl.flock(self._file, fcntl.LOCK_EX)
         _sync_folder(folder)
         self._lock = threading.RLock()
         self._backlog = bytearray()
@@ -77,7 +81,7 @@ class Journal:
 
 
 def read_journal(folder: Path) -> Iterator[Entry | None]:
-    """A run's entries in order, with None for each damaged line.
+    """Yield a run's entries in order, with None for each damaged line.
 
     What a crash leaves after the last whole line (half a line, or zero bytes) is not damage:
     such a journal simply lacks its end. One cut before its first line was whole yields nothing.
@@ -91,7 +95,7 @@ def read_journal(folder: Path) -> Iterator[Entry | None]:
         first = file.readline(MAX_LINE_BYTES)
         if not first.endswith(b"\n"):
             return
-        yield _start(path, first)
+        yield _decode_start(path, first)
         while block := file.read(_BLOCK_BYTES):
             block += file.readline(MAX_LINE_BYTES)
             yield from _decode_lines(block[: block.rfind(b"\n") + 1])
@@ -99,7 +103,7 @@ def read_journal(folder: Path) -> Iterator[Entry | None]:
 
 def _decode_lines(block: bytes) -> Sequence[Entry | None]:
     """Decode whole lines in one call, and one by one only where some are damaged."""
-    with suppress(*_DAMAGE):
+    with suppress(*_DECODE_ERRORS):
         entries = _DECODER.decode_lines(block)
         if len(entries) == block.count(b"\n"):
             return entries
@@ -109,7 +113,7 @@ def _decode_lines(block: bytes) -> Sequence[Entry | None]:
 def _decode_line(line: bytes) -> Entry | None:
     try:
         return _DECODER.decode(line)
-    except _DAMAGE:
+    except _DECODE_ERRORS:
         return None
 
 
@@ -124,14 +128,14 @@ def is_being_written(folder: Path) -> bool:
     return False
 
 
-def _start(path: Path, line: bytes) -> Start:
+def _decode_start(path: Path, line: bytes) -> Start:
     line = line.removeprefix(b"\xef\xbb\xbf")
     try:
         found = msgspec.json.decode(line, type=dict[str, Any]).get("format")
         if isinstance(found, int) and found > FORMAT:
             raise InputError(f"{path} has format {found}: upgrade pytest-gpuaccept to read it.")
         return msgspec.json.decode(line, type=Start)
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         raise InputError(f"{path} does not begin as a journal does: {error}.") from None
 
 
@@ -139,36 +143,16 @@ def _encode(entry: Entry) -> tuple[Entry, bytes]:
     try:
         return entry, msgspec.json.encode(entry)
     except UnicodeEncodeError:  # a file or process name that is not UTF-8
-        line = msgspec.json.encode(_without_surrogates(msgspec.to_builtins(entry)))
+        text = json.dumps(msgspec.to_builtins(entry), ensure_ascii=False)
+        line = msgspec.json.encode(json.loads(text.encode(errors="replace")))
         return _DECODER.decode(line), line
-
-
-def _without_surrogates(data: object) -> object:
-    if isinstance(data, str):
-        return data.encode(errors="replace").decode()
-    if isinstance(data, dict):
-        return {_without_surrogates(key): _without_surrogates(data[key]) for key in data}
-    if isinstance(data, list | tuple):
-        return [_without_surrogates(item) for item in data]
-    return data
-
-
-def _hold(descriptor: int) -> None:
-    """Lock the journal. The lock ends with the process, which tells a live run from a dead one."""
-    if sys.platform != "win32":
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        except OSError:  # some network file systems have no locks
-            return
 
 
 def _sync_folder(folder: Path) -> None:
     """Sync a folder, or a power cut could lose the new file's name."""
-    try:
+    with suppress(OSError):  # Windows and some mounted buckets cannot sync a folder
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
-    except OSError:  # Windows and some mounted buckets cannot sync a folder
-        return

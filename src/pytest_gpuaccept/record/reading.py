@@ -45,7 +45,7 @@ NOT_CAPTURED = Absent("not-captured")
 
 
 def known(reading: Reading[T]) -> T | None:
-    """The value, or None where it is absent."""
+    """Return the value, or None where it is absent."""
     return None if isinstance(reading, Absent) else reading
 
 

@@ -7,7 +7,7 @@ from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
 from . import entries as e
-from .card import Card
+from .card import Card, State
 from .catalogue import CATALOGUE
 from .check import Check, Outcome, Subject, worst
 from .fingerprint import Fingerprint
@@ -37,7 +37,8 @@ class Tally:
         self.inventory = e.Inventory(driver=Driver(), host=Host(), cards=(), selected=())
         self.step: e.Step | None = None
         self.elapsed_s = 0.0
-        self._end: e.End | None = None
+        self.end: e.End | None = None
+        self.last_states: dict[int, State] = {}
         self._damaged_lines = 0
         self._checks: dict[tuple[str, Subject], Check] = {}
         self._required: list[e.Requirement] = []
@@ -51,7 +52,7 @@ class Tally:
         self._soak_s = self._step_began_s = 0.0
         self._gaps = Gaps()
 
-    def add(self, entry: e.Entry | None) -> None:
+    def add(self, entry: e.Entry | None) -> None:  # noqa: C901 (one case for each kind)
         """Count one entry. None stands for a damaged line."""
         if entry is None:
             self._damaged_lines += 1
@@ -65,6 +66,8 @@ class Tally:
                 self.start = entry
             case e.Inventory():
                 self.inventory = entry
+            case e.Snapshot():
+                self.last_states[entry.gpu] = entry.state
             case e.Plan():
                 self._required += entry.required
             case e.Step():
@@ -87,11 +90,11 @@ class Tally:
             case e.Event():
                 self._events.setdefault((entry.what, entry.gpu, entry.text), entry)
             case e.End():
-                self._end = entry
+                self.end = entry
 
     def result(self, unfinished: Unfinished = "in-progress") -> Result:
         """Return the result so far. `unfinished` is its ending if the journal has none."""
-        ending = self._end.how if self._end else unfinished
+        ending = self.end.how if self.end else unfinished
         checks = self._all_checks(ending)
         gpus = tuple(self._gpu(card) for card in self.inventory.cards)
         tested = [gpu for gpu in gpus if gpu.selected and not gpu.set_aside]
@@ -113,16 +116,16 @@ class Tally:
             gap_s=round(self._gaps.total_s, 1),
             cards_tested=len(tested),
             cards_present=len(gpus),
-            first_kernel_s=next((event.t for event in self._said("first-kernel")), None),
-            first_training_step_s=next((x.t for x in self._said("first-training-step")), None),
+            first_kernel_s=next((event.t for event in self._events_of("first-kernel")), None),
+            first_training_step_s=next((x.t for x in self._events_of("first-training-step")), None),
             driver=known(self.inventory.driver.version),
             specs=self.start.specs,
             labels=self.start.labels,
             measurements=tuple(self._figures.values()),
             software=dict(self._software),
             fingerprints=tuple(self._fingerprints.values()),
-            notes=(*self._gap_notes(), *map(_sentence, self._said("note"))),
-            not_tested=tuple(map(_sentence, self._said("not-tested"))),
+            notes=(*self._gap_notes(), *map(_event_text, self._events_of("note"))),
+            not_tested=tuple(map(_event_text, self._events_of("not-tested"))),
         )
 
     def _add_check(self, check: Check) -> None:
@@ -155,12 +158,12 @@ class Tally:
                 "That time does not count as load."
             )
 
-    def _said(self, what: str) -> list[e.Event]:
+    def _events_of(self, what: str) -> list[e.Event]:
         return [event for event in self._events.values() if event.what == what]
 
     def _set_aside(self, gpu: int | None) -> str:
-        """Why a card's testing, or the whole machine's, ended early."""
-        return next((x.text for x in self._said("set-aside") if x.gpu in (gpu, None)), "")
+        """Return why a card's testing, or the whole machine's, ended early."""
+        return next((x.text for x in self._events_of("set-aside") if x.gpu in (gpu, None)), "")
 
     def _gpu(self, card: Card) -> GpuResult:
         ongoing_s = self._watched_s - self._loaded_since.get(card.index, self._watched_s)
@@ -193,15 +196,15 @@ class Tally:
             if need in self._judged:
                 continue
             earlier = self._checks.get((need.name, need.gpu))
-            excuse = self._set_aside(need.gpu)
+            set_aside = self._set_aside(need.gpu)
             # The cause is on record already: keep what the card did show while it could.
-            if earlier and earlier.is_finding and (excuse or ending != "completed"):
+            if earlier and earlier.is_finding and (set_aside or ending != "completed"):
                 continue
             yield Check(
                 name=need.name,
                 gpu=need.gpu,
                 outcome="not-run",
-                seen=excuse or unreached,
+                seen=set_aside or unreached,
                 tier=need.tier,
             )
 
@@ -217,12 +220,12 @@ class Tally:
                 advice=_PROCESS_ADVICE if died else CATALOGUE["run.completed"].advice,
                 cause="software" if died else "hardware",
             )
-        if outcome == "pass" and (doubt := self._doubt()):
-            return replace(check, outcome="not-run", seen=doubt)
+        if outcome == "pass" and (reason := self._why_incomplete()):
+            return replace(check, outcome="not-run", seen=reason)
         return check
 
-    def _doubt(self) -> str:
-        """What keeps a run that reached its end from counting as whole."""
+    def _why_incomplete(self) -> str:
+        """Return why a run that reached its end is still incomplete, if it is."""
         if self._damaged_lines:
             return f"{self._damaged_lines} lines of the journal are damaged"
         if self.start.source == "capture":
@@ -230,7 +233,7 @@ class Tally:
         outcomes = {check.outcome for check in self._checks.values()}
         if self.start.scope != "custom" and not self._required and "fail" not in outcomes:
             return "The journal does not say what had to be checked"
-        if self._said("set-aside") and "fail" not in outcomes:
+        if self._events_of("set-aside") and "fail" not in outcomes:
             return "Not every card was tested to the end"
         if not outcomes & {"pass", "warn", "fail"}:
             return "Nothing was judged"
@@ -245,5 +248,5 @@ def _verdict(checks: Sequence[Check]) -> tuple[Verdict, str]:
     return "pass", ""
 
 
-def _sentence(event: e.Event) -> str:
+def _event_text(event: e.Event) -> str:
     return event.text if event.gpu is None else f"GPU {event.gpu}: {event.text}"

@@ -9,6 +9,8 @@ from pytest_gpuaccept.record.catalogue import CATALOGUE, causes_of, fault_of, ki
 from pytest_gpuaccept.record.check import Cause, Check, Outcome, Subject
 from pytest_gpuaccept.record.result import Result
 
+from . import words
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -27,6 +29,12 @@ class Finding:
         if self.checks[0].cause == "software" and kind_of(self.name).better:
             return f"Slow software, and not a slow card: {title_of(self.name)}"
         return fault_of(self.name)
+
+    @property
+    def heading(self) -> str:
+        """The finding in brief, as in "FAIL pcie.width on GPU 1 (cabling)"."""
+        cause = f" ({self.cause})" if self.cause else ""
+        return f"{self.outcome.upper()} {self.name} on {words.subjects(self.subjects)}{cause}"
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
@@ -50,7 +58,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Omission:
-    """Checks that gave no answer, all for one reason."""
+    """Required checks that did not run, all for one reason."""
 
     reason: str
     names: tuple[str, ...]
@@ -99,10 +107,11 @@ def _root(check: Check, rows: dict[tuple[str, Subject], Check]) -> Check:
     return check
 
 
-def omissions(result: Result, outcome: Outcome = "not-run") -> list[Omission]:
+def omissions(result: Result) -> list[Omission]:
+    """Group the checks that did not run by their reason."""
     groups: dict[str, list[Check]] = defaultdict(list)
     for check in result.checks:
-        if check.outcome == outcome:
+        if check.outcome == "not-run":
             groups[check.seen.rstrip(".") or "No reason was recorded"].append(check)
     return [
         Omission(
@@ -118,9 +127,6 @@ def omissions(result: Result, outcome: Outcome = "not-run") -> list[Omission]:
 def _own_advice(check: Check) -> str:
     """Return a check's advice, unless it is the catalogue's, which is meant for a failure."""
     kind = CATALOGUE.get(check.name)
-    is_stock = (
-        kind is not None
-        and check.advice in (kind.advice, kind.module_advice)
-        and check.name != "run.soak"
-    )
-    return "" if is_stock else check.advice
+    if kind and check.name != "run.soak" and check.advice in (kind.advice, kind.module_advice):
+        return ""
+    return check.advice

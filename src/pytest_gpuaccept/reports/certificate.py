@@ -16,12 +16,11 @@ from .summary import summary
 from .timeline import Timeline
 from .verified import verified_statement
 
+_STANDARD = "The standard tier: memory patterns, matrix products, copy speeds and training."
+_SOAK = "The soak: heat, fans, power steps and faults that take hours to show."
 _OUTSIDE_SCOPE = {
-    "gate": (
-        "The standard tier: memory patterns, matrix products, copy speeds and training.",
-        "The soak: heat, fans, power steps and faults that take hours to show.",
-    ),
-    "standard": ("The soak: heat, fans, power steps and faults that take hours to show.",),
+    "gate": (_STANDARD, _SOAK),
+    "standard": (_SOAK,),
     "soak": (),
     "custom": ("The shipped acceptance suite, apart from any checks listed above.",),
 }
@@ -29,47 +28,40 @@ _OUTSIDE_SCOPE = {
 
 def certificate_html(result: Result, timeline: Timeline) -> str:
     is_plotted = result.scope != "gate"  # a few idle seconds make no curve worth the wait
-    return (
-        environment()
-        .get_template("certificate.html")
-        .render(
-            result=result,
-            timeline=timeline,
-            gpus={gpu.index: gpu for gpu in result.gpus},
-            statement=_statement(result),
-            machine=_machine(result, timeline),
-            summary=summary(result),
-            verified=verified_statement(result),
-            findings=findings(result),
-            next_commands=next_commands,
-            not_run=omissions(result),
-            not_applicable=tables.not_applicable(result),
-            not_tested=list(_not_tested(result)),
-            software=_software(result, timeline),
-            adapters=adapter_tables(result, timeline.inventory),
-            tables=tables,
-            plots=plots.Plots(result, timeline) if is_plotted else None,
-            frame=plots,
-        )
+    template = environment().get_template("certificate.html")
+    return template.render(
+        result=result,
+        timeline=timeline,
+        gpus={gpu.index: gpu for gpu in result.gpus},
+        statement=_statement(result),
+        machine=_machine(result, timeline),
+        summary=summary(result),
+        verified=verified_statement(result),
+        findings=findings(result),
+        next_commands=next_commands,
+        not_run=omissions(result),
+        not_applicable=tables.not_applicable(result),
+        not_tested=list(_not_tested(result)),
+        software=_software(result, timeline),
+        adapters=adapter_tables(result, timeline.inventory),
+        tables=tables,
+        plots=plots.Plots(result, timeline) if is_plotted else None,
+        frame=plots,
     )
 
 
 def _statement(result: Result) -> str:
     found = findings(result)
     failed = [finding for finding in found if finding.outcome == "fail"]
-    warnings = _count(len(found) - len(failed), "warning")
+    warnings = words.counted(len(found) - len(failed), "warning")
     if result.verdict == "fail":
         where = words.subjects(x for finding in failed for x in finding.subjects)
-        return f"{_count(len(failed), 'fault')} found, on {where}."
+        return f"{words.counted(len(failed), 'fault')} found, on {where}."
     if result.verdict == "incomplete":
         return "Nothing has failed, but not every required check has run."
     if found:
         return f"Every required check ran and none failed. Read the {warnings} below."
     return "Every required check ran and none failed."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _machine(result: Result, timeline: Timeline) -> dict[str, str]:

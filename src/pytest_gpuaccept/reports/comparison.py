@@ -57,7 +57,7 @@ def _same_cards(
             found = [other for other in new if getattr(other, mark) == value]
             if not value or len(twins) != 1 or len(found) != 1:
                 continue
-            if mark == "pci" and _plainly_differ(card, found[0]):
+            if mark == "pci" and _are_different_cards(card, found[0]):
                 continue
             pairs.append((card, found[0]))
             old.remove(card)
@@ -65,7 +65,7 @@ def _same_cards(
     return sorted(pairs, key=lambda pair: pair[1].index)
 
 
-def _plainly_differ(old: GpuResult, new: GpuResult) -> bool:
+def _are_different_cards(old: GpuResult, new: GpuResult) -> bool:
     marks = ((old.uuid, new.uuid), (old.serial, new.serial))
     return any(a and b and a != b for a, b in marks)
 

@@ -1,4 +1,4 @@
-"""Replace files so that a reader, a crash or a full disk never meets half of one."""
+"""Replaces files atomically, so that a crash or a full disk never leaves half of one."""
 
 import os
 from collections.abc import Mapping
@@ -24,10 +24,10 @@ def replace_files(folder: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def changed(folder: Path, contents: Mapping[str, bytes]) -> list[str]:
-    return [name for name, content in contents.items() if not _holds(folder / name, content)]
+    return [name for name, content in contents.items() if not _has_content(folder / name, content)]
 
 
-def _holds(path: Path, content: bytes) -> bool:
+def _has_content(path: Path, content: bytes) -> bool:
     try:
         return path.stat().st_size == len(content) and path.read_bytes() == content
     except OSError:

@@ -41,23 +41,21 @@ def _command(level: str, title: str, lines: Iterable[str]) -> str:
     return f"::{level} title={title}::{'%0A'.join(map(data, lines))}\n"
 
 
-def _text(text: str) -> str:
+def _escaped(text: str) -> str:
     return _ACTIVE.sub(r"\\\g<0>", words.plain(text))
 
 
 def _blocks(result: Result) -> Iterator[str]:
-    yield f"## {words.verdict(result)}: GPU acceptance of {_text(result.hostname)}"
+    yield f"## {words.verdict(result)}: GPU acceptance of {_escaped(result.hostname)}"
     yield f"Run: {words.circumstances(result)}."
     yield from (f"> **{mark}.** {meaning}" for mark, meaning in words.marks(result).items())
     if answer := words.readiness(result):
         yield f"**Ready to list?** {answer}"
     for finding in findings(result):
-        cause = f" ({finding.cause})" if finding.cause else ""
-        where = _text(words.subjects(finding.subjects))
-        yield f"### {finding.outcome.upper()} {_text(finding.name)} on {where}{cause}"
-        yield "\n".join(f"- {_text(line)}" for line in finding_details(result, finding))
+        yield f"### {_escaped(finding.heading)}"
+        yield "\n".join(f"- {_escaped(line)}" for line in finding_details(result, finding))
     yield "\n".join(
-        f"- Not run: {_text(omission_details(omission))}. {_text(omission.advice)}".rstrip()
+        f"- Not run: {_escaped(omission_details(omission))}. {_escaped(omission.advice)}".rstrip()
         for omission in omissions(result)
     )
     yield _table(("Detail", "Value"), result.labels.items())
@@ -71,7 +69,7 @@ def _blocks(result: Result) -> Iterator[str]:
         ),
         folded_as="Measurements",
     )
-    yield "\n".join(f"- Not tested: {_text(text)}" for text in result.not_tested)
+    yield "\n".join(f"- Not tested: {_escaped(text)}" for text in result.not_tested)
 
 
 def _card_rows(result: Result) -> Iterator[tuple[str, ...]]:
@@ -86,7 +84,7 @@ def _table(head: tuple[str, ...], rows: Iterable[tuple[str, ...]], folded_as: st
     if not (body := list(rows)):
         return ""
     lines = (head, ("---",) * len(head), *body)
-    table = "\n".join(f"| {' | '.join(map(_text, line))} |" for line in lines)
+    table = "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
     if folded_as:
         return f"<details><summary>{folded_as}</summary>\n\n{table}\n\n</details>"
     return table

@@ -30,20 +30,20 @@ class Outputs:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.tally = Tally()
-        self._history = TimelineBuilder()
+        self._timeline = TimelineBuilder()
         self._adding = threading.Lock()
         self._writing = threading.Lock()
 
     def add(self, entry: Entry | None) -> None:
         with self._adding:
             self.tally.add(entry)
-            self._history.add(entry)
+            self._timeline.add(entry)
 
     def render(self, unfinished: Unfinished = "in-progress") -> tuple[Result, dict[str, bytes]]:
-        """The result, and each file's content. Entries may keep arriving meanwhile."""
+        """Return the result, and each file's content. Entries may keep arriving meanwhile."""
         with self._adding:
             result = self.tally.result(unfinished)
-            timeline = self._history.timeline(
+            timeline = self._timeline.timeline(
                 self.tally.start, self.tally.inventory, result.duration_s
             )
         texts = {
@@ -63,20 +63,26 @@ class Outputs:
 
 
 def replay(folder: Path) -> tuple[Outputs, Unfinished]:
-    """Read a journal, and tell how its run stands should it have no end."""
+    """Read a journal. Also return the ending that applies if it has no last line."""
     outputs = Outputs(folder)
     unfinished = _read_into(folder, read_journal(folder), outputs.add, outputs.tally)
     return (outputs, unfinished) if unfinished else replay(folder)
 
 
+def tally_of(folder: Path) -> tuple[Tally, Unfinished]:
+    """Read a journal as `replay` does, but only for its result, which is faster."""
+    tally = Tally()
+    unfinished = _read_into(folder, skimmed(read_journal(folder)), tally.add, tally)
+    return (tally, unfinished) if unfinished else tally_of(folder)
+
+
 def result_of(run: Path) -> Result:
-    """The result of a run's folder or result.json: by its journal, wherever it has one."""
+    """Return the result of a run's folder or result.json: by its journal, wherever it has one."""
     folder = run.parent if run.name == RESULT_NAME and run.is_file() else run
     if not (folder / JOURNAL_NAME).exists():
         return read_result(run)
-    tally = Tally()
-    unfinished = _read_into(folder, skimmed(read_journal(folder)), tally.add, tally)
-    return tally.result(unfinished) if unfinished else result_of(folder)
+    tally, unfinished = tally_of(folder)
+    return tally.result(unfinished)
 
 
 def _read_into(
@@ -90,7 +96,7 @@ def _read_into(
         add(entry)
     if was_alive:
         return "in-progress" if is_being_written(folder) else None
-    return _how_it_died(folder, tally.start)
+    return "cut-off" if tally.end else _how_it_died(folder, tally.start)  # an end overrides it
 
 
 def rebuild(folder: Path) -> Result:
@@ -103,12 +109,12 @@ def recover_cut_off(parent_folder: Path) -> list[tuple[Path, Result]]:
     recovered = []
     for folder in sorted(parent_folder.glob("*/")):
         with suppress(InputError, OSError):
-            if _died_here_unnoticed(folder):
+            if _needs_recovery(folder):
                 recovered.append((folder, rebuild(folder)))
     return recovered
 
 
-def _died_here_unnoticed(folder: Path) -> bool:
+def _needs_recovery(folder: Path) -> bool:
     start = next(read_journal(folder), None)
     if not isinstance(start, Start) or start.hostname != socket.gethostname():
         return False

@@ -1,4 +1,4 @@
-"""The template environment, in which whatever is not markup stays text."""
+"""The Jinja environment of the HTML pages, which escapes every value."""
 
 from functools import cache
 from pathlib import Path

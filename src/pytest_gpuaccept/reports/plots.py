@@ -93,7 +93,7 @@ class Plots:
         for incident in self._timeline.incidents:
             moments[self._traces.bucket_at(incident.t)].append(incident)
         shown = sorted(moments.values(), key=_only_warns)[:_MAX_MARKERS]
-        told = sorted((group[0].t, _tell(group)) for group in shown)
+        told = sorted((group[0].t, _describe(group)) for group in shown)
         if self._result.ending in words.CUT_OFF:
             told.append((self._result.duration_s, "the journal ends"))
         return [Marker(self._x(t), words.duration(t), what) for t, what in told]
@@ -193,13 +193,12 @@ def _only_warns(incidents: list[e.Judged | e.Event]) -> bool:
     return all(isinstance(x, e.Judged) and x.check.outcome == "warn" for x in incidents)
 
 
-def _tell(incidents: list[e.Judged | e.Event]) -> str:
+def _describe(incidents: list[e.Judged | e.Event]) -> str:
     groups: dict[str, list[Subject]] = defaultdict(list)
     for incident in incidents:
         if isinstance(incident, e.Judged):
-            groups[f"{incident.check.name} {incident.check.outcome}ed"].append(
-                incident.check.subject
-            )
+            check = incident.check
+            groups[f"{check.name} {check.outcome}ed"].append(check.subject)
         else:
             groups["testing ended"].append(incident.gpu)
     return "; ".join(f"{what} on {words.subjects(gpus)}" for what, gpus in groups.items())

@@ -1,4 +1,4 @@
-"""result.json, in and out."""
+"""Reads and writes result.json."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""One archive that tells a supplier why a card is coming back."""
+"""Builds the zip of evidence with which a card is returned to its supplier (an RMA)."""
 
 import csv
 import io
@@ -56,7 +56,7 @@ def find_card(result: Result, wanted: str) -> Return:
         or (word.startswith("gpu-") and (gpu.uuid or "").lower().startswith(word))
     ]
     absences = [x for x in result.checks if x.name in _OF_MISSING_CARDS and x.outcome == "fail"]
-    if not found and any(word == "missing" or _names(check, word) for check in absences):
+    if not found and any(word == "missing" or _mentions(check, word) for check in absences):
         return Return(_findings(result, None), mark="" if word == "missing" else wanted.strip())
     hint = " For a card that is not there, use --return=missing." if absences else ""
     if len(found) != 1:
@@ -74,7 +74,7 @@ def find_card(result: Result, wanted: str) -> Return:
     return Return(checks, found[0])
 
 
-def _names(check: Check, mark: str) -> bool:
+def _mentions(check: Check, mark: str) -> bool:
     said = " ".join((check.seen, *check.evidence)).lower()
     return len(mark) >= _SHORTEST_MARK and bool(re.search(rf"\b{re.escape(mark)}\b", said))
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -15,7 +14,7 @@ from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.result import RESULT_NAME, Result
 
 from .files import replace_files
-from .outputs import replay
+from .outputs import tally_of
 from .results import read_result
 
 MANIFEST_NAME = "manifest.json"
@@ -28,13 +27,7 @@ _NOT_A_FILE = "not a plain file"
 
 
 class Rejected(Exception):
-    """A run is not what it claims to be."""
-
-
-@dataclass(frozen=True)
-class SignedRun:
-    signer: str
-    result: Result
+    """A run's signature or contents do not verify."""
 
 
 def is_signed(folder: Path) -> bool:
@@ -50,7 +43,7 @@ def refuse_signed(folder: Path, instead: str) -> None:
 
 def sign(folder: Path, key: Path) -> Result:
     try:
-        result = _agreed_result(folder)
+        result = _journal_result(folder)
     except Rejected as error:
         raise InputError(f"{error}. Run `gpuaccept report` on the folder first.") from None
     if result.ending == "in-progress":
@@ -61,14 +54,14 @@ def sign(folder: Path, key: Path) -> Result:
 
 def sign_files(folder: Path, key: Path) -> None:
     digests = dict(_digests(folder))
-    if odd := [name for name, digest in digests.items() if digest == _NOT_A_FILE]:
-        raise InputError(f"{folder / odd[0]} is {_NOT_A_FILE}, which no signature can cover.")
+    if special := [name for name, digest in digests.items() if digest == _NOT_A_FILE]:
+        raise InputError(f"{folder / special[0]} is {_NOT_A_FILE}, which no signature can cover.")
     manifest = msgspec.json.format(msgspec.json.encode(digests, order="sorted"), indent=1) + b"\n"
     with tempfile.TemporaryDirectory() as scratch:
         (draft := Path(scratch, MANIFEST_NAME)).write_bytes(manifest)
         answer = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, draft)
         if answer.returncode:
-            raise InputError(f"ssh-keygen cannot sign with {key}: {_complaint(answer)}")
+            raise InputError(f"ssh-keygen cannot sign with {key}: {_stderr_of(answer)}")
         signature = Path(scratch, SIGNATURE_NAME).read_bytes()
     replace_files(folder, {MANIFEST_NAME: manifest, SIGNATURE_NAME: signature})
 
@@ -89,11 +82,11 @@ def signer_of(folder: Path, signers: Path) -> str:
     return signer
 
 
-def verify(folder: Path, signers: Path) -> SignedRun:
-    """Check that a whole run on real hardware is as signed, and return it with its signer."""
+def verify(folder: Path, signers: Path) -> tuple[str, Result]:
+    """Check that a whole run on real hardware is as signed, and return its signer and result."""
     signer = signer_of(folder, signers)
     try:
-        result = _agreed_result(folder)
+        result = _journal_result(folder)
     except InputError as error:
         raise Rejected(f"what was signed is no run: {error}") from None
     for is_so, objection in (
@@ -107,7 +100,7 @@ def verify(folder: Path, signers: Path) -> SignedRun:
     ):
         if is_so:
             raise Rejected(f"{signer} signed it, but the run is {objection}")
-    return SignedRun(signer, result)
+    return signer, result
 
 
 def _read_signers(path: Path) -> str:
@@ -135,12 +128,12 @@ def _signer(manifest: bytes, signature: bytes, allowed: str) -> str:
         files = ("-f", Path(scratch, "signers"), "-s", Path(scratch, SIGNATURE_NAME))
         answer = _ssh_keygen("find-principals", *files)
         if answer.returncode:
-            raise Rejected(f"its signer is not in the signers file ({_complaint(answer)})")
+            raise Rejected(f"its signer is not in the signers file ({_stderr_of(answer)})")
         for name in answer.stdout.decode(errors="replace").splitlines():
             answer = _ssh_keygen("verify", "-n", NAMESPACE, "-I", name, *files, given=manifest)
             if not answer.returncode:
                 return name
-    raise Rejected(f"the signature does not hold for {MANIFEST_NAME} ({_complaint(answer)})")
+    raise Rejected(f"the signature does not hold for {MANIFEST_NAME} ({_stderr_of(answer)})")
 
 
 def _changes(folder: Path, signed: dict[str, str]) -> Iterator[str]:
@@ -178,18 +171,19 @@ def _sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _agreed_result(folder: Path) -> Result:
-    outputs, unfinished = replay(folder)
-    result, claimed = outputs.tally.result(unfinished), read_result(folder / RESULT_NAME)
+def _journal_result(folder: Path) -> Result:
+    """Return the journal's result. Raises Rejected if result.json says otherwise."""
+    tally, unfinished = tally_of(folder)
+    result, claimed = tally.result(unfinished), read_result(folder / RESULT_NAME)
     if unfinished != "in-progress" and claimed.ending == "cut-off":
-        result = outputs.tally.result("cut-off")  # written where the reason could not be known
-    true, told = _substance(result), _substance(claimed)
+        result = tally.result("cut-off")  # written where the reason could not be known
+    true, told = _comparable(result), _comparable(claimed)
     if differing := [field for field in true if true[field] != told[field]]:
         raise Rejected(f"{RESULT_NAME} disagrees with the journal about: {', '.join(differing)}")
     return result
 
 
-def _substance(result: Result) -> dict[str, object]:
+def _comparable(result: Result) -> dict[str, object]:
     """Return a result without its checks' wording and order, which releases may change."""
     checks = {(x.name, x.subject, x.outcome, x.value, x.limit, x.waiver) for x in result.checks}
     reason = set(result.reason.split(","))
@@ -208,5 +202,5 @@ def _ssh_keygen(
         raise InputError(f"ssh-keygen gave no answer in {_DEADLINE_S} s.") from None
 
 
-def _complaint(answer: subprocess.CompletedProcess[bytes]) -> str:
+def _stderr_of(answer: subprocess.CompletedProcess[bytes]) -> str:
     return " ".join(answer.stderr.decode(errors="replace").replace("@", "").split()).rstrip(".")

@@ -31,17 +31,17 @@ def _row(result: Result, gpu: GpuResult) -> list[Cell]:
     answers: dict[str | None, list[Check]] = defaultdict(list)
     for check in result.checks:
         if check.gpu == gpu.index and check.outcome != "not-available":
-            answers[CATALOGUE[check.name].answers if check.name in CATALOGUE else None].append(
-                check
-            )
+            kind = CATALOGUE.get(check.name)
+            answers[kind.answers if kind else None].append(check)
+    correct, others = (words.counted(len(answers[x]), "check") for x in ("correct", None))
     memory = f"{gpu.vram_mib / 1024:.0f} GiB" if gpu.vram_mib else ""
     return [
         Cell(f"GPU {gpu.index}", words.clip(gpu.name or "unknown model", 60)),
         _answer(answers["present"], "yes", memory),
-        _answer(answers["correct"], "0 wrong", _count(answers["correct"], "limit 0, in ")),
+        _answer(answers["correct"], "0 wrong", f"limit 0, in {correct}"),
         _figure(answers["speed"], TRAINING_SPEED),
         _figure(answers["heat"], "thermal.core"),
-        _answer(answers[None], "no problem", _count(answers[None], "in ")),
+        _answer(answers[None], "no problem", f"in {others}"),
     ]
 
 
@@ -72,7 +72,3 @@ def _figure(checks: list[Check], name: str) -> Cell:
     others = _answer([check for check in checks if check is not main], "", "").note
     note = ". ".join(filter(None, (f"limit: {bound}", others)))
     return Cell(f"{show(main.value)} {main.unit}", note, cell.outcome)
-
-
-def _count(checks: list[Check], before: str) -> str:
-    return f"{before}{len(checks)} check{'s' * (len(checks) != 1)}"

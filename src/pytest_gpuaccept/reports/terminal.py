@@ -17,8 +17,14 @@ def verdict_lines(result: Result, folder: Path | None = None) -> list[str]:
 
     Given the run's folder, its commands can be pasted into this terminal as they are.
     """
-    lines = [line for finding in findings(result) for line in _finding(result, finding, folder)]
-    lines += [line for omission in omissions(result) for line in _omission(omission)]
+    lines = []
+    for finding in findings(result):
+        lines.append(f"{finding.heading}: {finding.title}")
+        lines += [f"  {line}" for line in finding_details(result, finding, folder)]
+    for omission in omissions(result):
+        lines.append(f"NOT RUN {omission_details(omission)}")
+        if omission.advice:
+            lines.append(f"  Try first: {omission.advice}")
     lines += [f"{mark}: {meaning}" for mark, meaning in words.marks(result).items()]
     if answer := words.readiness(result):
         lines.append(f"Ready to list? {answer}")
@@ -46,17 +52,3 @@ def omission_details(omission: Omission) -> str:
     if len(omission.names) > 4:
         names += f" and {len(omission.names) - 4} more"
     return f"{names} on {words.subjects(omission.subjects)}: {words.clip(omission.reason)}"
-
-
-def _finding(result: Result, finding: Finding, folder: Path | None) -> Iterator[str]:
-    cause = f" ({finding.cause})" if finding.cause else ""
-    where = words.subjects(finding.subjects)
-    yield f"{finding.outcome.upper()} {finding.name} on {where}{cause}: {finding.title}"
-    for line in finding_details(result, finding, folder):
-        yield f"  {line}"
-
-
-def _omission(omission: Omission) -> Iterator[str]:
-    yield f"NOT RUN {omission_details(omission)}"
-    if omission.advice:
-        yield f"  Try first: {omission.advice}"

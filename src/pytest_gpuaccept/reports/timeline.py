@@ -1,4 +1,4 @@
-"""What a certificate shows beyond the result: how the run went, moment by moment."""
+"""A run's readings, phases and findings over time, for the certificate."""
 
 import math
 from collections import defaultdict, deque
@@ -25,7 +25,7 @@ _HELD_SAMPLES = 3  # one absurd sample is a sensor's glitch
 
 
 @dataclass(frozen=True)
-class Draw:
+class PowerDraw:
     """The power of all cards together."""
 
     t: float
@@ -45,8 +45,8 @@ class Timeline:
     incidents: tuple[e.Judged | e.Event, ...]  # first findings, and cards being set aside
     last_samples: tuple[e.Sample, ...]
     loaded: frozenset[int]
-    held: Draw | None  # the most that three samples running all reached
-    last_draw: Draw | None
+    held: PowerDraw | None  # the highest total that lasted three samples
+    last_draw: PowerDraw | None
 
 
 class TimelineBuilder:
@@ -54,7 +54,7 @@ class TimelineBuilder:
 
     def __init__(self) -> None:
         self._traces = Traces()
-        self._supply = _Supply()
+        self._power = _PowerSum()
         # Nearly every entry is a sample, so those of one bucket are folded in together.
         self._batch: list[e.Sample] = []
         self._batch_from_s = self._batch_to_s = 0.0
@@ -96,7 +96,7 @@ class TimelineBuilder:
         traces = self._traces.copy()
         traces.bucket_at(elapsed_s)
         self._mark_phase(traces, elapsed_s)
-        if last := self._supply.latest():
+        if last := self._power.latest():
             traces.mark(MACHINE_POWER, last.t, last.power_w, last.power_w)
         return Timeline(
             start=start,
@@ -108,7 +108,7 @@ class TimelineBuilder:
             incidents=tuple(self._incidents.values()),
             last_samples=tuple(self._last_samples),
             loaded=self._loaded,
-            held=self._supply.held,
+            held=self._power.held,
             last_draw=last,
         )
 
@@ -128,7 +128,7 @@ class TimelineBuilder:
             by_card[sample.gpu].append(sample)
         for gpu, samples in by_card.items():
             self._fold_card(gpu, samples)
-        for draw in self._supply.totals(self._batch):
+        for draw in self._power.totals(self._batch):
             self._traces.mark(MACHINE_POWER, draw.t, draw.power_w, draw.power_w)
         self._last_samples += self._batch
         self._batch = []
@@ -147,18 +147,18 @@ class TimelineBuilder:
                 self._traces.mark((f"{THROTTLE}{reason.name}", gpu), samples[0].t)
 
 
-class _Supply:
+class _PowerSum:
     """Sums the cards' power. They report one by one, so a round ends when one reports again."""
 
     def __init__(self) -> None:
-        self.held: Draw | None = None
+        self.held: PowerDraw | None = None
         self._readings: dict[int, tuple[float, float]] = {}
         self._round: set[int] = set()
         self._t = 0.0
         self._recent_w: deque[float] = deque(maxlen=_HELD_SAMPLES)
 
-    def totals(self, samples: list[e.Sample]) -> list[Draw]:
-        """The total of each round that these samples end."""
+    def totals(self, samples: list[e.Sample]) -> list[PowerDraw]:
+        """Return the total of each round that these samples end."""
         draws = []
         for sample in samples:
             if sample.power_w is None or not math.isfinite(sample.power_w):
@@ -170,18 +170,18 @@ class _Supply:
             self._t = sample.t
         return draws
 
-    def latest(self) -> Draw | None:
+    def latest(self) -> PowerDraw | None:
         return self._total() if self._readings else None
 
-    def _total(self) -> Draw:
+    def _total(self) -> PowerDraw:
         since_s = self._t - _STALE_S
-        return Draw(self._t, sum([watts for t, watts in self._readings.values() if t >= since_s]))
+        return PowerDraw(self._t, sum([w for t, w in self._readings.values() if t >= since_s]))
 
-    def _end_round(self) -> Draw:
+    def _end_round(self) -> PowerDraw:
         draw = self._total()
         self._round.clear()
         self._recent_w.append(draw.power_w)
         held_w = min(self._recent_w)
         if len(self._recent_w) == _HELD_SAMPLES and (not self.held or held_w > self.held.power_w):
-            self.held = Draw(draw.t, held_w)
+            self.held = PowerDraw(draw.t, held_w)
         return draw

@@ -1,4 +1,4 @@
-"""Readings over time, in a fixed amount of memory that loses no spike."""
+"""Downsamples readings into a fixed number of buckets, keeping every spike."""
 
 from collections import defaultdict
 from collections.abc import Iterator

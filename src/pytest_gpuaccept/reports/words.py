@@ -1,4 +1,4 @@
-"""The sentences that every output shares, so that no two of them can disagree."""
+"""Formatting and wording that all reports share."""
 
 from collections.abc import Iterable
 from datetime import datetime, timezone
@@ -8,6 +8,13 @@ from pytest_gpuaccept.record.check import Subject
 from pytest_gpuaccept.record.result import GpuResult, Result
 
 CUT_OFF = ("rebooted", "process-died", "cut-off")
+_MARKS = {
+    "SIMULATED": "No real card was tested. Every figure here comes from a simulator.",
+    "CAPTURE": "Judged from saved output, with no load, so it can be no better than incomplete.",
+    "IN PROGRESS": "The run had not ended when this was written. If it has died since, "
+    "run gpuaccept report on its folder.",
+    "CUSTOM": "Only the tests named on the command line ran: this is no machine acceptance.",
+}
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic spelling
 
 
@@ -27,6 +34,11 @@ def _visible(character: str) -> str:
 def clip(text: str, length: int = 600) -> str:
     """Shorten text for display. result.json keeps the whole of it."""
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, as in "1 run" or "1,200 runs"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -105,34 +117,17 @@ def headline(result: Result) -> str:
 
 def marks(result: Result) -> dict[str, str]:
     """Return the caveats on a verdict, each with its meaning."""
-    candidates = (
-        (
-            result.source == "simulation",
-            "SIMULATED",
-            "No real card was tested. Every figure here comes from a simulator.",
-        ),
-        (
-            result.source == "capture",
-            "CAPTURE",
-            "Judged from saved output, with no load, so it can be no better than incomplete.",
-        ),
-        (
-            result.ending == "in-progress",
-            "IN PROGRESS",
-            "The run had not ended when this was written. If it has died since, "
-            "run gpuaccept report on its folder.",
-        ),
-        (
-            result.scope == "custom",
-            "CUSTOM",
-            "Only the tests named on the command line ran: this is no machine acceptance.",
-        ),
-    )
-    return {mark: meaning for applies, mark, meaning in candidates if applies}
+    applies = {
+        "SIMULATED": result.source == "simulation",
+        "CAPTURE": result.source == "capture",
+        "IN PROGRESS": result.ending == "in-progress",
+        "CUSTOM": result.scope == "custom",
+    }
+    return {mark: meaning for mark, meaning in _MARKS.items() if applies[mark]}
 
 
 def readiness(result: Result) -> str:
-    """The answer to "ready to list?". Empty unless the run was held to the `vast` spec."""
+    """Answer "ready to list?". Empty unless the run was held to the `vast` spec."""
     if "vast" not in result.specs:
         return ""
     if result.verdict == "fail":

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from pytest_gpuaccept.record.check import show
 
-from .gather import Reading, Track
+from .gather import RunValue, Track
 from .points import DEGREES, Measure
 
 # In the units of the SVG.
@@ -36,7 +36,7 @@ def failure_marks(track: Track) -> str:
     return "".join(f"M{x},{BOTTOM + 3}v6" for x in places)
 
 
-def chart(track: Track, measure: Measure, runs: list[Reading]) -> Chart:
+def chart(track: Track, measure: Measure, runs: list[RunValue]) -> Chart:
     low, high = _axis(measure, [run.value for run in runs])
 
     def y_of(value: float) -> int:

@@ -1,4 +1,4 @@
-"""Names what is drifting, in words."""
+"""Finds and describes the drift in each card's figures."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from itertools import pairwise
 from pytest_gpuaccept.record.check import show
 from pytest_gpuaccept.rules.drift import FEWEST_RUNS, find_decline
 
-from .gather import Reading, Track
+from .gather import RunValue, Track
 from .points import DEGREES, Measure
 
 LEAST_SHARE = 0.03
@@ -28,7 +28,13 @@ class DriftFinding:
 
 
 def drifts_of(track: Track) -> list[DriftFinding]:
-    return [x for measure in track.series for x in _drift(track, measure, track.series[measure])]
+    found: list[DriftFinding] = []
+    for measure, runs in track.series.items():
+        if measure.watch in ("fall", "rise"):
+            found += _changed_level(track, measure, runs)
+        elif measure.watch != "shown":
+            found += _rising_count(measure, runs)
+    return found
 
 
 def failures_of(track: Track) -> list[str]:
@@ -52,14 +58,7 @@ def day(at: float) -> str:
     return f"{datetime.fromtimestamp(at, timezone.utc):%Y-%m-%d}"
 
 
-def _drift(track: Track, measure: Measure, runs: list[Reading]) -> Iterator[DriftFinding]:
-    if measure.watch in ("fall", "rise"):
-        yield from _changed_level(track, measure, runs)
-    elif measure.watch != "shown":
-        yield from _rising_count(measure, runs)
-
-
-def _changed_level(track: Track, measure: Measure, runs: list[Reading]) -> Iterator[DriftFinding]:
+def _changed_level(track: Track, measure: Measure, runs: list[RunValue]) -> Iterator[DriftFinding]:
     sign, is_heat = 1 if measure.watch == "fall" else -1, measure.unit == DEGREES
     share, amount = (0.0, LEAST_DEGREES) if is_heat else (LEAST_SHARE, 0.0)
     change = find_decline([sign * x.value for x in runs], share=share, amount=amount)
@@ -82,7 +81,7 @@ def _changed_level(track: Track, measure: Measure, runs: list[Reading]) -> Itera
     yield DriftFinding(measure, seen, _HOTTER if is_heat else _SLOWER)
 
 
-def _rising_count(measure: Measure, runs: list[Reading]) -> Iterator[DriftFinding]:
+def _rising_count(measure: Measure, runs: list[RunValue]) -> Iterator[DriftFinding]:
     is_any = measure.watch == "any"
     runs = runs if is_any else runs[-OF_LAST_RUNS:]
     rises = [after for before, after in pairwise(runs) if after.value > before.value]

@@ -11,15 +11,14 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.record.card import State
 from pytest_gpuaccept.record.check import TIERS, Subject
-from pytest_gpuaccept.record.entries import Sample, Scope, Snapshot, Source
+from pytest_gpuaccept.record.entries import Scope, Source
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.record.journal import JOURNAL_NAME, read_journal
+from pytest_gpuaccept.record.journal import JOURNAL_NAME
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.record.result import RESULT_NAME, GpuResult, Result
-from pytest_gpuaccept.record.tally import Tally
 
 from .. import words
-from ..outputs import result_of
+from ..outputs import result_of, tally_of
 from .points import Measure, points_of
 
 MAX_RUNS = 20_000
@@ -27,14 +26,14 @@ _ABSURD = 2**64  # beyond any counter, and its square may not fit a float
 _MOST_READERS, _RUNS_AT_A_TIME = 4, 10
 
 
-class Reading(NamedTuple):
+class RunValue(NamedTuple):
     at: float  # the run's start, in seconds since 1970
     value: float
     floor: float | None
 
 
 class CardEvent(NamedTuple):
-    """Something that differs from the run before."""
+    """A change since the run before, as of the driver or the power limit."""
 
     at: float
     text: str
@@ -57,7 +56,7 @@ class Track:
     failed_at: list[float] = field(default_factory=list)
     open_failures: dict[Scope, Failure] = field(default_factory=dict)
     is_replaced: bool = False  # another card has since been seen in its place
-    series: dict[Measure, list[Reading]] = field(default_factory=dict)
+    series: dict[Measure, list[RunValue]] = field(default_factory=dict)
     events: list[CardEvent] = field(default_factory=list)
     facts: dict[str, str] = field(default_factory=dict)
 
@@ -77,12 +76,12 @@ class History:
 
 @dataclass
 class _PastRun:
-    """The little that is kept of a run until all are read and can be put in order."""
+    """The parts of a run that are kept until all runs are read and sorted."""
 
     at: float
     result: Result  # with only the checks that failed or did not run, and no figures
     power_limits_w: dict[int, float | None]
-    readings: list[tuple[Subject, Measure, Reading]]
+    readings: list[tuple[Subject, Measure, RunValue]]
 
 
 def gather(paths: Iterable[Path]) -> History:
@@ -100,10 +99,10 @@ def gather(paths: Iterable[Path]) -> History:
     if not runs:
         why = skipped[0] if skipped else f"none of these holds a {JOURNAL_NAME} or {RESULT_NAME}."
         raise InputError(f"there is no run to show: {why}")
-    follower = _Follower()
+    builder = _TrackBuilder()
     for run in sorted(runs.values(), key=lambda run: run.at):
-        follower.add(run)
-    tracks = sorted(follower.tracks.values(), key=_place)
+        builder.add(run)
+    tracks = sorted(builder.tracks.values(), key=_sort_key)
     return History(tracks, sorted(run.at for run in runs.values()), skipped)
 
 
@@ -149,7 +148,7 @@ def _read(path: Path) -> _PastRun | str:
         return f"{path} does not say when its run began."
     at = started.timestamp()
     readings = [
-        (x.subject, x.measure, Reading(at, x.value, x.floor))
+        (x.subject, x.measure, RunValue(at, x.value, x.floor))
         for x in points_of(result, states)
         if abs(x.value) < _ABSURD
     ]
@@ -159,24 +158,15 @@ def _read(path: Path) -> _PastRun | str:
 
 
 def _result_and_states(path: Path) -> tuple[Result, dict[int, State]]:
-    """Return a run's result, by its journal if it has one, and each card's last state.
-
-    Samples are passed over for speed, so the result's times of load mean nothing.
-    """
+    """Return a run's result, by its journal if it has one, and each card's last state."""
     folder = path.parent if path.name in (RESULT_NAME, JOURNAL_NAME) else path
     if not (folder / JOURNAL_NAME).exists():
         return result_of(path), {}
-    tally, states = Tally(), {}
-    for entry in read_journal(folder):
-        if type(entry) is Snapshot:
-            states[entry.gpu] = entry.state
-        elif type(entry) is not Sample:
-            tally.add(entry)
-    result = tally.result()
-    return result_of(folder) if result.ending == "in-progress" else result, states
+    tally, unfinished = tally_of(folder)
+    return tally.result(unfinished), tally.last_states
 
 
-class _Follower:
+class _TrackBuilder:
     """Takes runs in the order of time, and adds each to the tracks of its cards and its machine."""
 
     def __init__(self) -> None:
@@ -204,7 +194,7 @@ class _Follower:
                 here[subject].series.setdefault(measure, []).append(reading)
 
     def _card(self, result: Result, card: GpuResult) -> Track:
-        """A lost card gives no UUID, and is taken for the one that was last in its place."""
+        """Return a card's track. A lost card has no UUID, so takes the last one in its slot."""
         places = [(result.source, result.hostname, x) for x in (card.pci, card.index)]
         if card.uuid is None and (known_one := self._last_in.get(places[card.pci is None])):
             return known_one
@@ -218,7 +208,7 @@ class _Follower:
 
 
 def _note_failures(track: Track, run: _PastRun, subject: Subject) -> None:
-    """A failure stands until a whole run of at least its scope, so that a gate clears no soak's."""
+    """Record a run's failures. Only a whole run of at least their scope clears earlier ones."""
     scope, own = run.result.scope, [x for x in run.result.checks if x.subject == subject]
     if failed := tuple(check.name for check in own if check.outcome == "fail"):
         track.failed_at.append(run.at)
@@ -241,6 +231,6 @@ def _note_changes(track: Track, run: _PastRun) -> None:
             track.facts[name] = now
 
 
-def _place(track: Track) -> tuple[object, ...]:
+def _sort_key(track: Track) -> tuple[object, ...]:
     index = track.card.index if track.card else 0
     return track.source != "hardware", track.source, track.host, not track.card, index, track.part

@@ -30,7 +30,7 @@ class Row:
 
     @cached_property
     def state(self) -> tuple[str, str]:
-        """The style and the words of its standing."""
+        """The CSS class and the label of its status."""
         if self.track.is_replaced:
             return "quiet", "Replaced"
         if self.track.open_failures:
@@ -78,9 +78,8 @@ class HistoryReport:
         )
         found = ", ".join(f"{count} {what}" for count, what in counts if count)
         times = self.history.times
-        runs = f"{len(times):,} run{'s' * (len(times) > 1)}"
         span = " to ".join(dict.fromkeys(map(findings.day, (times[0], times[-1]))))
-        sentence = f"{found or 'No card was read'}. {runs}, {span}."
+        sentence = f"{found or 'No card was read'}. {words.counted(len(times), 'run')}, {span}."
         if failed or drifting:
             return ("fail", "FAILED", sentence) if failed else ("warn", "DRIFT", sentence)
         if set(cards) == {"pass"}:

@@ -66,7 +66,8 @@ def _figures(result: Result) -> Iterator[Point]:
             fastest[key] = x
     for figure in fastest.values():
         kind = kinds[figure.name]
-        subject, watch = figure.subject, _watch(kind.better)
+        subject = figure.subject
+        watch: Watch = "fall" if kind.better == "higher" else "rise"
         variant = [figure.variant, "" if figure.peer is None else "fastest peer"]
         if subject is None:
             variant.append(f"{result.cards_tested} tested")
@@ -104,12 +105,8 @@ def _counts(gpu: int, state: State) -> Iterator[Point]:
             yield Point(gpu, Measure("NVLink errors", "", "", "shown"), sum(filter(None, counts)))
 
 
-def _watch(better: str | None) -> Watch:
-    return "fall" if better == "higher" else "rise"
-
-
 def _had_all_its_load(result: Result, subject: Subject) -> bool:
-    """A card that was spared some load stayed cooler than in its other runs."""
+    """Whether the card got the whole load. One that did not stayed cooler than in other runs."""
     spared = any(gpu.set_aside for gpu in result.gpus if gpu.index == subject)
     return result.ending == "completed" and not spared
 
