@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.real_run import FOLDER
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.limits.models import all_models
@@ -83,10 +84,12 @@ def test_an_ambiguous_name_exits_4_with_the_candidates(capsys):
     assert "A100 80GB PCIe or A100-SXM4-80GB" in capsys.readouterr().err
 
 
-def test_a_reader_that_has_left_gets_no_traceback():
+@pytest.mark.parametrize("words", [["limits", "RTX 4090"], ["compare", FOLDER, FOLDER]])
+def test_a_reader_that_has_left_gets_no_traceback(words):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [Path(sys.executable).with_name("gpuaccept"), "limits", "RTX 4090"]
-    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    command = [Path(sys.executable).with_name("gpuaccept"), *words]
+    unbuffered = os.environ | {"PYTHONUNBUFFERED": "1"}  # as when the output outgrows a buffer
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=unbuffered)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")

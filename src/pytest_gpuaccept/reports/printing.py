@@ -28,6 +28,8 @@ def plain_refusals() -> Iterator[None]:
     """Turn file errors into InputError, and make a run's text in a refusal safe to print."""
     try:
         yield
+    except BrokenPipeError:  # the reader of our output has left, which is no file error
+        raise
     except OSError as error:
         raise InputError(plain(f"{error.filename or 'a file'}: {error.strerror}.")) from None
     except InputError as error:
