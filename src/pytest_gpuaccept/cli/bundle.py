@@ -152,5 +152,5 @@ def _pack(top: Path, archive: Path) -> None:
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
         return member
 
-    with tarfile.open(archive, "w:gz", compresslevel=1) as tar:  # wheels are compressed already
+    with tarfile.open(archive, "w:gz", compresslevel=0) as tar:  # wheels are compressed already
         tar.add(top, top.name, filter=for_anyone)
