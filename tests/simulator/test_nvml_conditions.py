@@ -12,6 +12,7 @@ from pytest_gpuaccept.probes.host import read_host
 from pytest_gpuaccept.probes.kernel_log import KernelLog
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent
 from pytest_gpuaccept.simulator.conditions import catalogue
+from pytest_gpuaccept.simulator.layout import STRUCTS
 
 
 def lost(reading):
@@ -139,7 +140,8 @@ def test_late_faults_begin_on_time_and_add_up():
 @pytest.mark.parametrize("fault", catalogue("fault"))
 def test_every_fault_changes_the_machine_and_can_wait_to_do_so(fault):
     blueprint = blueprint_of(f"--fault={fault}@60")
-    before, after = blueprint.machine().stages[:2]
+    blueprint.fill(machine := STRUCTS["machine"]())
+    before, after = machine.stages[:2]
     changed = bytes(before.driver) + bytes(before.cards) != bytes(after.driver) + bytes(after.cards)
     assert changed or [xid.at_s for xid in blueprint.xids()] == [60]
 

@@ -75,18 +75,17 @@ class Blueprint:
             if gpu in self.listed
         ]
 
-    def machine(self) -> Part:
-        """The shared file's first contents. Its clock starts now."""
+    def fill(self, machine: Part) -> None:
+        """Write the first contents of the shared `struct machine`, and start its clock."""
         moments_s = sorted({0, *(placed.begins_s for placed in self.conditions)})
         if len(moments_s) > (most := DEFINES["MAX_STAGES"]):
             raise InputError(f"faults can begin at no more than {most - 1} different times")
-        machine = STRUCTS["machine"](gpu_count=len(self.listed), stage_count=len(moments_s))
+        machine.gpu_count, machine.stage_count = len(self.listed), len(moments_s)
         for stage, moment_s in zip(machine.stages, moments_s, strict=False):
             stage.begins_s, stage.driver = moment_s, self.driver_at(moment_s)
             for index, gpu in enumerate(self.listed):
                 stage.cards[index] = self.card_at(moment_s, gpu)
         machine.started_s = time.clock_gettime(time.CLOCK_MONOTONIC)
-        return machine
 
     def _begun(self, moment_s: float) -> list[Placed]:
         """List the conditions in force, each once: several faults may bring the same one along."""

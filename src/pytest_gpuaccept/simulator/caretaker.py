@@ -18,7 +18,7 @@ from pytest_gpuaccept.probes.system import SIMULATION_VARIABLE
 
 from .blueprint import Xid
 
-_POLL_S = 0.02
+_POLL_S, _XID_POLL_S = 0.1, 0.02
 
 
 def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) -> None:
@@ -70,7 +70,7 @@ def _watch(command_pid: int, folder: Path, machine: ctypes.CDLL, xids: Sequence[
     os.closerange(0, 1)  # the command alone reads its input, which may be closed already
     while _is_running(command_pid):
         xids = _raise_due(machine, xids)
-        time.sleep(_POLL_S)
+        time.sleep(_XID_POLL_S if xids else _POLL_S)
     shutil.rmtree(folder, ignore_errors=True)
 
 

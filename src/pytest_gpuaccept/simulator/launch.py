@@ -1,6 +1,7 @@
 """Sets up a simulated machine, and becomes the command that runs on it."""
 
 import ctypes
+import mmap
 import os
 import secrets
 import shutil
@@ -19,7 +20,7 @@ from .caretaker import start_caretaker
 from .compiler import machine_library
 from .cuda import build as cuda_build
 from .drivers import nvml_library
-from .layout import Part
+from .layout import STRUCTS
 from .overlay import add_files, write_overlay
 
 
@@ -57,13 +58,9 @@ def fill_state_folder(
     if extra_files is not None:
         add_files(folder / "root", extra_files)
     (folder / "locks").touch()
-    _write_machine(folder / "machine", blueprint.machine())
-
-
-def _write_machine(path: Path, machine: Part) -> None:
-    used = type(machine).stages.offset + machine.stage_count * ctypes.sizeof(machine.stages[0])
-    path.write_bytes(ctypes.string_at(ctypes.byref(machine), used))
-    os.truncate(path, ctypes.sizeof(machine))
+    with (folder / "machine").open("w+b") as file:
+        file.truncate(ctypes.sizeof(STRUCTS["machine"]))  # most of it stays a hole
+        blueprint.fill(STRUCTS["machine"].from_buffer(mmap.mmap(file.fileno(), 0)))
 
 
 def _environment(folder: Path) -> dict[str, str]:

@@ -14,7 +14,7 @@ gives 304.
 
 Speed: events give modelled times, at 0.85 to 0.88 of the peak that the multiprocessors, current
 clock, bus and link allow. A kernel takes as long as its memory traffic or its longest thread.
-Launches cost nothing. After a second of load the host's core rests between jobs, which changes no
+Launches cost nothing. Under a lasting load the host's core rests between jobs, which changes no
 modelled time.
 
 Libraries: cublasGemmEx multiplies in fp16, bf16, TF32, fp32, FP64 and INT8, and cublasLtMatmul in

@@ -42,6 +42,7 @@ static inline bool holds(const struct window *window, uint64_t address, uint64_t
 }
 
 // An address in any space but shared, once it is known to be aligned and inside an allocation.
+// Threads run one after another, so the prefetch is for those that follow this one.
 #define CELL(site, where, size)                                                                    \
     ({                                                                                             \
         uint64_t address = (where);                                                                \
@@ -52,6 +53,7 @@ static inline bool holds(const struct window *window, uint64_t address, uint64_t
             if (!holds(&windows[site], address, size))                                             \
                 return THREAD_ILLEGAL_ADDRESS;                                                     \
         }                                                                                          \
+        __builtin_prefetch((char *)address + 128, 0, 1);                                           \
         bytes_moved += (size);                                                                     \
         address;                                                                                   \
     })

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 struct allocation *allocations;
+double allocated_at_cpu_s;
 
 bool lies_within(const struct allocation *allocation, CUdeviceptr start, size_t size) {
     return allocation && start - allocation->start < allocation->size &&
@@ -27,6 +28,7 @@ bool can_reach(CUcontext context, CUdeviceptr start, size_t size) {
 }
 
 void remember_allocation(struct allocation allocation) {
+    allocated_at_cpu_s = cpu_time_s();
     allocation.next = allocations;
     allocations = memcpy(malloc(sizeof allocation), &allocation, sizeof allocation);
 }

@@ -6,11 +6,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #pragma GCC visibility push(hidden)
 
 #define MIB (1ull << 20)
 #define JUNK 0xcd // what memory holds before it is written
+
+static inline double cpu_time_s(void) {
+    return (double)clock() / CLOCKS_PER_SEC;
+}
 
 // ---- start.c and visibility.c
 
@@ -93,6 +98,7 @@ struct allocation {
 };
 
 extern struct allocation *allocations;
+extern double allocated_at_cpu_s; // of the latest allocation
 struct allocation *allocation_at(CUdeviceptr address);
 struct allocation *reachable_allocation(CUcontext context, CUdeviceptr address);
 bool lies_within(const struct allocation *allocation, CUdeviceptr start, size_t size);

@@ -5,7 +5,6 @@
 // Time is modelled: each stream and each engine has a clock that only its jobs advance.
 #include "driver.h"
 #include <math.h>
-#include <time.h>
 
 // A real driver also makes the caller wait when about this many launches are outstanding.
 enum { QUEUE_DEPTH = 1024 };
@@ -33,15 +32,18 @@ struct CUstream_st {
 static CUstream streams;
 static double host_clock_s; // the latest moment for which the host has waited
 
-// A load that lasts leaves most of a core to the host, as on a real card. No speed depends on it.
+// Rests, so that a load leaves most of a core to the host, as on a real card. No speed depends on
+// it. A load that goes over the same memory again and again rests the most: it runs until a time,
+// so resting does not delay it.
 static void spare_the_host(int gpu) {
-    static _Thread_local clock_t spared_at;
-    double used_s = (double)(clock() - spared_at) / CLOCKS_PER_SEC;
+    static _Thread_local double spared_at_s;
+    double used_s = cpu_time_s() - spared_at_s;
     if (used_s < 0.005)
         return;
-    if (machine_time_s() - machine_history(gpu).computing_since_s > 1)
-        machine_sleep(fmin(10 * used_s, 0.1));
-    spared_at = clock();
+    bool has_lasted = machine_time_s() - machine_history(gpu).computing_since_s > 1;
+    double ratio = fmin(100 * (cpu_time_s() - allocated_at_cpu_s), 50);
+    machine_sleep(fmin(fmax(ratio, has_lasted ? 10 : 0) * used_s, 0.25));
+    spared_at_s = cpu_time_s();
 }
 
 static CUresult work(CUstream stream, struct job *job) {
