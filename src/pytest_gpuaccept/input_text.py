@@ -3,25 +3,13 @@
 import codecs
 import gzip
 import io
+import json
+import re
 import zlib
 from pathlib import Path
 
 from pytest_gpuaccept.record.errors import InputError
 
-# UTF-32 comes first: its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-# Without a mark, wide encodings show in which bytes of each four are nearly always zero.
-_ZERO_COLUMNS = {
-    (False, True, True, True): "utf-32-le",
-    (True, True, True, False): "utf-32-be",
-    (False, True, False, True): "utf-16-le",
-    (True, False, True, False): "utf-16-be",
-}
 _PACKED = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -35,11 +23,8 @@ _PACKED = {
 _SNIFFED_BYTES = 4096
 
 
-def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = False) -> str:
-    """The file's text, with "\\n" for every line end. `what` names its role, such as "spec".
-
-    With `unpack`, a gzip file is read too, and the limit is on its unpacked bytes.
-    """
+def read_bytes(path: Path | str, *, max_bytes: int, what: str) -> bytes:
+    """Read a file of limited size. `what` names its role in errors, such as "spec"."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -47,6 +32,12 @@ def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = Fal
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
     if len(data) > max_bytes:
         raise InputError(f"the {what} {path} is over the limit of {_size(max_bytes)}")
+    return data
+
+
+def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = False) -> str:
+    """Read text, with "\\n" for every line end. With `unpack`, gzip is read too."""
+    data = read_bytes(path, max_bytes=max_bytes, what=what)
     if unpack and data.startswith(b"\x1f\x8b"):
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(max_bytes + 1)
@@ -62,28 +53,17 @@ def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = Fal
     if sum(map(bool, text[:_SNIFFED_BYTES].split("\0"))) > 4:
         raise InputError(f"the {what} {path} is binary data: it must be plain text")
     # Two carriage returns come from text that passed through two terminals.
-    for ending in ("\r\r\n", "\r\n", "\r"):
-        text = text.replace(ending, "\n")
-    return text.removesuffix("\x1a")
+    return re.sub(r"\r\r?\n|\r", "\n", text).removesuffix("\x1a")
 
 
 def _decode(data: bytes) -> str:
-    if wide := _wide_encoding(data):
-        return data.decode(wide, errors="replace")
-    data = data.removeprefix(codecs.BOM_UTF8)
+    data = re.sub(rb"^\0{4,}", b"", data)  # left by a log's rotation
+    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):  # UTF-16 or UTF-32
+        return data.decode(encoding, errors="replace")
     try:
-        return data.decode("utf-8")
+        return data.decode(encoding)
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    columns = [data[start:_SNIFFED_BYTES:4] for start in range(4)]
-    first, second, third, fourth = (column.count(0) * 2 > len(column) for column in columns)
-    return _ZERO_COLUMNS.get((first, second, third, fourth))
+        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
 
 
 def _size(size_bytes: int) -> str:

@@ -21,7 +21,7 @@ from pytest_gpuaccept.loads.disk.work import write_and_read
 from pytest_gpuaccept.probes.nvme import nvme_drives, read_health
 from pytest_gpuaccept.probes.storage import file_system_of, is_on_ssd
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.record.host import Driver, Host, NvmeDrive
+from pytest_gpuaccept.record.host import Host, NvmeDrive
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.rules.order import judge_order
 from pytest_gpuaccept.rules.unused import unmatched_limits
@@ -225,7 +225,7 @@ LVM = mounted("ext4", "/sys/block/dm-0") | {
 def test_vast_asks_whether_the_disk_is_an_ssd(machine_files, files, outcome):
     machine_files(files)
     host = Host(on_ssd=is_on_ssd(Path("/run-folder")))
-    checks = judge_order(load_spec(["vast"]), None, Driver(), host, [], [])
+    checks = judge_order(load_spec(["vast"]), None, host, [], [])
     assert [x.outcome for x in checks if x.name == "order.ssd"] == [outcome]
 
 
@@ -243,7 +243,7 @@ def test_order_counts_drives_of_its_model(tmp_path, order, outcome):
     models = ("Micron_7450_MTFDKCC3T8TFR", "Micron_7450_MTFDKCC3T8TFR", "Dell BOSS-N1")
     host = Host(drives=tuple(NvmeDrive(f"nvme{n}", x, "") for n, x in enumerate(models)))
     (tmp_path / "spec.toml").write_text(f"[order]\n{order}")
-    [check] = judge_order(load_spec([str(tmp_path / "spec.toml")]), None, Driver(), host, [], [])
+    [check] = judge_order(load_spec([str(tmp_path / "spec.toml")]), None, host, [], [])
     assert (check.name, check.outcome, "BOSS" in check.seen) == ("order.drives", outcome, True)
 
 

@@ -162,7 +162,7 @@ def test_a_card_listed_with_an_empty_serial_is_kept_in_sight(save):
         ("<html><table>", "web page"),
         (b"\xd0\xcf\x11\xe0" + bytes(600), r"old .xls workbook.*Save it .* as .xlsx or CSV"),
         (b"PK\x03\x04 cut off", "not a whole .xlsx workbook"),
-        (b"1" * (4 * 2**20 + 1), "at most 4 MiB"),
+        (b"1" * (4 * 2**20 + 1), "over the limit of 4 MiB"),
     ],
     ids=lambda value: str(value)[-24:],
 )

@@ -28,6 +28,7 @@ def test_windows_ansi_is_the_fall_back(tmp_path):
 
 def test_the_zeros_that_a_crash_leaves_are_dropped(tmp_path):
     assert read(tmp_path, b"a line\n" + bytes(500)) == "a line\n"
+    assert read(tmp_path, bytes(501) + b"a line\n") == "a line\n"
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def findings(tree, spec=None):
 def ordered(tree, order, card=None):
     spec, host, cards = spec_of(tree, order), read_host(tree.root), [card or Card(index=0)]
     assert order_lines(spec, Driver(), host, cards, [State()])
-    [check] = judge_order(spec, None, Driver(), host, cards, [State()])
+    [check] = judge_order(spec, None, host, cards, [State()])
     return check.outcome
 
 

@@ -105,7 +105,7 @@ def test_spec_orders_links(tmp_path, readings, outcome, found):
     (tmp_path / "order.toml").write_text("[order]\nnvlinks = 12\n")
     spec, card = load_spec([str(tmp_path / "order.toml")]), history(**readings)
     seen = (Driver(), Host(), [card.card], [card.state])
-    (check,), (line,) = judge_order(spec, None, *seen), order_lines(spec, *seen)
+    (check,), (line,) = judge_order(spec, None, *seen[1:]), order_lines(spec, *seen)
     assert (check.name, check.outcome, line.found) == ("order.nvlinks", outcome, found)
     assert ordered_checks(spec, None) == {"order.nvlinks"}
 

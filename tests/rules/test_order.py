@@ -61,7 +61,7 @@ def order(tmp_path):
 
 def findings(spec, *, host=HOST, cards=CARDS, state=STATE):
     states = [STATE, state][: len(cards)] + [STATE] * (len(cards) - 2)
-    checks = judge_order(spec, None, DRIVER, host, cards, states)
+    checks = judge_order(spec, None, host, cards, states)
     return {(x.name, x.gpu): x.outcome for x in checks if x.outcome != "pass"}
 
 
@@ -74,7 +74,7 @@ def host(**changes):
 
 
 def test_the_ordered_machine_passes_exactly_the_checks_that_are_required(order):
-    checks = judge_order(order(), None, DRIVER, HOST, CARDS, [STATE, STATE])
+    checks = judge_order(order(), None, HOST, CARDS, [STATE, STATE])
     assert {check.outcome for check in checks} == {"pass"}
     ordered = {name for name, kind in CATALOGUE.items() if kind.ordered}
     assert {check.name for check in checks} == ordered_checks(order(), None)
@@ -88,7 +88,7 @@ def test_the_ordered_machine_passes_exactly_the_checks_that_are_required(order):
 def test_nothing_ordered_is_nothing_judged(order):
     for spec in (Spec(), order("uniform = false")):
         assert ordered_checks(spec, None) == set()
-        assert judge_order(spec, None, DRIVER, HOST, CARDS, [STATE, STATE]) == []
+        assert judge_order(spec, None, HOST, CARDS, [STATE, STATE]) == []
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_what_cannot_be_read_is_never_a_pass(order):
     card = Card(index=0, name=UNSUPPORTED, vram_mib=UNSUPPORTED)
     for spec in (order(), load_spec(["vast"])):
         for cards in ([card], []):
-            checks = judge_order(spec, None, DRIVER, Host(), cards, [State()] * len(cards))
+            checks = judge_order(spec, None, Host(), cards, [State()] * len(cards))
             assert {check.outcome for check in checks} == {"not-run"}
 
 
@@ -190,7 +190,7 @@ def test_vast_scales_with_the_cards(found, expected):
 @pytest.mark.parametrize(("ordered", "on_bus"), [(8, 0), (None, 8)])
 def test_vast_asks_enough_for_a_missing_card_too(ordered, on_bus):
     cards, for_seven = [replace(L40S, index=n) for n in range(7)], {"cores": 14, "ram_gib": 300.0}
-    machine = (DRIVER, replace(HOST, disk_gb=900.0, **for_seven), cards, [STATE] * 7)
+    machine = (replace(HOST, disk_gb=900.0, **for_seven), cards, [STATE] * 7)
     checks = judge_order(load_spec(["vast"], count=ordered), None, *machine, on_bus)
     assert {x.name for x in checks if x.outcome == "fail"} == {
         "host.cores",
@@ -280,7 +280,7 @@ def test_serials(tmp_path, rows, found, count, outcome, words):
     (tmp_path / "list.csv").write_text(f"Node,Serial\n{rows}\n")
     listing, spec = read_packing_list(tmp_path / "list.csv"), load_spec([], count=count)
     cards = [replace(L40S, index=n, serial=serial) for n, serial in enumerate(found)]
-    (check,) = judge_order(spec, listing, DRIVER, HOST, cards, [STATE] * len(cards))
+    (check,) = judge_order(spec, listing, HOST, cards, [STATE] * len(cards))
     assert ordered_checks(spec, listing) == {check.name} == {"order.serials"}
     assert check.outcome == outcome
     assert words in check.seen

@@ -66,16 +66,12 @@ def pcie_gbps(gen: int, width: int) -> float:
 
 
 def exemption(card: Card) -> str:
+    """Say why no speed floor applies to this card. Empty where one does."""
     if known(card.vgpu):
         return "a vGPU has a share of a card"
     if known(card.mig_enabled):
         return "a MIG instance has a share of a card"
     return "a laptop's speed depends on its maker's power budget" if is_laptop(card) else ""
-
-
-def peak_fp32_tflops(card: Card) -> float | None:
-    """The card's fp32 peak at its boost clock; None where that is not known."""
-    return peaks_of(card).fp32_tflops
 
 
 def peaks_of(card: Card) -> Peaks:

@@ -1,7 +1,7 @@
 """What a spec changes about one check: its bounds, its severity, or a waiver."""
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from pytest_gpuaccept.record.check import WORST_LAST, Check, Limit, Outcome, Severity
 
@@ -29,9 +29,8 @@ class Override(Struct, frozen=True, kw_only=True):
 
 def _judge_again(check: Check, asked: Limit) -> Check:
     value = check.value
-    if not isinstance(value, int | float) or isinstance(value, bool):
-        return _unproven(check, asked)
-    if check.outcome in ("not-run", "not-available"):
+    unmeasured = check.outcome in ("not-run", "not-available")
+    if unmeasured or not isinstance(value, int | float) or isinstance(value, bool):
         return _unproven(check, asked)
     built_in = check.limit or Limit(origin="")
     kept = _not_replaced(built_in, asked)
@@ -48,7 +47,7 @@ def _judge_again(check: Check, asked: Limit) -> Check:
 
 
 def _unproven(check: Check, asked: Limit) -> Check:
-    """With no number to hold to the spec's limit, a failure stands and nothing else passes."""
+    """Judge a check that has no number to bound: a failure stands, and all else is not-run."""
     if check.outcome in ("fail", "not-run"):
         return check
     why = f"{asked.origin} sets a limit ({asked}), but there is no reading to hold to it"
@@ -56,7 +55,7 @@ def _unproven(check: Check, asked: Limit) -> Check:
 
 
 def _not_replaced(built_in: Limit, asked: Limit) -> Limit:
-    """A failing bound replaces all on its side; a warning bound, only the warning."""
+    """Drop the bounds that the spec replaces. A failing one replaces its side's warning too."""
     if asked.at_least is not None:
         built_in = replace(built_in, at_least=None, warn_below=None, equals=None)
     if asked.at_most is not None:
@@ -71,6 +70,5 @@ def _not_replaced(built_in: Limit, asked: Limit) -> Limit:
 def _joined(asked: Limit, kept: Limit) -> Limit:
     if not kept.has_bounds:
         return asked
-    bounds = {name: getattr(asked, name) for name in asked.__struct_fields__}
-    bounds["origin"] = f"{asked.origin}; {kept.origin}"
+    bounds = asdict(asked) | {"origin": f"{asked.origin}; {kept.origin}"}
     return replace(kept, **{name: bound for name, bound in bounds.items() if bound is not None})

@@ -43,9 +43,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     disk_folders: tuple[PurePosixPath, ...] = ()
     overrides: dict[str, Override] = {}
     terms: dict[str, str] = {}  # all that bears on the verdict, as "limits.pcie.width.severity"
-    order_origins: dict[
-        str, str
-    ] = {}  # for each field of the order, the spec or option that set it
+    order_origins: dict[str, str] = {}  # the spec or option that set each field of the order
 
     def sets_limit(self, name: str) -> bool:
         return self.limit(name) is not None
@@ -55,7 +53,7 @@ class Spec(Struct, frozen=True, kw_only=True):
         return self.overrides[name].limit if name in self.overrides else None
 
     def apply(self, check: Check, *, bounded: bool = True) -> Check:
-        """The check as the user weighs it. `bounded=False` applies only severity and waiver."""
+        """Apply the spec's override. With `bounded=False`, only its severity and waiver."""
         override = self.overrides.get(check.name)
         return override.apply(check, bounded=bounded) if override else check
 
@@ -125,11 +123,10 @@ def _with_known_check(setting: SpecSetting, has_own_tests: bool) -> SpecSetting:
         return setting
     _, name, field = setting.key
     heading = setting._replace(written=setting.written[:-1])
+    no_number = f"{name.lower()} has no number for {field} to bound"
     if name.lower() in FLEET_WEIGHED:
         if field in BOUNDS:
-            setting.refuse(
-                f"{name} has no number for {field} to bound: it takes severity or waive."
-            )
+            setting.refuse(f"{no_number}: it takes severity or waive.")
         return setting._replace(key=("limits", name.lower(), field))
     if name.lower() not in CATALOGUE:
         # A misspelt limit would never apply, so a user's own names must differ clearly from ours.
@@ -142,7 +139,7 @@ def _with_known_check(setting: SpecSetting, has_own_tests: bool) -> SpecSetting:
         setting.refuse(f"{name} cannot be waived or weighed differently: the run must be whole.")
     if field in BOUNDS and not CATALOGUE[name].unit:
         others = "[order] sets it" if CATALOGUE[name].ordered else "it takes severity or waive"
-        setting.refuse(f"{name} has no number for {field} to bound: {others}.")
+        setting.refuse(f"{no_number}: {others}.")
     if field in BOUNDS and CATALOGUE[name].unit == "°C" and setting.value > _HOTTEST_C:
         setting.refuse(f"{setting.value} is hotter than any card runs. The limit is in °C.")
     return setting._replace(key=("limits", name, field))
@@ -156,7 +153,7 @@ def _loopback(setting: SpecSetting | None) -> Literal["off", "where-possible", "
 
 
 def _superseded(setting: SpecSetting) -> list[Keys]:
-    """Other keys for the same decision, which a later spec takes back by setting this one."""
+    """Return the keys of earlier specs that this setting replaces."""
     *table, field = setting.key
     rivals = {"severity": "waive", "model": "exact_name", "exact_name": "model"}
     return [(*table, rivals[field])] if field in rivals else []

@@ -29,11 +29,10 @@ _OTHER = _any_of(
     "|disk|drive|bmc|switch|nvswitch|bridge|cable|rail|riser|pdu|rack|carton|pallet|licen[cs]e",
     "baseboard|motherboard|mainboard",
 )
-_PARTS: dict[Part, re.Pattern[str]] = {"gpu": _GPU, "node": _NODE, "other": _OTHER}
-_SERIAL_ROLES: dict[Part, Role] = {
-    "gpu": "gpu-serial",
-    "node": "node-serial",
-    "other": "other-serial",
+_OWNERS: dict[Role, re.Pattern[str]] = {
+    "gpu-serial": _GPU,
+    "node-serial": _NODE,
+    "other-serial": _OTHER,
 }
 _DESCRIPTION = _any_of("item|part|model|type|product|component|device", "descr|bezeichnung")
 _ABOUT_A_NODE = _any_of(
@@ -58,11 +57,11 @@ def role_of(heading: str) -> Role | None:
     if serial := _SERIAL.search(words):
         # In "GPU server S/N" the word next to S/N decides.
         owners = [
-            (max(found.start() - serial.end(), serial.start() - found.end()), part)
-            for part, pattern in _PARTS.items()
+            (max(found.start() - serial.end(), serial.start() - found.end()), role)
+            for role, pattern in _OWNERS.items()
             for found in pattern.finditer(words)
         ]
-        return _SERIAL_ROLES[min(owners)[1]] if owners else "serial"
+        return min(owners)[1] if owners else "serial"
     if _DESCRIPTION.search(words):
         return "description"
     if _ABOUT_A_NODE.search(words) or _OTHER.search(words):

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 from msgspec import Struct
@@ -50,8 +51,7 @@ def read_packing_list(path: Path | str) -> PackingList:
             list(_entries(sheet, its_tables, among_several=len(sheets) > 1))
             for sheet, its_tables in zip(sheets, tables, strict=True)
         ]
-        entries = _merged(by_sheet)
-        cards = tuple(entry for entry in entries if _is_serial(entry.serial))
+        cards, blanks = _merged(by_sheet)
         _refuse_rounded(cards)
     except InputError as error:
         raise InputError(f"{path}, {error}") from None
@@ -60,11 +60,9 @@ def read_packing_list(path: Path | str) -> PackingList:
             f"{path}: no GPU serial numbers were found. Head their column 'GPU serial', "
             "and the nodes' column 'Node'."
         )
-    blanks = tuple(entry for entry in entries if not _is_serial(entry.serial))
     skipped = sum(
         _part(table, row) == "other" and any(map(row.cell, table.serials))
-        for each in tables
-        for table in each
+        for table in chain.from_iterable(tables)
         if table.serials
         for row in table.rows
     )
@@ -79,18 +77,11 @@ def read_packing_lists(paths: Sequence[Path | str]) -> PackingList | None:
         return next(iter(lists.values()), None)
     names = [each.name for each in lists.values()]
     titles = names if len(set(names)) == len(names) else list(lists)
-    entries = _merged(
-        [
-            [replace(x, place=f"{title}, {x.place}") for x in (*each.cards, *each.blanks)]
-            for title, each in zip(titles, lists.values(), strict=True)
-        ]
+    cards, blanks = _merged(
+        [replace(x, place=f"{title}, {x.place}") for x in (*each.cards, *each.blanks)]
+        for title, each in zip(titles, lists.values(), strict=True)
     )
-    return PackingList(
-        " and ".join(titles),
-        tuple(entry for entry in entries if _is_serial(entry.serial)),
-        tuple(entry for entry in entries if not _is_serial(entry.serial)),
-        sum(each.skipped for each in lists.values()),
-    )
+    return PackingList(" and ".join(titles), cards, blanks, sum(x.skipped for x in lists.values()))
 
 
 def node_key(name: str) -> tuple[str, ...]:
@@ -129,7 +120,7 @@ def _entries(
 def _shortfalls(
     table: SheetTable, counted: Sequence[tuple[SheetRow, ListedCard, int]]
 ) -> Iterator[ListedCard]:
-    """A blank for each quantity above its serials. It may be given once, or in each like row."""
+    """Yield a blank for each quantity that exceeds its serials. Like rows may repeat it."""
     first: dict[tuple[str, str, int], ListedCard] = {}
     given: Counter[tuple[str, str, int]] = Counter()
     group = ("", "", 0)
@@ -144,7 +135,7 @@ def _shortfalls(
 
 
 def _is_aside(table: SheetTable, row: SheetRow) -> bool:
-    """A total, a page number, or a sentence that stands where a node's name would."""
+    """Whether the row is a total, a page number, or a sentence in place of a node's name."""
     first = next(cell for cell in row.cells if cell)
     if row.is_lone and row.cell(table.node):
         return bool(_TOTAL.match(first)) or len(first.split()) > 2 or first.startswith("Page ")
@@ -169,13 +160,9 @@ def _part(table: SheetTable, row: SheetRow) -> str | None:
     """Return what the row lists: one column may hold serials of servers, cards and disks alike."""
     if table.only_gpus:
         return "gpu"
-    part = _described(table, row)
+    part = part_of(_description(table, row))
     # "GPU server" may describe the machine that the card in this row belongs to.
     return "gpu" if part == "node" and holds_nvidia_serial(row.cell(table.serials[0])) else part
-
-
-def _described(table: SheetTable, row: SheetRow) -> str | None:
-    return part_of(_description(table, row))
 
 
 def _description(table: SheetTable, row: SheetRow) -> str:
@@ -205,7 +192,7 @@ def _serials(table: SheetTable, row: SheetRow, *, numeric: bool, in_body: bool) 
     if _part(table, row) in ("node", "other"):
         return
     cells = [cell for cell in map(row.cell, table.serials) if cell]
-    if in_body and not cells and _described(table, row) == "gpu":
+    if in_body and not cells and part_of(_description(table, row)) == "gpu":
         yield repr("")
     for cell in cells:
         words = serials_in(cell)
@@ -226,8 +213,8 @@ def _is_serial(text: str) -> bool:
     return text[0].isalnum() and bool(serial_key(text))
 
 
-def _merged(by_sheet: Sequence[Sequence[ListedCard]]) -> list[ListedCard]:
-    """Join the sheets, dropping a summary sheet's repeats. Within a sheet, repeats are kept."""
+def _merged(by_sheet: Iterable[Sequence[ListedCard]]) -> tuple[tuple[ListedCard, ...], ...]:
+    """Return all sheets' cards and blanks. A repeat is dropped unless it is within one sheet."""
     first: dict[str, ListedCard] = {}
     kept: Counter[str] = Counter()
     entries = []
@@ -245,13 +232,14 @@ def _merged(by_sheet: Sequence[Sequence[ListedCard]]) -> list[ListedCard]:
             if seen[key] > kept[key]:
                 kept[key] += 1
                 entries.append(entry)
-    stray = next((x for x in entries if not x.node and _is_serial(x.serial)), None)
+    cards = tuple(entry for entry in entries if _is_serial(entry.serial))
+    stray = next((card for card in cards if not card.node), None)
     if stray and any(entry.node for entry in entries):
         raise InputError(
             f"{stray.place}: {stray.serial} has no node, while other cards have one. "
             "Name the node in the first row of its group."
         )
-    return entries
+    return cards, tuple(entry for entry in entries if not _is_serial(entry.serial))
 
 
 def _refuse_rounded(cards: Sequence[ListedCard]) -> None:

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pytest_gpuaccept.input_text import read_text
+from pytest_gpuaccept.input_text import read_bytes, read_text
 from pytest_gpuaccept.record.errors import InputError
 
 from .headings import role_of
@@ -53,13 +53,7 @@ class Sheet(NamedTuple):
 
 def read_sheets(path: Path) -> list[Sheet]:
     """Read a CSV or .xlsx file by its content, since suppliers' file names often mislead."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the packing list {path}: {error.strerror}") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path}: a packing list can be at most {MAX_FILE_BYTES >> 20} MiB.")
+    data = read_bytes(path, max_bytes=MAX_FILE_BYTES, what="packing list")
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise InputError(f"{path} is an old .xls workbook, or has a password. {_SAVE_AGAIN}")
     if data.startswith(b"PK"):

@@ -37,19 +37,15 @@ def tables_of(sheet: Sheet) -> Iterator[SheetTable]:
         above = sheet.rows[start - 1] if start > 0 else _NO_ROW
         rows = sheet.rows[start + 1 : end]
         # Above the last heading, a title or an address block may hold any long number.
-        if (
-            heading.is_lone
-            and end < len(sheet.rows)
-            and not _is_page(heading, sheet.rows[end], rows)
-        ):
+        is_last = end == len(sheet.rows)
+        if heading.is_lone and not is_last and not _is_page(heading, sheet.rows[end], rows):
             yield SheetTable(rows)
             continue
         try:
             yield _table(_headings(heading, above, rows), rows)
         except InputError as error:
-            raise InputError(
-                f"{sheet.place(heading if start >= 0 else rows[0])}: {error}"
-            ) from None
+            place = sheet.place(heading if start >= 0 else rows[0])
+            raise InputError(f"{place}: {error}") from None
 
 
 def node_label(row: SheetRow) -> str:
@@ -91,7 +87,7 @@ def _is_heading(row: SheetRow) -> bool:
 
 
 def _headings(heading: SheetRow, above: SheetRow, rows: Sequence[SheetRow]) -> list[str]:
-    """One for each column, with what a merged cell above or to the left says of it."""
+    """Return each column's heading, completed from a merged cell above or to the left."""
     width = max(len(row.cells) for row in (heading, *rows))
     two_rows = not above.is_lone and not any(map(holds_nvidia_serial, above.cells))
     headings: list[str] = []
@@ -115,11 +111,8 @@ def _table(headings: list[str], rows: Sequence[SheetRow]) -> SheetTable:
     shaped = {n for row in rows for n, cell in enumerate(row.cells) if holds_nvidia_serial(cell)}
     named = [n for n in columns("gpu-serial") if n in filled | shaped]
     named = named or [n for n in columns("gpu") if n in shaped]
-    serials = (
-        named
-        or [n for n in columns("serial") if n in shaped]
-        or [n for n in columns("serial") if n in filled]
-    )
+    general = [n for n in columns("serial") if n in shaped]
+    serials = named or general or [n for n in columns("serial") if n in filled]
     if not columns("gpu-serial", "serial"):
         serials = serials or [n for n in columns(None) if n in shaped]
     if not serials:

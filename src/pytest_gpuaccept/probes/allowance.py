@@ -1,4 +1,4 @@
-"""The cores and memory that this process may use, once affinity and cgroups have had their say."""
+"""The cores and memory that this process may use, under its affinity and cgroup limits."""
 
 import math
 import os

@@ -38,7 +38,7 @@ def with_module(card: Card, number: Reading[int]) -> Card:
 
 
 def absolute_limit_c(reading: Reading[int]) -> Reading[int]:
-    """A temperature limit, unless it is a margin (T.Limit) or a placeholder in its place."""
+    """Treat a margin (T.Limit) or a placeholder in place of a limit as unsupported."""
     return reading if isinstance(reading, Absent) or 30 <= reading <= 150 else UNSUPPORTED
 
 
@@ -56,13 +56,13 @@ def or_flags(flag: Reading[bool], *newer: Reading[bool]) -> Reading[bool]:
 
 
 def fabric_health(found: Iterable[bool]) -> str:
-    """A registered fabric's standing, from whether it has each of FABRIC_TROUBLES."""
+    """Describe a registered fabric's health, given a flag for each of FABRIC_TROUBLES."""
     listed = ", ".join(compress(FABRIC_TROUBLES, found))
     return f"unhealthy: {listed}" if listed else "ready"
 
 
 def all_absent(readings: Readings, why: Absent) -> Readings:
-    """The same card or state, with `why` for each reading that it does not hold."""
+    """Put `why` in place of each reading that the card or state does not hold."""
     missing = [name for name, value in asdict(readings).items() if value == NOT_CAPTURED]
     return replace(readings, **dict.fromkeys(missing, why))
 
@@ -79,7 +79,7 @@ def why_unreachable(failures: list[Absent], answers: int) -> Absent | None:
 
 
 def unreachable(card: Card, why: Absent) -> Card:
-    """The card with only the marks by which it can be found, which a driver may have cached."""
+    """Keep only a lost card's UUID, serial and address, which a driver may have cached."""
     return replace(
         all_absent(Card(index=card.index), why),
         uuid=known_or(card.uuid, why),

@@ -3,11 +3,13 @@
 from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from .card import Card, State
 from .check import Check, Subject, Tier, subject_of
 from .fingerprint import Fingerprint
 from .host import Driver, Host
+from .reading import known
 
 FORMAT = 1
 
@@ -96,6 +98,12 @@ class Sample(_Entry, frozen=True, kw_only=True, tag="sample"):
     pcie_width: int | None = None
     instant_power_w: float | None = None
     sampled_peak_w: float | None = None  # the highest of the driver's own last samples
+
+    @classmethod
+    def of(cls, gpu: int, state: State) -> "Sample":
+        """Take from a card's state the readings that a sample shares with it."""
+        shared = set(cls.__struct_fields__) & set(state.__struct_fields__)
+        return replace(cls(gpu=gpu), **{name: known(getattr(state, name)) for name in shared})
 
 
 class Snapshot(_Entry, frozen=True, kw_only=True, tag="snapshot"):

@@ -110,7 +110,7 @@ def firmware(ports: Sequence[AdapterPort]) -> Iterator[Check]:
 
 
 def _slow_port(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) -> Iterator[str]:
-    """Where the ordered ports are all up to speed, a slower one beside them is a spare."""
+    """Report a port slower than like ones, unless the ordered ports are all up to speed."""
     count, gbps = (order.infiniband_ports, order.infiniband_gbps)
     if each.port.link_layer == "Ethernet":
         count, gbps = order.roce_ports, order.roce_gbps
@@ -122,7 +122,7 @@ def _slow_port(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) ->
 
 
 def _slow_slot(each: AdapterPort) -> Iterator[str]:
-    """A slot that offers less than the adapter can use matters only if it holds the port back."""
+    """Report a PCIe link that trained under what both ends offer, or holds the port back."""
     now, best, slot = each.adapter.link, each.adapter.best_link, each.adapter.slot_link
     if not now or not best or now == best:
         return

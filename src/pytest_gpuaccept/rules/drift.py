@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 
@@ -47,7 +47,7 @@ def find_decline(
         later = find_decline(values[best.step_at :], share=share, amount=amount)
         if later is None or later.step_at is None:
             return later
-        return Trend(later.before, later.now, later.step_at + best.step_at, 0.0, later.error)
+        return replace(later, step_at=later.step_at + best.step_at)
     is_clear = any(fit.fall >= max(least, _STANDARD_ERRORS * fit.error) for fit in fits)
     lasts = best.before - median(tame[-_FEWEST_AT_A_LEVEL:]) >= least / 2
     return best if is_clear and lasts and best.fall >= least * 2 / 3 else None

@@ -46,9 +46,8 @@ def loaded(driver: Driver) -> Check:
 
 def serves_libraries(driver: Driver, cuda_major: int | None) -> Check:
     """Check that the driver is new enough for the installed CUDA libraries, if any."""
-    if cuda_major is None:
-        return _at_least(driver, "0", "no CUDA library is installed")
-    if known_or(driver.cuda, (0, 0))[0] >= cuda_major:  # also through a container's cuda-compat
+    # A container's cuda-compat lets an older driver serve them too.
+    if cuda_major is None or known_or(driver.cuda, (0, 0))[0] >= cuda_major:
         return _at_least(driver, "0", "the CUDA that it serves")
     needed = DRIVER_FOR_CUDA.get(cuda_major, max(DRIVER_FOR_CUDA.values()))
     return _at_least(driver, str(needed), f"the installed CUDA {cuda_major} libraries")

@@ -2,10 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import Literal
-
-from msgspec.structs import replace
 
 from pytest_gpuaccept.record.card import Card, ClockEvent, State
 from pytest_gpuaccept.record.entries import Sample
@@ -26,6 +23,9 @@ _FAR_UNDER_LIMIT = 2 / 3
 # An H200's samples reached 1.37 times its limit. A sensor's glitch is many times it.
 _CREDIBLE_OVERSHOOT = 2
 _THERMAL = ClockEvent.SW_THERMAL | ClockEvent.HW_THERMAL
+_BUS_COUNTERS = ("pcie_replays", "aer_correctable", "aer_uncorrectable")
+_COUNTERS = (*_BUS_COUNTERS, "corrected_errors", "lifetime_uncorrected_errors")
+_NVLINK_COUNTERS = ("replays", "recoveries", "crc_errors", "packet_errors")
 
 
 class CardHistory:
@@ -94,8 +94,11 @@ class CardHistory:
         if known_or(state.power_limit_w, math.inf) < known_or(self.state.power_limit_w, 0.0):
             self.unexplained_mhz = _unexplained_minima()  # they were held to the old limit
         self.state = state
-        for name, count in _counts(state):
-            self.counters[name].add(time_s, count)
+        for name in _COUNTERS:
+            self.counters[name].add(time_s, getattr(state, name))
+        if not isinstance(state.nvlinks, Absent):
+            for name in _NVLINK_COUNTERS:
+                self.counters[f"nvlink_{name}"].add(time_s, getattr(state.nvlinks, name))
 
     def _higher_power(self, peak_w: float | None, watts: float | None) -> float | None:
         """Return the new peak. A real one may last one sample, so only its size shows a glitch."""
@@ -106,8 +109,7 @@ class CardHistory:
         return max(watts, peak_w or 0.0)
 
     def _add_unexplained_clock(self, sample: Sample, working: bool) -> None:
-        limit_w = known(self.state.power_limit_w)
-        found = clock_constraint(sample.power_w, limit_w, sample.clock_events, sample.temperature_c)
+        found = clock_constraint(sample, known(self.state.power_limit_w))
         for constraint, trough in self.unexplained_mhz.items():
             if working and constraint == found:
                 trough.add(sample.sm_mhz)
@@ -141,17 +143,14 @@ class CardHistory:
 def captured_history(card: Card, state: State) -> CardHistory:
     """Make a history of one sample from a capture's readings."""
     history = CardHistory(card, state)
-    shared = set(Sample.__struct_fields__) & set(State.__struct_fields__)
-    readings = {name: known(getattr(state, name)) for name in shared}
-    history.add_sample(replace(Sample(gpu=card.index), **readings))
+    history.add_sample(Sample.of(card.index, state))
     return history
 
 
-def clock_constraint(
-    power_w: float | None, limit_w: float | None, events: int | None, core_c: int | None
-) -> Constraint:
+def clock_constraint(sample: Sample, limit_w: float | None) -> Constraint:
     """Return what could explain a low clock. Stuck cards set the power cap's flag too."""
-    hot = (core_c or 0) >= HOT_C if events is None else bool(events & _THERMAL)
+    events, power_w = sample.clock_events, sample.power_w
+    hot = (sample.temperature_c or 0) >= HOT_C if events is None else bool(events & _THERMAL)
     if hot:
         return "heat"
     if not power_w or not limit_w:
@@ -167,16 +166,3 @@ def _is_working(sample: Sample, load: LoadKind) -> bool:
     if sample.utilization_percent is None:
         return load == "burn"
     return load != "light" and sample.utilization_percent >= _WORKING_PERCENT
-
-
-def _counts(state: State) -> Iterable[tuple[str, Reading[int]]]:
-    yield "pcie_replays", state.pcie_replays
-    yield "aer_correctable", state.aer_correctable
-    yield "aer_uncorrectable", state.aer_uncorrectable
-    yield "corrected_errors", state.corrected_errors
-    yield "lifetime_uncorrected_errors", state.lifetime_uncorrected_errors
-    if not isinstance(state.nvlinks, Absent):
-        yield "nvlink_replays", state.nvlinks.replays
-        yield "nvlink_recoveries", state.nvlinks.recoveries
-        yield "nvlink_crc_errors", state.nvlinks.crc_errors
-        yield "nvlink_packet_errors", state.nvlinks.packet_errors

@@ -9,8 +9,6 @@ from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
 from pytest_gpuaccept.record.host import KernelEvent
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading
 
-from .xids import with_evidence
-
 # This suite's own figure. mcelog's 10 is for one page in one day; this counts the whole host.
 _STORM_ERRORS = 10
 _MISMATCH_ADVICE = (
@@ -25,7 +23,7 @@ _WATCH_ADVICE = (
 
 
 class HostErrors:
-    """The weightiest machine check or memory error so far."""
+    """Keeps the worst machine check or memory error so far."""
 
     def __init__(self) -> None:
         self.check = unmeasured("host.errors", NOT_CAPTURED)
@@ -39,7 +37,7 @@ class HostErrors:
             return
         for event in events:
             if event.kind in ("host-error", "host-storm"):
-                check = with_evidence(_weigh(event), event)
+                check = replace(_weigh(event), evidence=(event.line,))
                 self._add(replace(check, advice=_WATCH_ADVICE * (check.outcome == "warn")))
         if is_whole_log:
             self._add(Check(name="host.errors", outcome="pass"))
@@ -69,9 +67,8 @@ def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors |
         seen = "The kernel log, with its machine checks, is unread. Corrected errors in this run"
         return replace(counted, seen=seen)
     check = worst(logged, counted)
-    return (
-        replace(check, evidence=(*check.evidence, *now.modules[:8])) if check.is_finding else check
-    )
+    modules = now.modules[:8] if check.is_finding else ()
+    return replace(check, evidence=(*check.evidence, *modules))
 
 
 def mismatch(events: Iterable[KernelEvent]) -> Check | None:
@@ -80,7 +77,7 @@ def mismatch(events: Iterable[KernelEvent]) -> Check | None:
         if event.kind == "mismatch" and event.is_current:
             seen = "The kernel module turned away a program whose driver library is another version"
             check = Check(name="driver.loaded", outcome="warn", seen=seen, advice=_MISMATCH_ADVICE)
-            return with_evidence(check, event)
+            return replace(check, evidence=(event.line,))
     return None
 
 

@@ -36,7 +36,7 @@ def active(history: CardHistory, everyone: Iterable[CardHistory]) -> Check:
 
 
 def should_have(history: CardHistory, everyone: Iterable[CardHistory]) -> int:
-    """The links that the card is known to be meant to have up, whatever is left of them."""
+    """Count the links that should be up: those seen up, or the model's where that is certain."""
     first, now = (known_or(state.nvlinks, _NO_LINKS) for state in (history.first, history.state))
     model = expected_links(history.card, first, len(_like_cards(history, everyone)))
     return max(first.active, now.active, model.links if model.certain else 0)
@@ -45,7 +45,7 @@ def should_have(history: CardHistory, everyone: Iterable[CardHistory]) -> int:
 def should_have_between(
     source: CardHistory, target: CardHistory, everyone: Iterable[CardHistory]
 ) -> int:
-    """The links that should carry traffic from one card to the other; 0 where none joins them."""
+    """Count the links that should join two cards; 0 where none does."""
     everyone = list(everyone)
     near, far = (known_or(x.first.nvlinks, _NO_LINKS) for x in (source, target))
     if near.switched and far.switched:

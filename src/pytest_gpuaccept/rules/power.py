@@ -2,6 +2,7 @@
 
 from pytest_gpuaccept.record.card import ClockEvent, State
 from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
+from pytest_gpuaccept.record.entries import Sample
 from pytest_gpuaccept.record.reading import Absent, known, known_or
 
 from .history import CardHistory, clock_constraint
@@ -78,12 +79,7 @@ def captured_clocks(history: CardHistory) -> Check | None:
     state, max_mhz = history.state, known(history.card.max_sm_mhz)
     if max_mhz is None or (mhz := known(state.sm_mhz)) is None or not _is_busy(state):
         return None
-    constraint = clock_constraint(
-        known(state.power_w),
-        known(state.power_limit_w),
-        known(state.clock_events),
-        known(state.temperature_c),
-    )
+    constraint = clock_constraint(Sample.of(history.card.index, state), known(state.power_limit_w))
     if mhz < (floor_mhz := _near_idle_mhz(history, max_mhz)):
         limit = Limit(warn_below=floor_mhz, origin=_ABOVE_IDLE)
         return judge(_CLOCKS, mhz, limit, unit="MHz", seen="The clock was near idle on a busy card")

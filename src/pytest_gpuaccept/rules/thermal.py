@@ -18,14 +18,14 @@ _PADS = "The core was cool, so the memory or regulators are hot: have the therma
 
 
 def stop_temperature_c(history: CardHistory) -> int:
-    """Where load must end, to keep the card from shutting itself down."""
+    """Return the temperature at which load must end, short of the card's own shutdown."""
     if history.shutdown_c is not None:
         return history.shutdown_c - _STOP_SHORT_OF_SHUTDOWN_C
     return history.slowdown_c or _STOP_WITHOUT_LIMITS_C
 
 
 def overheating(history: CardHistory) -> Check | None:
-    """The finding that ends a card's load, once it is too hot to go on."""
+    """Return the failure that ends a card's load, if it is too hot to go on."""
     now_c, stop_c = history.core.latest, stop_temperature_c(history)
     if now_c is None or now_c < stop_c or history.samples < 2:
         return None

@@ -38,7 +38,7 @@ _NOT_ABOUT_CARDS = ("mismatch", "load-failed", "host-error", "host-storm")
 
 
 class XidLog:
-    """The weightiest event so far, with the first few lines of those that matter."""
+    """Keeps the worst event so far, with the first few lines of those that warn or fail."""
 
     def __init__(self) -> None:
         self.check = unmeasured("kernel.xid", NOT_CAPTURED)
@@ -65,17 +65,12 @@ def is_about(event: KernelEvent, pci: Reading[str]) -> bool:
     return not isinstance(pci, Absent) and pci.partition(".")[0] in places
 
 
-def with_evidence(check: Check, event: KernelEvent) -> Check:
-    return replace(check, evidence=(event.line,))
-
-
 def _weigh(event: KernelEvent, during_own_load: bool) -> Check:
     outcome, seen = _meaning(event, during_own_load)
     if outcome != "pass" and not event.is_current:
         outcome, seen = "warn", f"{seen}, {_when(event)}"
-    check = with_evidence(
-        Check(name="kernel.xid", outcome=outcome, value=event.code, seen=seen), event
-    )
+    check = Check(name="kernel.xid", outcome=outcome, value=event.code, seen=seen)
+    check = replace(check, evidence=(event.line,))
     if event.kind == "aer":
         return replace(check, cause="cabling", advice="Reseat the card or replace its riser.")
     if (event.kind, event.code) == ("xid", _LOOSE_CABLE) or "power cables" in event.line:

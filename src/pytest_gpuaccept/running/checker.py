@@ -133,6 +133,4 @@ class Checker:
         survey, everyone, limit = self._rig.survey, self._rig.histories, self._count.limit
         cards, states = [x.card for x in everyone], [x.state for x in everyone]
         spec, expected = self._recorder.spec, int(limit.at_least or 0) if limit else 0
-        return judge_order(
-            spec, self._packing_list, survey.driver, survey.host, cards, states, expected
-        )
+        return judge_order(spec, self._packing_list, survey.host, cards, states, expected)

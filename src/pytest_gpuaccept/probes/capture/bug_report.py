@@ -19,7 +19,7 @@ def is_bug_report(text: str) -> bool:
 
 
 def split_bug_report(text: str) -> Parts:
-    """Other sections quote old failures, as the installer's log does, so they are only named."""
+    """Take the logs and dumps. Other sections quote old failures, so they are only named."""
     parts, unread = Parts(), []
     before, *sections = _RULE.split(text)
     report, ended, after = "\0".join(sections).partition(_END)
@@ -48,7 +48,7 @@ def split_bug_report(text: str) -> Parts:
 
 
 def _scanned_logs(body: str) -> list[Log]:
-    """The script prints the files of /var/log, and then three boots from the newest back."""
+    """Split the scan into its logs: the files of /var/log, then three boots, newest first."""
     untitled, *rest = _SCANNED_LOG.split(body)
     logs = [Log(untitled.split("\n"), "archive")]
     for title, lines in zip(rest[::2], rest[1::2], strict=True):

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.input_text import read_text
 from pytest_gpuaccept.probes.nvml.library import Problem
-from pytest_gpuaccept.probes.plausible import all_absent, unreachable
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.host import Driver, KernelEvent
@@ -23,10 +22,10 @@ from .messages import Messages, split_messages
 from .parts import split_session
 from .readings import card_and_state, driver_of
 from .refusal import MOST_CARDS, CutOff, Unreadable, refuse_over
-from .sightings import CardSnapshot, identity, merged
 from .smi_table import SmiTable, tables
 from .smi_text import text_dumps
 from .smi_xml import xml_dumps
+from .snapshots import CardSnapshot, identity, lost_card, merged
 from .values import Fields
 
 EXAMPLE = "example"
@@ -48,30 +47,32 @@ class Capture:
 
 
 def read_captures(paths: Iterable[Path | str]) -> Capture:
-    machine = _Machine()
+    reader = _CaptureReader()
     digests = set()
     for given in paths:
         path = Path(given)
         if str(given) == EXAMPLE:
             path = Path(__file__).with_name("example.xml")
-            machine.notes.append("This is a made-up example: it describes no real machine.")
+            reader.notes.append("This is a made-up example: it describes no real machine.")
         text = read_text(path, max_bytes=MAX_BYTES, what="capture", unpack=True)
         if (digest := sha256(text.encode()).digest()) in digests:
-            machine.notes.append(f"{path.name} repeats another file, and was read once.")
+            reader.notes.append(f"{path.name} repeats another file, and was read once.")
             continue
         digests.add(digest)
         try:
-            machine.read(path.name, text)
+            reader.read(path.name, text)
         except Unreadable as reason:
             raise InputError(f"the capture {path} {reason}. {_HOW_TO_SAVE}") from None
-    return machine.capture()
+    return reader.capture()
 
 
-class _Machine:
+class _CaptureReader:
+    """Reads files one by one, and then merges what they say of the driver and each card."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
         self._drivers: list[Driver] = []
-        self._sightings: dict[object, CardSnapshot] = {}
+        self._snapshots: dict[object, CardSnapshot] = {}
         self._dumps_read = 0
         self._mentions = 0  # of cards, repeats included
         self._events: Reading[tuple[KernelEvent, ...]] = NOT_CAPTURED
@@ -102,7 +103,7 @@ class _Machine:
         self._mentions += cards + len({event.pci for event in known_or(logged.events, ())})
         for said in (messages, logged.messages):
             self._mentions += len(said.lost) + len(said.corrupt_inforoms)
-        self._mentions += sum(len(table.sightings) for table in found_tables)
+        self._mentions += sum(len(table.snapshots) for table in found_tables)
         refuse_over(MOST_CARDS, self._mentions, "cards in all the files together")
         for dump in dumps:
             self._read_dump(name, dump, lost_count=len(messages.lost))
@@ -115,7 +116,7 @@ class _Machine:
 
     def capture(self) -> Capture:
         self._apply_tables()
-        answered = {card.pci for card, _ in self._sightings.values()}
+        answered = {card.pci for card, _ in self._snapshots.values()}
         for messages in self._messages:
             self._apply(messages)
         for messages in self._logged_messages:
@@ -124,15 +125,15 @@ class _Machine:
             self._blame_driver_from_log()
         if self._dumps_read == 1 and any(messages.lost for messages in self._messages):
             # NVML counts in bus order, and a lost card keeps its index among the others.
-            by_address = sorted(self._sightings.items(), key=lambda seen: str(seen[1].card.pci))
-            self._sightings = dict(by_address)
+            by_address = sorted(self._snapshots.items(), key=lambda seen: str(seen[1].card.pci))
+            self._snapshots = dict(by_address)
         self._add_cards_of_the_log(has_readings=bool(answered))
-        sightings = self._sightings.values()
-        cards = tuple(replace(card, index=index) for index, (card, _) in enumerate(sightings))
+        snapshots = self._snapshots.values()
+        cards = tuple(replace(card, index=index) for index, (card, _) in enumerate(snapshots))
         return Capture(
             driver=replace(self._driver(), card_count=len(cards)),
             cards=cards,
-            states=tuple(state for _, state in sightings),
+            states=tuple(state for _, state in snapshots),
             kernel_events=self._events,
             notes=tuple(dict.fromkeys(self.notes)),
             log_is_filtered=self._events != NOT_CAPTURED and not self._log_is_whole,
@@ -169,15 +170,15 @@ class _Machine:
             self._dumps_read = 1
         for table in self._tables:
             self._drivers.append(table.driver)
-            addresses = Counter(card.pci for card, _ in table.sightings)
-            for card, state in table.sightings:
+            addresses = Counter(card.pci for card, _ in table.snapshots)
+            for card, state in table.snapshots:
                 if addresses[card.pci] == 1:
-                    self._see_at(known(card.pci), card, state)
+                    self._add_at(known(card.pci), card, state)
                 else:  # masked
-                    self._see(CardSnapshot(card, state))
+                    self._add(CardSnapshot(card, state))
 
     def _not_outdated(self, messages: Messages, answered: set[Reading[str]]) -> Messages:
-        """What nvidia-smi once told a service counts only where the capture has nothing better."""
+        """Drop what nvidia-smi told a service about a driver or card that has since answered."""
         if answered and messages.failed_driver:
             said = messages.failed_driver.detail
             self.notes.append(f'The driver answers, though a service once logged "{said}"')
@@ -200,36 +201,36 @@ class _Machine:
         if attached > len(blocks) + lost_count:
             self.notes.append(f"{name} describes {len(blocks)} of the {attached} cards attached.")
         for block in blocks:
-            self._see(CardSnapshot(*card_and_state(block)))
+            self._add(card_and_state(block))
 
-    def _see(self, sighting: CardSnapshot) -> None:
-        key = identity(sighting.card) or object()
-        if key in self._sightings:
-            sighting = merged(self._sightings[key], sighting)
+    def _add(self, snapshot: CardSnapshot) -> None:
+        key = identity(snapshot.card) or object()
+        if key in self._snapshots:
+            snapshot = merged(self._snapshots[key], snapshot)
             self.notes.append("A card that appears more than once is given its worst readings.")
-        self._sightings[key] = sighting
+        self._snapshots[key] = snapshot
 
     def _apply(self, messages: Messages) -> None:
         if messages.failed_driver:
             self._drivers.append(messages.failed_driver)
         for address in messages.corrupt_inforoms:
-            self._see_at(address, Card(index=0), State(inforom_valid=False))
+            self._add_at(address, Card(index=0), State(inforom_valid=False))
         for address, reason in messages.lost:
             why = Absent("lost", f"the driver gives no handle for it: {reason}")
-            self._see_at(address, unreachable(Card(index=0), why), all_absent(State(), why))
+            self._add_at(address, *lost_card(Card(index=0), why))
 
-    def _see_at(self, address: str | None, card: Card, state: State) -> None:
+    def _add_at(self, address: str | None, card: Card, state: State) -> None:
         """Add readings to the card at this PCI address, or add the card."""
-        sighting = CardSnapshot(replace(card, pci=address or card.pci), state)
-        there = [key for key, seen in self._sightings.items() if seen.card.pci == address]
+        snapshot = CardSnapshot(replace(card, pci=address or card.pci), state)
+        there = [key for key, seen in self._snapshots.items() if seen.card.pci == address]
         if len(there) == 1:
-            self._sightings[there[0]] = merged(self._sightings[there[0]], sighting)
+            self._snapshots[there[0]] = merged(self._snapshots[there[0]], snapshot)
         else:
-            self._sightings[object()] = sighting
+            self._snapshots[object()] = snapshot
 
     def _add_cards_of_the_log(self, *, has_readings: bool) -> None:
         """Add the cards that only the log names. A past event adds none to nvidia-smi's list."""
-        cards_at = Counter(card.pci for card, _ in self._sightings.values())
+        cards_at = Counter(card.pci for card, _ in self._snapshots.values())
         events = [x for x in known_or(self._events, ()) if x.is_current or not has_readings]
         unstarted = {x.pci for x in events if x.kind == "init-failed" and x.is_current}
         addresses = {event.pci for event in events if _names_a_card(event)}
@@ -241,9 +242,9 @@ class _Machine:
                 self.notes.append(f"The kernel log names {address}, where several cards sit.")
             elif not cards_at[address] and address in unstarted:
                 why = Absent("lost", "the kernel log says that the driver could not start it")
-                self._see(CardSnapshot(unreachable(card, why), all_absent(State(), why)))
+                self._add(lost_card(card, why))
             elif not cards_at[address]:
-                self._see(CardSnapshot(card, State()))
+                self._add(CardSnapshot(card, State()))
 
     def _driver(self) -> Driver:
         versions = dict.fromkeys(filter(None, (known(each.version) for each in self._drivers)))
@@ -255,9 +256,8 @@ class _Machine:
 
 def _names_a_card(event: KernelEvent) -> bool:
     """Whether the event's address is a card's, and not an NVSwitch's or a PCIe port's."""
-    return bool(event.pci) and (
-        event.kind in ("xid", "fallen-off", "init-failed") or event.of_a_card
-    )
+    is_a_cards = event.kind in ("xid", "fallen-off", "init-failed") or event.of_a_card
+    return bool(event.pci) and is_a_cards
 
 
 def _what_it_is_instead(dumps: list[Element], is_report: bool) -> str:

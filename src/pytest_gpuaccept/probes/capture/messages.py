@@ -7,12 +7,12 @@ from pytest_gpuaccept.probes.nvml.library import Problem
 from pytest_gpuaccept.probes.pci import pci_address
 from pytest_gpuaccept.record.host import Driver
 
-_ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
+ADDRESS = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7]"
 _NO_HANDLE = re.compile(
     r"Unable +to +determine +the +device +handle +for +"
-    rf"(?:GPU|gpu) *(?:\d{{1,3}}: *)?({_ADDRESS})?(.*)"
+    rf"(?:GPU|gpu) *(?:\d{{1,3}}: *)?({ADDRESS})?(.*)"
 )
-_CORRUPT_INFOROM = re.compile(rf"WARNING: +infoROM +is +corrupted +at +gpu +({_ADDRESS})")
+_CORRUPT_INFOROM = re.compile(rf"WARNING: +infoROM +is +corrupted +at +gpu +({ADDRESS})")
 _DRIVER_FAILURE = re.compile(
     r"(?:Failed +to +initialize +NVML|NVIDIA-SMI +(?:has +failed|couldn.t)|No +devices +were).*"
 )
@@ -45,7 +45,7 @@ def is_message(line: str) -> bool:
 
 
 def split_messages(text: str) -> tuple[Messages, str]:
-    """The messages, and the text without them."""
+    """Return the messages, and the text without them."""
     last_answer = max((match.start() for match in _ANSWER.finditer(text)), default=0)
     failure = _DRIVER_FAILURE.search(text, last_answer)
     passed = _DRIVER_FAILURE.search(text, 0, last_answer)

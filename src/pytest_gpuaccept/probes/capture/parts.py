@@ -1,7 +1,9 @@
 """Sorting a file's lines into nvidia-smi's output, logs, and what is not understood."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby, islice
 from typing import Literal
 
 from pytest_gpuaccept.probes.kernel_log import COLOUR, is_log_line
@@ -40,66 +42,53 @@ class Parts:
     remarks: list[str] = field(default_factory=list)  # on what was not read
 
 
-@dataclass
-class _Passage:
-    first: int
-    last: int
-    opening: str
-
-    def __str__(self) -> str:
-        where = f"lines {self.first}-{self.last}" if self.last > self.first else f"line {self.last}"
-        return f'{where} ("{self.opening}")'
-
-
 def split_session(text: str) -> Parts:
     """Split what was saved from a terminal: any commands' output, with or without prompts."""
-    return _Session().split(text)
+    session = _Session()
+    lines = (
+        (number, raw, line)
+        for number, raw in enumerate(COLOUR.sub("", text).split("\n"), 1)
+        if (line := raw[:_LONGEST_LINE].expandtabs(4).strip(_BLANK))
+    )
+    runs = groupby(lines, lambda each: session.take(*each[1:]))
+    passages = (_passage(run) for understood, run in runs if not understood)
+    if named := ", ".join(islice(passages, _PASSAGES_NAMED)):
+        others = sum(1 for _ in passages)
+        more = f" and {others} more passages" if others else ""
+        session.parts.remarks.append(f"Not understood, so not judged: {named}{more}.")
+    return session.parts
+
+
+def _passage(lines: Iterator[tuple[int, str, str]]) -> str:
+    first, _, opening = next(lines)
+    last = max((number for number, _, _ in lines), default=first)
+    where = f"lines {first}-{last}" if last > first else f"line {last}"
+    return f'{where} ("{" ".join(opening.split())[:50]}")'
 
 
 class _Session:
     def __init__(self) -> None:
-        self._parts = Parts(logs=[Log()])
+        self.parts = Parts(logs=[Log()])
         self._within: Literal["xml", "dump", "table", "log", None] = None
         self._saw_a_dump = False
         self._before_reboot: list[Log] = []
 
-    def split(self, text: str) -> Parts:
-        unread: list[_Passage] = []
-        passages, goes_on = 0, False
-        for number, raw in enumerate(COLOUR.sub("", text).split("\n"), 1):
-            if not (line := raw[:_LONGEST_LINE].expandtabs(4).strip(_BLANK)):
-                continue
-            if self._take(raw, line):
-                goes_on = False
-                continue
-            # It may be a kernel message in a form that only the log's reader knows.
-            self._parts.logs[-1].lines.append(raw)
-            passages += not goes_on
-            if not goes_on and passages <= _PASSAGES_NAMED:
-                unread.append(_Passage(number, number, " ".join(line.split())[:50]))
-            elif passages <= _PASSAGES_NAMED:
-                unread[-1].last = number
-            goes_on = True
-        if unread:
-            more = f" and {passages - len(unread)} more passages" * (passages > len(unread))
-            listed = ", ".join(map(str, unread))
-            self._parts.remarks.append(f"Not understood, so not judged: {listed}{more}.")
-        return self._parts
-
-    def _take(self, raw: str, line: str) -> bool:
-        """File the line. False if it is not understood."""
+    def take(self, raw: str, line: str) -> bool:
+        """Add the line to the output or to a log. Return whether it is understood."""
         if self._within != "xml" and is_log_line(line):
             return self._take_log_line(raw)
         understood = self._is_output(raw, line)
         if not understood and self._within == "log":
             return self._take_log_line(raw)
-        self._parts.output.append(raw)
+        if not understood:  # it may be a kernel message in a form that only the log's reader knows
+            self.parts.logs[-1].lines.append(raw)
+        self.parts.output.append(raw)
         return understood
 
     def _take_log_line(self, raw: str) -> bool:
         while self._before_reboot:
             self._before_reboot.pop().origin = "earlier-boot"
-        self._parts.logs[-1].lines.append(raw)
+        self.parts.logs[-1].lines.append(raw)
         return True
 
     def _is_output(self, raw: str, line: str) -> bool:
@@ -125,8 +114,8 @@ class _Session:
         return self._within == "table" and fits_a_table(line)
 
     def _begin(self, command: str) -> None:
-        """Each command's log stands alone: a second one may begin again at the boot."""
-        logs, self._within = self._parts.logs, None
+        """Start a new log at each command that prints one: it may begin again at the boot."""
+        logs, self._within = self.parts.logs, None
         if _REBOOT.match(command):
             self._before_reboot = logs.copy()
             logs.append(Log())

@@ -5,22 +5,16 @@ from collections.abc import Sequence
 from typing import Literal
 from xml.etree.ElementTree import Element
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from pytest_gpuaccept.probes import plausible
 from pytest_gpuaccept.probes.pci import pci_address
 from pytest_gpuaccept.probes.plausible import absolute_limit_c, fabric_health, or_flags, positive
 from pytest_gpuaccept.record.card import Card, ClockEvent, Process, State
 from pytest_gpuaccept.record.host import Driver
-from pytest_gpuaccept.record.reading import (
-    NOT_CAPTURED,
-    UNSUPPORTED,
-    Absent,
-    Reading,
-    known,
-    known_or,
-)
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, UNSUPPORTED, Absent, Reading, known_or
 
+from .snapshots import CardSnapshot, lost_card
 from .values import Fields, most_telling
 
 _GENERATION = "pci/pci_gpu_link_info/pcie_gen"
@@ -68,7 +62,7 @@ def driver_of(dump: Element) -> Driver:
     )
 
 
-def card_and_state(element: Element) -> tuple[Card, State]:
+def card_and_state(element: Element) -> CardSnapshot:
     gpu = Fields(element)
     card = plausible.with_module(_card(gpu), gpu.integer(*_MODULE))
     state = _state(gpu, vgpu=card.vgpu is True)
@@ -78,8 +72,8 @@ def card_and_state(element: Element) -> tuple[Card, State]:
         failures.append(plausible.FALLEN_OFF)
     answers = sum(not isinstance(value, Absent) for value in values)
     if (failure := plausible.why_unreachable(failures, answers)) is not None:
-        return plausible.unreachable(card, failure), plausible.all_absent(State(), failure)
-    return card, state
+        return lost_card(card, failure)
+    return CardSnapshot(card, state)
 
 
 def _card(gpu: Fields) -> Card:
@@ -113,7 +107,7 @@ def _card(gpu: Fields) -> Card:
 
 def _state(gpu: Fields, *, vgpu: bool) -> State:
     fan = gpu.integer("fan_speed")
-    state = State(
+    return State(
         temperature_c=plausible.core_temperature_c(gpu.integer("temperature/gpu_temp"), vgpu=vgpu),
         margin_c=gpu.integer("temperature/gpu_temp_tlimit"),
         memory_temperature_c=positive(gpu.integer("temperature/memory_temp")),
@@ -135,13 +129,6 @@ def _state(gpu: Fields, *, vgpu: bool) -> State:
         recovery_action=_recovery_action(gpu),
         licensed=_licensed(gpu) if vgpu else UNSUPPORTED,
         inforom_valid=False if gpu.says_anywhere(plausible.CORRUPT_INFOROM) else NOT_CAPTURED,
-    )
-    return _with_memory_health(gpu, state)
-
-
-def _with_memory_health(gpu: Fields, state: State) -> State:
-    return replace(
-        state,
         ecc_enabled=gpu.flag("ecc_mode/current_ecc"),
         corrected_errors=_ecc_total(gpu, "volatile", _CORRECTED),
         uncorrected_errors=_ecc_total(gpu, "volatile", _UNCORRECTED),
@@ -187,8 +174,7 @@ def _watts(gpu: Fields, *names: str) -> Reading[float]:
 def _ecc_total(gpu: Fields, period: str, parts: tuple[str, ...]) -> Reading[int]:
     """Sum the ECC counts. An unreadable part spoils a total of 0, but hides no errors."""
     counts = [gpu.integer(f"ecc_errors/{period}/{part}") for part in parts]
-    numbers = [count for count in counts if not isinstance(count, Absent)]
-    return _combined(sum(numbers), counts)
+    return _combined(sum(known_or(count, 0) for count in counts), counts)
 
 
 def _clock_events(gpu: Fields) -> Reading[int]:
@@ -229,7 +215,7 @@ def _process(entry: Fields) -> Process:
         known_or(entry.integer("pid"), 0),
         kind,
         known_or(entry.text("process_name"), ""),
-        known(entry.integer("used_memory")),
+        known_or(entry.integer("used_memory"), None),
     )
 
 

@@ -6,14 +6,13 @@ from xml.etree.ElementTree import Element, SubElement
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.probes import plausible
-from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import Absent, known_or
 
 from .readings import card_and_state, driver_of
 from .refusal import MOST_CARDS, CutOff, refuse_over
-from .sightings import CardSnapshot
+from .snapshots import CardSnapshot, lost_card
 
 _HEADER = re.compile(r"\| *NVIDIA-SMI +\d")
 _VERSIONS = {
@@ -44,7 +43,7 @@ _ALL_ERRORS = Absent("lost", "nvidia-smi shows ERR! in place of its readings")
 @dataclass
 class SmiTable:
     driver: Driver
-    sightings: list[CardSnapshot]
+    snapshots: list[CardSnapshot]
     lists_processes: bool  # they come last, so no card has been cut away
 
 
@@ -63,25 +62,25 @@ def is_table_trim(line: str) -> bool:
 
 
 def tables(lines: list[str]) -> list[SmiTable]:
-    drafts: list[_Draft] = []
+    readers: list[_TableReader] = []
     is_open, cards = False, 0
     for raw in lines:
         if not (is_open or "|" in raw) or not (line := " ".join(raw[:_LONGEST_ROW].split())):
             continue
         if _HEADER.search(line) or (not is_open and begins_a_table(line)):
-            drafts.append(_Draft())
-            refuse_over(MOST_CARDS, len(drafts), "tables")
+            readers.append(_TableReader())
+            refuse_over(MOST_CARDS, len(readers), "tables")
         elif not is_open:
             continue
         cards += bool(_FIRST_ROW.search(line))
         refuse_over(MOST_CARDS, cards, "cards")
-        is_open = drafts[-1].add(line)
-    return [draft.table() for draft in drafts]
+        is_open = readers[-1].add(line)
+    return [reader.table() for reader in readers]
 
 
 @dataclass
-class _Draft:
-    """A table so far, as the tree that `nvidia-smi -q -x` would have given."""
+class _TableReader:
+    """Reads one table into the tree that `nvidia-smi -q -x` would have given."""
 
     root: Element = field(default_factory=lambda: Element("nvidia_smi_log"))
     by_index: dict[str, Element] = field(default_factory=dict)
@@ -121,7 +120,7 @@ class _Draft:
         cards = self.root.findall("gpu")
         for gpu in cards if is_whole else ():
             _find_or_add(gpu, "processes")
-        return SmiTable(driver_of(self.root), list(map(_sighting, cards)), self.in_processes)
+        return SmiTable(driver_of(self.root), list(map(_snapshot, cards)), self.in_processes)
 
     def _end_card(self) -> None:
         rows, self.rows = self.rows, []
@@ -165,12 +164,11 @@ class _Draft:
             _put(gpu, "processes", "Not Supported" if "Not Supported" in words else "ERR!")
 
 
-def _sighting(gpu: Element) -> CardSnapshot:
+def _snapshot(gpu: Element) -> CardSnapshot:
     card, state = card_and_state(gpu)
     # A healthy card may fail to read its fan or its power, but never both of these.
     if {gpu.findtext("temperature/gpu_temp"), gpu.findtext("performance_state")} == {"ERR!"}:
-        lost = plausible.unreachable(Card(index=0, pci=card.pci), _ALL_ERRORS)
-        return CardSnapshot(lost, plausible.all_absent(State(), _ALL_ERRORS))
+        return lost_card(Card(index=0, pci=card.pci), _ALL_ERRORS)
     if "..." in known_or(card.name, ""):
         why = Absent("not-captured", f"the table cuts its name short: {card.name}")
         card = replace(card, name=why)

@@ -5,20 +5,18 @@ from collections.abc import Iterator
 from functools import lru_cache
 from xml.etree.ElementTree import Element, SubElement
 
+from .messages import ADDRESS
 from .outline import Outline
 from .refusal import MOST_CARDS, CutOff, refuse_over
 
 _BANNER = re.compile(r"NVSMI +LOG")
-_CARD = re.compile(r"GPU +([0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-7])")
+_CARD = re.compile(rf"GPU +({ADDRESS})")
 _CARD_LINE = re.compile(rf"^[^\S\n]*{_CARD.pattern}[^\S\n]*$", re.M)
 _MOST_LINES = 1_000_000
 
 # Under each XML element, the tags that are not simply the label in lower case with underscores.
 _TAGS = {
-    "gpu": {
-        "serial_number": "serial",
-        "gpu_uuid": "uuid",
-    },
+    "gpu": {"serial_number": "serial", "gpu_uuid": "uuid"},
     "mig_mode": {"current": "current_mig"},
     "ecc_mode": {"current": "current_ecc"},
     "pci": {
@@ -97,7 +95,7 @@ def _tree(dump: str) -> Element:
 
 
 def _indented_lines(dump: str) -> Iterator[tuple[int, str]]:
-    """A web page drops the spaces that begin each line, so then they are worked out again.
+    """Yield each line with its indent, which is worked out again where a web page dropped it.
 
     Blank lines are left out, and so are the rows of a table that was pasted alongside.
     """

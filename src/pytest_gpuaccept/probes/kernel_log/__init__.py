@@ -2,6 +2,6 @@
 
 from .forms import COLOUR, is_kernel_log, is_log_line
 from .live import KernelLog
-from .parse import EventReader
+from .parse import EventReader, UnreadLines
 
-__all__ = ["COLOUR", "EventReader", "KernelLog", "is_kernel_log", "is_log_line"]
+__all__ = ["COLOUR", "EventReader", "KernelLog", "UnreadLines", "is_kernel_log", "is_log_line"]

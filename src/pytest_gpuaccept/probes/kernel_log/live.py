@@ -1,7 +1,5 @@
 """Following this machine's kernel log during a run."""
 
-from contextlib import suppress
-
 from msgspec.structs import replace
 
 from pytest_gpuaccept.probes.pci import gpu_on_link
@@ -9,9 +7,8 @@ from pytest_gpuaccept.record.host import KernelEvent
 from pytest_gpuaccept.record.reading import Absent, Reading
 
 from .parse import EventReader
-from .sources import Source, sources
+from .sources import Source, open_log
 
-_CLOSED_TO_US = Absent("denied", "this user or container may not read the kernel log")
 _ALIKE_IN_A_RUN = 20
 
 
@@ -22,10 +19,10 @@ class KernelLog:
         self._source: Source | Absent | None = None
 
     def read_new(self) -> Reading[tuple[KernelEvent, ...]]:
-        """At first every event of this boot, and from then on those that are new."""
+        """Return the events since the last call; the first time, all of this boot's."""
         first = self._source is None
         if self._source is None:
-            self._source = _open()
+            self._source = open_log()
         if isinstance(self._source, Absent):
             return self._source
         try:
@@ -37,16 +34,9 @@ class KernelLog:
         return _attributed_to_cards(events)
 
     def close(self) -> None:
-        if self._source is not None and not isinstance(self._source, Absent):
+        if isinstance(self._source, Source):
             self._source.close()
         self._source = Absent("not-run", "the kernel log has been closed")
-
-
-def _open() -> Source | Absent:
-    for source in sources():
-        with suppress(OSError):
-            return source()
-    return _CLOSED_TO_US
 
 
 def _attributed_to_cards(events: tuple[KernelEvent, ...]) -> tuple[KernelEvent, ...]:

@@ -26,8 +26,8 @@ _OUT_OF_ORDER_S = 10  # lines of one boot may be logged this much out of their o
 class EventReader:
     """Reads a log piece by piece. Of a flood, it keeps the first events and then ever fewer."""
 
-    def __init__(self) -> None:
-        self.unread = UnreadLines()
+    def __init__(self, unread: "UnreadLines | None" = None) -> None:
+        self.unread = unread or UnreadLines()
         self.saw_driver_load = False
         self._driver = DriverLines()
         self._bus = BusErrors()

@@ -4,31 +4,18 @@ import os
 import stat
 import subprocess
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 from pytest_gpuaccept.probes.system import is_simulation, system_path
+from pytest_gpuaccept.record.reading import Absent
 
 _TIMEOUT_S = 5
 _JOURNAL = ("journalctl", "--dmesg", "--quiet", "--no-pager", "--output=short-iso")
 _CURSOR = "-- cursor: "
 
 
-class Source(Protocol):
-    def read(self) -> str:
-        """Whole lines that have not been read before."""
-
-    def close(self) -> None: ...
-
-
-def sources() -> tuple[Callable[[], Source], ...]:
-    """List the ways to the log, best first. A simulated machine has its own log, or none."""
-    return (Kmsg,) if is_simulation() else (Kmsg, SystemdJournal, Dmesg)
-
-
 class _Lines:
-    """Whatever whole lines a descriptor holds now, without waiting for more."""
+    """Reads the whole lines that a descriptor holds now, without waiting for more."""
 
     def __init__(self, descriptor: int) -> None:
         os.set_blocking(descriptor, False)
@@ -115,6 +102,17 @@ class Dmesg:
 
     def close(self) -> None:
         """Nothing stays open between reads."""
+
+
+Source = Kmsg | SystemdJournal | Dmesg  # `read` gives the whole lines that are new
+
+
+def open_log() -> Source | Absent:
+    """Open the best source that this user may read. A simulated machine has its own, or none."""
+    for source in (Kmsg,) if is_simulation() else (Kmsg, SystemdJournal, Dmesg):
+        with suppress(OSError):
+            return source()
+    return Absent("denied", "this user or container may not read the kernel log")
 
 
 def _output(*command: str) -> str:

@@ -25,6 +25,8 @@ class NvmlDevice:
         self.handle: Any = None
         self.pci: Reading[str] = UNSUPPORTED
         self.vgpu: Reading[bool] = UNSUPPORTED
+        self.xid_events: Any = None  # its event set, once Xids are watched
+        self.inforom_trusted_until = 0.0
         self.failures: list[Absent] = []  # of this round
         self._answers = 0  # of this round
         self._answered: set[Hashable] = set()
@@ -115,7 +117,7 @@ device_at = cache(NvmlDevice)
 
 
 def then(reading: Reading[Any], convert: Callable[[Any], Reading[T]]) -> Reading[T]:
-    """The reading converted, or the reason that there is none."""
+    """Convert a reading, unless it is absent."""
     return reading if isinstance(reading, Absent) else convert(reading)
 
 

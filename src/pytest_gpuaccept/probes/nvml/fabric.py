@@ -17,10 +17,10 @@ def read_fabric(device: NvmlDevice) -> Reading[str]:
         lambda: device.fill("nvmlDeviceGetGpuFabricInfoV", version_2()),
         lambda: device.fill("nvmlDeviceGetGpuFabricInfo", nvml.c_nvmlGpuFabricInfo_t()),
     )
-    return then(info, _standing)
+    return then(info, _fabric_state)
 
 
-def _standing(info: Any) -> Reading[str]:
+def _fabric_state(info: Any) -> Reading[str]:
     nvml = bindings()
     if info.state == nvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
         return UNSUPPORTED

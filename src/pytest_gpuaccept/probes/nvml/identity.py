@@ -22,12 +22,11 @@ from .processes import mig_instances
 def read_card(index: int) -> Card:
     """Read what a card is. Of a lost card, only what helps to find it is known."""
     device = device_at(index)
-    if (failure := device.begin()) is not None:
-        card = _traced(Card(index=device.index), failure)
-    else:
-        card = _ask(device)
-        if (failure := device.why_unreachable()) is not None:
-            card = _traced(card, failure)
+    card = Card(index=index)
+    if (failure := device.begin()) is None:
+        card, failure = _ask(device), device.why_unreachable()
+    if failure is not None:
+        card = _traced(card, failure)
     if isinstance(card.pci, Absent):
         return card
     return replace(
@@ -41,7 +40,7 @@ def read_card(index: int) -> Card:
 def _ask(device: NvmlDevice) -> Card:
     nvml = bindings()
     instances = (call("nvmlDeviceGetUUID", instance) for instance in mig_instances(device))
-    default_limit_w = sensors.watts(device, "nvmlDeviceGetPowerManagementDefaultLimit")
+    default_limit_w = sensors.watts(device.ask("nvmlDeviceGetPowerManagementDefaultLimit"))
     card = Card(
         index=device.index,
         uuid=_text(device, "nvmlDeviceGetUUID"),

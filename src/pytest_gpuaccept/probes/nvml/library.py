@@ -61,7 +61,7 @@ def start() -> Driver | None:
     try:
         bindings().nvmlInit()
     except Exception as error:
-        problem = _START_PROBLEMS.get(_code_name(getattr(error, "value", None)), "unknown")
+        problem = _START_PROBLEMS.get(_code_name(error), "unknown")
         return Driver(problem=problem, detail=_words(error))
     return None
 
@@ -84,7 +84,7 @@ def read_driver() -> Driver:
 
 
 def call(function: str, *arguments: object) -> Reading[Any]:
-    """What one of pynvml's functions returns, or the meaning of its error."""
+    """Call one of pynvml's functions. An error comes back as an absent reading."""
     try:
         if not hasattr(bindings(), function):
             return Absent("unsupported", "the installed nvidia-ml-py is too old to ask for it")
@@ -105,13 +105,12 @@ def words_for(code: int) -> str:
 
 
 def _meaning(error: Exception) -> Absent:
-    known = _MEANINGS.get(_code_name(getattr(error, "value", None)))
+    known = _MEANINGS.get(_code_name(error))
     return Absent("error", _words(error)) if known is None else known
 
 
-@cache
-def _code_name(code: int | None) -> str:
-    names = (*_MEANINGS, *_START_PROBLEMS)
+def _code_name(error: Exception) -> str:
+    code, names = getattr(error, "value", None), (*_MEANINGS, *_START_PROBLEMS)
     return next((name for name in names if getattr(bindings(), name, -1) == code), "")
 
 

@@ -10,6 +10,7 @@ from .device import NvmlDevice, bus_address, first_supported, then
 from .library import bindings
 
 _HIDDEN_ADDRESS = "ffffffff:ff:ff"
+_RECOVERY_FIELDS = ("ERROR_DL_RECOVERY", "COUNT_LINK_RECOVERY_EVENTS")
 # The error counts of NVLink 5 that DCGM 4.6 watches (MonitorNVLink5Fields).
 _PACKET_ERROR_FIELDS = (
     "COUNT_SYMBOL_ERRORS",
@@ -39,23 +40,16 @@ def read_nvlinks(device: NvmlDevice) -> Reading[NvLinks]:
             down += 1
     if not active and not down:
         return UNSUPPORTED
+    errors = partial(_errors, device, active)
     return NvLinks(
         active=len(active),
         down=down,
         link_gbps=_speed_gbps(device, active[0]) if active else UNSUPPORTED,
         peers=tuple(_peer(device, link) for link in active),
         switched=any(_ends_at_switch(device, link) for link in active),
-        replays=_errors(device, active, nvml.NVML_NVLINK_ERROR_DL_REPLAY, "ERROR_DL_REPLAY"),
-        recoveries=_errors(
-            device,
-            active,
-            nvml.NVML_NVLINK_ERROR_DL_RECOVERY,
-            "ERROR_DL_RECOVERY",
-            "COUNT_LINK_RECOVERY_EVENTS",
-        ),
-        crc_errors=_errors(
-            device, active, nvml.NVML_NVLINK_ERROR_DL_CRC_FLIT, "ERROR_DL_CRC", "COUNT_RCV_ERRORS"
-        ),
+        replays=errors(nvml.NVML_NVLINK_ERROR_DL_REPLAY, "ERROR_DL_REPLAY"),
+        recoveries=errors(nvml.NVML_NVLINK_ERROR_DL_RECOVERY, *_RECOVERY_FIELDS),
+        crc_errors=errors(nvml.NVML_NVLINK_ERROR_DL_CRC_FLIT, "ERROR_DL_CRC", "COUNT_RCV_ERRORS"),
         packet_errors=_packet_errors(device, active),
     )
 
@@ -101,7 +95,5 @@ def _packet_errors(device: NvmlDevice, links: list[int]) -> Reading[int]:
 
 
 def _total(counts: list[Reading[int]]) -> Reading[int]:
-    for count in counts:
-        if isinstance(count, Absent):
-            return count
-    return sum(known_or(count, 0) for count in counts) if counts else UNSUPPORTED
+    total = sum(known_or(count, 0) for count in counts) if counts else UNSUPPORTED
+    return next((count for count in counts if isinstance(count, Absent)), total)

@@ -1,17 +1,16 @@
-"""Who is using a card."""
+"""Lists the processes on a card, or on its MIG instances."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from pytest_gpuaccept.record.card import Process
 from pytest_gpuaccept.record.reading import Absent, Reading, known_or
 
-from .device import NvmlDevice, first_supported
+from .device import NvmlDevice, first_supported, then
 from .library import call
 from .sensors import MIB
 
-_Ask = Callable[[str], Reading[Any]]
+_Ask = Callable[..., Reading[Any]]
 
 
 def read_processes(device: NvmlDevice) -> Reading[tuple[Process, ...]]:
@@ -22,7 +21,7 @@ def read_processes(device: NvmlDevice) -> Reading[tuple[Process, ...]]:
     found: list[Process] = []
     instances = mig_instances(device)
     for instance in instances:
-        processes = _processes(partial(_ask_instance, instance))
+        processes = _processes(call, instance)
         if isinstance(processes, Absent):
             return processes
         found += processes
@@ -39,16 +38,12 @@ def mig_instances(device: NvmlDevice) -> list[Any]:
     return [handle for handle in handles if not isinstance(handle, Absent)]
 
 
-def _ask_instance(instance: Any, function: str) -> Reading[Any]:
-    return call(function, instance)
-
-
-def _processes(ask: _Ask) -> Reading[tuple[Process, ...]]:
-    computing = _listed(ask, "Compute")
+def _processes(ask: _Ask, *handle: Any) -> Reading[tuple[Process, ...]]:
+    computing = _listed(ask, "Compute", *handle)
     if isinstance(computing, Absent):
         return computing
-    computing |= known_or(_listed(ask, "MPSCompute"), {})
-    drawing: dict[int, int | None] = known_or(_listed(ask, "Graphics"), {})
+    computing |= known_or(_listed(ask, "MPSCompute", *handle), {})
+    drawing: dict[int, int | None] = known_or(_listed(ask, "Graphics", *handle), {})
     return tuple(
         Process(
             pid,
@@ -60,13 +55,11 @@ def _processes(ask: _Ask) -> Reading[tuple[Process, ...]]:
     )
 
 
-def _listed(ask: _Ask, kind: str) -> Reading[dict[int, int | None]]:
+def _listed(ask: _Ask, kind: str, *handle: Any) -> Reading[dict[int, int | None]]:
     # The second version comes first. Every driver from 470 has it, and early 535 drivers
     # give the third a longer structure than pynvml expects.
     listed = first_supported(
-        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v2"),
-        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v3"),
+        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v2", *handle),
+        lambda: ask(f"nvmlDeviceGet{kind}RunningProcesses_v3", *handle),
     )
-    if isinstance(listed, Absent):
-        return listed
-    return {process.pid: process.usedGpuMemory for process in listed}
+    return then(listed, lambda processes: {x.pid: x.usedGpuMemory for x in processes})

@@ -1,43 +1,57 @@
-"""Readings that take more than one call, or a different one on another driver."""
+"""Reads a card's temperatures, power, clocks, fans and link, on old and new drivers."""
 
 from typing import Any
 
 from pytest_gpuaccept.probes.plausible import core_temperature_c, positive
+from pytest_gpuaccept.record.card import State
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
 
 from .device import NvmlDevice, first_supported, then
-from .library import bindings
+from .library import bindings, call
 
 MIB = 2**20
 _MOST_FANS = 8
 
 
-def temperature_c(device: NvmlDevice) -> Reading[int]:
-    core = bindings().NVML_TEMPERATURE_GPU
-    reading = first_supported(
-        lambda: device.ask("nvmlDeviceGetTemperature", core),  # deprecated from driver 580
-        lambda: device.ask("nvmlDeviceGetTemperatureV", core),
+def read_sensors(device: NvmlDevice) -> State:
+    """Take the readings that are quick enough for every second."""
+    nvml, ask = bindings(), device.ask
+    core_c = first_supported(
+        lambda: ask("nvmlDeviceGetTemperature", nvml.NVML_TEMPERATURE_GPU),  # deprecated from 580
+        lambda: ask("nvmlDeviceGetTemperatureV", nvml.NVML_TEMPERATURE_GPU),
     )
-    return core_temperature_c(reading, vgpu=device.vgpu is True)
-
-
-def memory_temperature_c(device: NvmlDevice) -> Reading[int]:
-    return positive(device.field("MEMORY_TEMP"))  # cards without the sensor may give 0
-
-
-def watts(device: NvmlDevice, function: str) -> Reading[float]:
-    return then(device.ask(function), lambda milliwatts: float(milliwatts / 1000))
-
-
-def clock_events(device: NvmlDevice) -> Reading[int]:
-    return first_supported(
-        lambda: device.ask("nvmlDeviceGetCurrentClocksEventReasons"),  # from driver 535
-        lambda: device.ask("nvmlDeviceGetCurrentClocksThrottleReasons"),
+    return State(
+        temperature_c=core_temperature_c(core_c, vgpu=device.vgpu is True),
+        margin_c=ask("nvmlDeviceGetMarginTemperature"),  # from driver 570
+        memory_temperature_c=positive(device.field("MEMORY_TEMP")),  # 0 without the sensor
+        power_w=watts(ask("nvmlDeviceGetPowerUsage")),
+        sm_mhz=ask("nvmlDeviceGetClockInfo", nvml.NVML_CLOCK_SM),
+        fans_percent=_fans_percent(device),
+        clock_events=first_supported(
+            lambda: ask("nvmlDeviceGetCurrentClocksEventReasons"),  # from driver 535
+            lambda: ask("nvmlDeviceGetCurrentClocksThrottleReasons"),
+        ),
+        utilization_percent=then(ask("nvmlDeviceGetUtilizationRates"), lambda x: int(x.gpu)),
+        pcie_gen=positive(ask("nvmlDeviceGetCurrPcieLinkGeneration")),
+        pcie_width=positive(ask("nvmlDeviceGetCurrPcieLinkWidth")),
     )
 
 
-def utilization_percent(device: NvmlDevice) -> Reading[int]:
-    return then(device.ask("nvmlDeviceGetUtilizationRates"), lambda rates: int(rates.gpu))
+def watts(milliwatts: Reading[int]) -> Reading[float]:
+    return then(milliwatts, lambda value: float(value / 1000))
+
+
+def sampled_peak_power_w(device: NvmlDevice) -> Reading[float]:
+    """Return the highest of the driver's own samples: on an H200 the last 119, 20 ms apart.
+
+    `nvmlDeviceGetPowerUsage` hides these peaks, and they trip supplies. The whole buffer is read
+    each time, so a reading that is not recorded loses no peak.
+    """
+    # Not `device.ask`, which would take an empty buffer's NOT_FOUND for a lasting refusal.
+    answer = call("nvmlDeviceGetSamples", device.handle, bindings().NVML_TOTAL_POWER_SAMPLES, 0)
+    if isinstance(answer, Absent):
+        return answer
+    return watts(max((sample.sampleValue.uiVal for sample in answer[1]), default=UNSUPPORTED))
 
 
 def memory(device: NvmlDevice) -> Reading[Any]:
@@ -48,8 +62,8 @@ def memory(device: NvmlDevice) -> Reading[Any]:
     )
 
 
-def fans_percent(device: NvmlDevice) -> Reading[tuple[int, ...]]:
-    """The speed that each fan is told to run at. Driver 470 cannot count them."""
+def _fans_percent(device: NvmlDevice) -> Reading[tuple[int, ...]]:
+    """Read the speed that each fan is told to run at. Driver 470 cannot count them."""
     count = device.ask("nvmlDeviceGetNumFans")
     speeds: list[int] = []
     for fan in range(_MOST_FANS if isinstance(count, Absent) else count):

@@ -1,21 +1,24 @@
 """Everything that a card reads at one moment."""
 
+import time
+
 from msgspec.structs import replace
 
 from pytest_gpuaccept.probes.pci import aer_errors
-from pytest_gpuaccept.probes.plausible import NEEDS_RESET, all_absent, positive
+from pytest_gpuaccept.probes.plausible import CORRUPT_INFOROM, NEEDS_RESET, all_absent, positive
 from pytest_gpuaccept.record.card import State
 from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading, known_or
 
 from . import sensors
 from .device import NvmlDevice, device_at, first_supported, then
 from .fabric import read_fabric
-from .inforom import inforom_of
 from .library import bindings
 from .memory_health import with_memory_health
 from .nvlink import read_nvlinks
 from .processes import read_processes
 
+_QUICK_S = 0.25  # for a validation of the InfoROM
+_REST_FOR_EACH_S = 200  # so a slow validation takes 0.5% of the time; DCGM repeats it hourly
 # nvmlDeviceGpuRecoveryAction_t, in nvidia-smi's words where it has them.
 _RECOVERY_ACTIONS = {
     0: "None",
@@ -34,10 +37,20 @@ def read_state(index: int) -> State:
     device = device_at(index)
     if (failure := device.begin()) is not None:
         return all_absent(State(), failure)
-    state = with_memory_health(device, _sensors_and_links(device))
-    # These two come last, since any call before them may have been refused with their news.
-    state = replace(state, inforom_valid=inforom_of(device).is_valid())
-    state = replace(state, recovery_action=_recovery(device))
+    state = replace(
+        with_memory_health(device, sensors.read_sensors(device)),
+        power_limit_w=positive(sensors.watts(device.ask("nvmlDeviceGetEnforcedPowerLimit"))),
+        memory_mhz=device.ask("nvmlDeviceGetClockInfo", bindings().NVML_CLOCK_MEM),
+        memory_used_mib=then(sensors.memory(device), lambda info: info.used // sensors.MIB),
+        processes=read_processes(device),
+        pcie_replays=device.ask("nvmlDeviceGetPcieReplayCounter"),
+        nvlinks=read_nvlinks(device),
+        fabric=read_fabric(device),
+        licensed=_licensed(device),
+        # These two come last, since any call before them may have been refused with their news.
+        inforom_valid=_inforom_valid(device),
+        recovery_action=_recovery(device),
+    )
     if (failure := device.why_unreachable()) is not None:
         return all_absent(State(), failure)
     correctable, uncorrectable = (
@@ -46,28 +59,15 @@ def read_state(index: int) -> State:
     return replace(state, aer_correctable=correctable, aer_uncorrectable=uncorrectable)
 
 
-def _sensors_and_links(device: NvmlDevice) -> State:
-    nvml = bindings()
-    return State(
-        temperature_c=sensors.temperature_c(device),
-        margin_c=device.ask("nvmlDeviceGetMarginTemperature"),  # from driver 570
-        memory_temperature_c=sensors.memory_temperature_c(device),
-        fans_percent=sensors.fans_percent(device),
-        power_w=sensors.watts(device, "nvmlDeviceGetPowerUsage"),
-        power_limit_w=positive(sensors.watts(device, "nvmlDeviceGetEnforcedPowerLimit")),
-        sm_mhz=device.ask("nvmlDeviceGetClockInfo", nvml.NVML_CLOCK_SM),
-        memory_mhz=device.ask("nvmlDeviceGetClockInfo", nvml.NVML_CLOCK_MEM),
-        clock_events=sensors.clock_events(device),
-        utilization_percent=sensors.utilization_percent(device),
-        memory_used_mib=then(sensors.memory(device), lambda info: info.used // sensors.MIB),
-        processes=read_processes(device),
-        pcie_gen=positive(device.ask("nvmlDeviceGetCurrPcieLinkGeneration")),
-        pcie_width=positive(device.ask("nvmlDeviceGetCurrPcieLinkWidth")),
-        pcie_replays=device.ask("nvmlDeviceGetPcieReplayCounter"),
-        nvlinks=read_nvlinks(device),
-        fabric=read_fabric(device),
-        licensed=_licensed(device),
-    )
+def _inforom_valid(device: NvmlDevice) -> Reading[bool]:
+    """Validate the InfoROM. That reads the card's flash memory, so a slow one is seldom asked."""
+    began, validation = time.monotonic(), None
+    if began >= device.inforom_trusted_until:
+        validation = device.ask("nvmlDeviceValidateInforom")
+        took_s = time.monotonic() - began
+        if took_s > _QUICK_S and not isinstance(validation, Absent):
+            device.inforom_trusted_until = began + _REST_FOR_EACH_S * took_s
+    return False if CORRUPT_INFOROM in device.failures else then(validation, lambda _: True)
 
 
 def _licensed(device: NvmlDevice) -> Reading[bool]:
@@ -92,7 +92,7 @@ def _recovery(device: NvmlDevice) -> Reading[str]:
 
 
 def _action_by_flags(device: NvmlDevice) -> Reading[int]:
-    """Driver 560 has two flags in the action's place, and earlier ones have nothing."""
+    """Read the two flags that driver 560 has in the action's place. Earlier ones have none."""
     nvml = bindings()
     if (required := device.field("RESET_STATUS")) != 0:
         return then(required, lambda _: int(nvml.NVML_GPU_RECOVERY_ACTION_GPU_RESET))

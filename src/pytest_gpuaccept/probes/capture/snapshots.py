@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from pytest_gpuaccept.probes.plausible import Readings, unreachable
+from pytest_gpuaccept.probes.plausible import Readings, all_absent, unreachable
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
 
@@ -15,6 +15,10 @@ from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
 class CardSnapshot(NamedTuple):
     card: Card
     state: State
+
+
+def lost_card(card: Card, why: Absent) -> CardSnapshot:
+    return CardSnapshot(unreachable(card, why), all_absent(State(), why))
 
 
 def _other_than(healthy: str) -> Callable[[str, str], str]:
@@ -62,7 +66,7 @@ def merged(one: CardSnapshot, other: CardSnapshot) -> CardSnapshot:
 
 
 def _filled(readings: Readings, other: Readings) -> Readings:
-    """Gaps are filled from the other sighting, and a failure to read is kept from either."""
+    """Fill the gaps from the other snapshot, and keep a failure to read from either."""
     taken = {}
     for name, theirs in asdict(other).items():
         ours = getattr(readings, name)

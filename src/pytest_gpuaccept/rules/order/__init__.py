@@ -1,0 +1,61 @@
+"""Compares the machine that was found with the one that was ordered."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.limits.order import ORDER_KEYS
+from pytest_gpuaccept.limits.spec import Spec
+from pytest_gpuaccept.orders import PackingList
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.check import Check, worst
+from pytest_gpuaccept.record.host import Host
+
+from .cards import CARD_RULES
+from .compare import Found
+from .machine import MACHINE_RULES
+from .rows import order_lines
+from .serials import reconciled
+
+__all__ = ["judge_order", "order_lines", "ordered_checks"]
+
+
+def ordered_checks(spec: Spec, packing_list: PackingList | None) -> set[str]:
+    """Name the checks that only this spec and packing list make necessary."""
+    names = {name for name in (*CARD_RULES, *MACHINE_RULES) if _origin(spec, name)}
+    names |= set() if spec.loopback == "off" else {"network.loopback"}
+    return names | {"order.serials"} if packing_list else names
+
+
+def judge_order(
+    spec: Spec,
+    packing_list: PackingList | None,
+    host: Host,
+    cards: Sequence[Card],
+    states: Sequence[State],
+    expected: int = 0,
+) -> list[Check]:
+    """Judge all of the machine's `cards`, selected or not, with `states` parallel to them.
+
+    `expected` is the number of cards that it should have, where some may be missing.
+    """
+    found = Found(host, cards, max(len(cards), expected, spec.order.count or 1))
+    checks = []
+    for name, of_card in CARD_RULES.items():
+        if origin := _origin(spec, name):
+            checks += [
+                replace(worst(*of_card(spec.order, origin, card, state)), name=name, gpu=card.index)
+                for card, state in zip(cards, states, strict=True)
+            ]
+    for name, of_machine in MACHINE_RULES.items():
+        if origin := _origin(spec, name):
+            checks.append(replace(worst(*of_machine(spec.order, origin, found)), name=name))
+    if packing_list:
+        checks.append(reconciled(packing_list, spec.order.count, host, cards))
+    return checks
+
+
+def _origin(spec: Spec, check: str) -> str:
+    """Name the specs and options that call for the check. Empty where none does."""
+    given = (x for x, key in ORDER_KEYS.items() if key.check == check and getattr(spec.order, x))
+    return ", ".join(dict.fromkeys(spec.order_origins.get(name, "the spec") for name in given))

@@ -1,0 +1,156 @@
+"""Checks the host, and its cards as a whole, against the order."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from pytest_gpuaccept.limits.models import model_of, short_name
+from pytest_gpuaccept.limits.order import Order
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.check import Check, Limit, judge, show, unmeasured
+from pytest_gpuaccept.record.host import Host
+from pytest_gpuaccept.record.reading import Absent, known_or
+
+from . import network
+from .compare import Found, at_least, tally, unread, vram_gib
+
+# Firmware and the kernel keep about 2% of RAM. One module missing in 32 still shows.
+_RAM_ALLOWANCE = 0.97
+_RAM_RESERVED_GIB = 0.5
+_DISK_ALLOWANCE = 0.93  # partitions and the file system's own tables
+_NONE_FOUND = Absent("not-run", "No card was found")
+
+
+def _uniform(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    kinds = [_kind(card) for card in found.cards if not isinstance(card.name, Absent)]
+    if kinds:
+        limit = Limit(at_most=1, origin=origin)
+        yield judge("", len(set(kinds)), limit, unit="models", seen=tally(kinds))
+    names = [card.name for card in found.cards] or [_NONE_FOUND]
+    yield from (unread(name) for name in names if isinstance(name, Absent))
+
+
+def _kind(card: Card) -> str:
+    model = model_of(card)
+    if model and len({board.vram_gib for board in model.variants}) > 1:
+        return f"{model.name} {model.vram_gib}GB"
+    return short_name(known_or(card.name, ""))
+
+
+def _ram(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    def less_reserve(gib: float) -> float:
+        return max(gib * _RAM_ALLOWANCE - _RAM_RESERVED_GIB, gib * 0.9)
+
+    if order.ram_gib:
+        words = f"{origin}: {show(order.ram_gib)} GiB, less what the kernel reserves"
+        yield at_least(found.host.ram_gib, less_reserve(order.ram_gib), "GiB", words)
+    if order.ram_per_vram:
+        sizes = [vram_gib(card) for card in found.cards] or [_NONE_FOUND]
+        yield from (unread(size) for size in sizes if isinstance(size, Absent))
+        read = [size for size in sizes if not isinstance(size, Absent)]
+        total_gib = sum(read) + min(read, default=0.0) * (found.expected - len(read))
+        need = order.ram_per_vram * total_gib
+        need = min(need, order.ram_cap_gib or need)
+        words = f"{origin}: {show(order.ram_per_vram)} of {show(total_gib)} GiB of VRAM"
+        yield at_least(found.host.ram_gib, less_reserve(need), "GiB", words, warn_below=need)
+
+
+def _cores(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    if order.cores:
+        yield at_least(found.host.cores, order.cores, "cores", origin)
+    if order.cores_per_gpu:
+        need = order.cores_per_gpu * found.expected
+        yield at_least(found.host.cores, need, "cores", f"{origin}: {order.cores_per_gpu} a card")
+
+
+def _disk(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    where = "on the file system of --gpu-out"
+    if order.disk_gb:
+        words = f"{origin}: {show(order.disk_gb)} GB {where}, less its own tables"
+        yield at_least(found.host.disk_gb, order.disk_gb * _DISK_ALLOWANCE, "GB", words)
+    if order.disk_gb_per_gpu:
+        need = order.disk_gb_per_gpu * found.expected
+        words = f"{origin}: {show(order.disk_gb_per_gpu)} GB a card {where}"
+        yield at_least(found.host.disk_gb, need * _DISK_ALLOWANCE, "GB", words, warn_below=need)
+
+
+def _ssd(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    seen = "The run's folder is on a rotating disk" if found.host.on_ssd is False else ""
+    yield judge("", found.host.on_ssd, Limit(equals=True, origin=origin), seen=seen)
+
+
+def _drives(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    """Count the drives whose model has the ordered words. A boot drive may be there too."""
+    if isinstance(drives := found.host.drives, Absent):
+        yield unread(drives)
+        return
+    wanted = (order.nvme_model or "").casefold().split()
+    models = [drive.model for drive in drives]
+    count = sum(all(word in model.casefold() for word in wanted) for model in models)
+    limit = Limit(at_least=order.nvme_drives or 1, origin=origin)
+    yield judge("", count, limit, unit="as ordered", seen=f"NVMe drives: {tally(models)}")
+
+
+def _shm(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    if order.shm_gib:
+        yield at_least(found.host.shm_gib, order.shm_gib, "GiB", origin)
+
+
+def _cpu(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    features = found.host.cpu_features
+    if isinstance(features, Absent):
+        yield unread(features)
+    elif order.cpu:
+        has = order.cpu if order.cpu in features else cpu_features(found.host)
+        yield judge("", has, Limit(equals=order.cpu, origin=origin))
+
+
+def cpu_features(host: Host) -> str:
+    return ", ".join(known_or(host.cpu_features, ("unknown",))) or "none of them"
+
+
+def _cpu_model(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    """Check the sockets, and that each word of the ordered model is a word of the CPU's name."""
+    if order.cpu_model and isinstance(found.host.cpu, Absent):
+        yield unread(found.host.cpu)
+    elif order.cpu_model:
+        words, name = _words(order.cpu_model), str(found.host.cpu)
+        name = order.cpu_model if words and words <= _words(name) else name
+        yield judge("", name, Limit(equals=order.cpu_model, origin=origin))
+    if order.sockets:
+        yield at_least(found.host.sockets, order.sockets, "sockets", origin)
+
+
+def _words(name: str) -> set[str]:
+    """Split a CPU's name. A plus belongs to its word: an 8480+ is a model of its own."""
+    return set(re.findall(r"[a-z0-9+]+", re.sub(r"\((r|tm)\)", " ", name.lower())))
+
+
+def _system(order: Order, origin: str, found: Found) -> Iterator[Check]:
+    system = found.host.system
+    if found.host.container:
+        yield unmeasured("", Absent("unsupported", "A container does not show its host's system"))
+    elif isinstance(system, Absent):
+        yield unread(system)
+    elif order.ubuntu:
+        release = re.match(r"Ubuntu (\d+\.\d+)", system)
+        suits = release and float(release[1]) >= float(order.ubuntu)
+        wanted = f"Ubuntu {order.ubuntu} or newer"
+        limit = Limit(equals=wanted, origin=origin)
+        yield judge("", wanted if suits else system, limit, seen=system if suits else "")
+
+
+MACHINE_RULES: dict[str, Callable[[Order, str, Found], Iterator[Check]]] = {
+    "order.uniform": _uniform,
+    "host.ram": _ram,
+    "host.cores": _cores,
+    "host.disk": _disk,
+    "order.ssd": _ssd,
+    "order.drives": _drives,
+    "host.shm": _shm,
+    "host.cpu": _cpu,
+    "host.system": _system,
+    "network.infiniband": network.infiniband,
+    "network.roce": network.roce,
+    "order.adapters": network.adapters,
+    "order.cpu": _cpu_model,
+}

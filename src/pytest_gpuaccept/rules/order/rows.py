@@ -1,0 +1,73 @@
+"""The certificate's table of what was ordered beside what was found."""
+
+from collections.abc import Sequence
+
+from pytest_gpuaccept.limits.models import short_name
+from pytest_gpuaccept.limits.order import ORDER_KEYS
+from pytest_gpuaccept.limits.spec import Spec
+from pytest_gpuaccept.record.card import Card, State
+from pytest_gpuaccept.record.check import Value, show
+from pytest_gpuaccept.record.entries import Ordered
+from pytest_gpuaccept.record.host import Driver, Host, InfinibandPort
+from pytest_gpuaccept.record.reading import Absent, known_or
+
+from .compare import active_nvlinks, shown, tally, vram_gib
+from .machine import cpu_features
+from .network import ordered_adapters, roce_ports
+
+
+def order_lines(
+    spec: Spec, driver: Driver, host: Host, cards: Sequence[Card], states: Sequence[State]
+) -> list[Ordered]:
+    """Return a row for each thing that was ordered."""
+    names = tally([short_name(known_or(card.name, "unknown")) for card in cards])
+    ports = known_or(host.infiniband, ())
+    roce = known_or(roce_ports(spec.order, host), ())
+    boards = ordered_adapters(spec.order, host)
+    fitted = [*known_or(host.adapters, ())]
+    found = {
+        "Model": names,
+        "Cards": str(len(cards)),
+        "One model": names,
+        "VRAM": tally([shown(vram_gib(card), "{} GiB") for card in cards]),
+        "PCIe generation": tally([shown(card.pcie_max_gen, "Gen {}") for card in cards]),
+        "PCIe lanes": tally([shown(state.pcie_width, "x{}") for state in states]),
+        "NVLinks": tally([shown(active_nvlinks(state)) for state in states]),
+        "Driver": shown(driver.version),
+        "Driver's CUDA": "unknown" if isinstance(driver.cuda, Absent) else _as_text(driver.cuda),
+        "ECC": tally([shown(state.ecc_enabled) for state in states]),
+        "RAM": shown(host.ram_gib, "{} GiB"),
+        "CPU cores": shown(host.cores),
+        "Disk": shown(host.disk_gb, "{} GB"),
+        "SSD": shown(host.on_ssd),
+        "NVMe drives": "unknown" if isinstance(host.drives, Absent) else str(len(host.drives)),
+        "NVMe model": tally([drive.model for drive in known_or(host.drives, ())]),
+        "/dev/shm": shown(host.shm_gib, "{} GiB"),
+        "CPU instructions": cpu_features(host),
+        "System": shown(host.system),
+        "InfiniBand ports": str(sum(port.active for port in ports)),
+        "InfiniBand rate": _rates(ports),
+        "RoCE ports": str(sum(port.active for port in roce)),
+        "RoCE rate": _rates(roce),
+        "Adapters": str(len(boards)),
+        "Adapter model": tally([x.model or "unknown" for x in boards or fitted]),
+        "Adapter firmware": tally([x.firmware or "unknown" for x in boards]),
+        "VBIOS": tally([shown(card.vbios) for card in cards]),
+        "CPU": shown(host.cpu),
+        "CPU sockets": shown(host.sockets),
+    }
+    return [
+        Ordered(item=item, ordered=form.format(_as_text(value)), found=found[item], check=check)
+        for name, (_, check, item, form) in ORDER_KEYS.items()
+        if item and ((value := getattr(spec.order, name)) or (name == "ecc" and value is not None))
+    ]
+
+
+def _rates(ports: Sequence[InfinibandPort]) -> str:
+    return tally([shown(port.gbps, "{} Gb/s") if port.active else "down" for port in ports])
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ".".join(map(str, value))
+    return show(value) if isinstance(value, Value) else str(getattr(value, "name", value))

@@ -1,0 +1,48 @@
+"""Checks the machine's serial numbers against a packing list."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pytest_gpuaccept.orders import DeliveredMachine, PackingList, reconcile
+from pytest_gpuaccept.record.card import Card
+from pytest_gpuaccept.record.check import Check, Outcome
+from pytest_gpuaccept.record.host import Host
+from pytest_gpuaccept.record.reading import known, known_or
+
+_PROBLEMS_SHOWN = 4
+
+
+def reconciled(listing: PackingList, count: int | None, host: Host, cards: Sequence[Card]) -> Check:
+    serials = tuple(known(card.serial) for card in cards)
+    machine = DeliveredMachine(known_or(host.name, ""), serials, known(host.serial))
+    whole = reconcile(listing, [machine])
+    (node,) = whole.nodes
+    names_nodes = bool(listing.cards[0].node)
+    # A list without nodes is this machine's alone, unless it could fill several such.
+    may_be_shared = not names_nodes and len(listing.cards) >= 2 * len(cards)
+    if not names_nodes and not may_be_shared:
+        node = replace(node, missing=whole.missing)
+    problems = list(node.problems)
+    outcome: Outcome = "warn" if problems else "pass"
+    if node.is_wrong:
+        outcome = "fail"
+    elif node.unreadable or not cards or (node.blanks and not may_be_shared):
+        # Every card here has its row, so a row with no serial is one card more than was found.
+        outcome = "not-run"
+    elif may_be_shared:
+        outcome = "warn" if count == len(cards) else "not-run"
+        problems.append(
+            f"{len(whole.missing)} listed cards are not here, and the list names no nodes: "
+            "add a Node column, or order a count and reconcile the whole delivery as a fleet"
+        )
+    which = f" as {node.listed_as} (by {node.matched_by})" if node.listed_as else ""
+    more = len(problems) - _PROBLEMS_SHOWN
+    seen = (
+        f"{len(node.confirmed)} of {len(cards)} cards match {listing.name}{which}",
+        *problems[:_PROBLEMS_SHOWN],
+        *([f"and {more} more"] if more > 0 else []),
+        *listing.asides,
+    )
+    evidence = tuple(problems) if more > 0 else ()
+    return Check(name="order.serials", outcome=outcome, seen="; ".join(seen), evidence=evidence)
