@@ -259,6 +259,7 @@ def test_ordered_is_shown_beside_found(order):
     ("rows", "found", "count", "outcome", "words"),
     [
         (f"node01,{A} {B}\nnode02,{C}", (A, B), None, "pass", "2 of 2 cards match list.csv as"),
+        (f"node01,{A}", (A,), None, "pass", "1 of 1 card matches list.csv as"),
         (f"rack1-u4,{A} {B}", (A, B), None, "pass", "as rack1-u4 (by card serials)"),
         (f"node01,{A} {B}", (A,), None, "fail", f"{B} is missing (line 2)"),
         (f"node01,{A} {B}", (), None, "fail", f"{A} is missing"),

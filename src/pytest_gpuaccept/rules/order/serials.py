@@ -37,9 +37,10 @@ def reconciled(listing: PackingList, count: int | None, host: Host, cards: Seque
             "add a Node column, or order a count and reconcile the whole delivery as a fleet"
         )
     which = f" as {node.listed_as} (by {node.matched_by})" if node.listed_as else ""
+    match = "card matches" if len(cards) == 1 else "cards match"
     more = len(problems) - _PROBLEMS_SHOWN
     seen = (
-        f"{len(node.confirmed)} of {len(cards)} cards match {listing.name}{which}",
+        f"{len(node.confirmed)} of {len(cards)} {match} {listing.name}{which}",
         *problems[:_PROBLEMS_SHOWN],
         *([f"and {more} more"] if more > 0 else []),
         *listing.asides,
