@@ -115,9 +115,7 @@ def test_other_work_or_another_board_is_not_held_to_the_table(other):
     [(False, (), TORCH), (True, (), None), (False, ("no graph",), None)],
 )
 def test_only_training_in_its_usual_form_names_its_release(xla, notes, release):
-    smoke = Smoke(
-        device="cuda", on_card=True, uuid=None, error=0, tolerance=1, versions={"torch": TORCH}
-    )
+    smoke = Smoke(device="cuda", on_card=True, error=0, tolerance=1, versions={"torch": TORCH})
     window = Window(
         images_per_s=1,
         steps=1,

@@ -15,9 +15,7 @@ from pytest_gpuaccept.loads.training.setup import TrainingSetup
 from pytest_gpuaccept.running.recorder import Recorder
 
 SETUP = TrainingSetup(framework="tensorflow", precision="fp16", batch_size=256)
-SMOKE = Smoke(
-    device="GPU:0", on_card=True, uuid=None, error=0, tolerance=0.1, versions={"tensorflow": "2.19"}
-)
+SMOKE = Smoke(device="GPU:0", on_card=True, error=0, tolerance=0.1, versions={"tensorflow": "2.19"})
 WINDOW = Window(
     images_per_s=900, steps=9, seconds=1, loss=5, batch_size=256, on_card=True, replicas_agree=True
 )

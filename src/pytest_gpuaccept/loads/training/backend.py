@@ -17,7 +17,6 @@ class Product(NamedTuple):
     values: Floats
     device: str
     on_card: bool
-    uuid: str | None = None
 
 
 class Trainer(Replayable, Protocol):

@@ -41,7 +41,6 @@ def smoke_test(setup: TrainingSetup) -> Smoke:
         return Smoke(
             device=product.device,
             on_card=product.on_card,
-            uuid=product.uuid,
             error=float(np.abs(product.values - identity).max()),
             tolerance=_SMOKE_TOLERANCE,
             versions=backend.versions(),

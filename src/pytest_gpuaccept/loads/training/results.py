@@ -48,7 +48,6 @@ class Smoke(Struct, frozen=True, kw_only=True):
 
     device: str
     on_card: bool  # on the device that the setup asked for
-    uuid: str | None  # TensorFlow does not tell
     error: float
     tolerance: float
     versions: dict[str, str]

@@ -37,8 +37,7 @@ def times_inverse(setup: TrainingSetup, matrix: Floats) -> Product:
     values = torch.tensor(matrix, device=device)
     unchanged = torch.nn.init.dirac_(torch.empty(1, 1, 3, 3, device=device))
     product = torch.conv2d((values @ torch.linalg.inv(values))[None, None], unchanged, padding=1)
-    uuid = f"GPU-{torch.cuda.get_device_properties(device).uuid}" if product.is_cuda else None
-    return Product(product[0, 0].cpu().numpy(), str(product.device), product.device == device, uuid)
+    return Product(product[0, 0].cpu().numpy(), str(product.device), product.device == device)
 
 
 def trainer(setup: TrainingSetup, weights: Weights) -> Trainer:
