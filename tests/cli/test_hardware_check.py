@@ -20,15 +20,16 @@ from pytest_gpuaccept.record.entries import Sample, Step
 from pytest_gpuaccept.record.reading import UNSUPPORTED
 from pytest_gpuaccept.record.result import Result
 from pytest_gpuaccept.running.standalone import open_runner
-from pytest_gpuaccept.selfcheck.loads import judge_memory_heat, judge_training
 from pytest_gpuaccept.selfcheck.replies import Recording, Reply, differences
 from pytest_gpuaccept.selfcheck.run import run_steps
+from pytest_gpuaccept.selfcheck.soak import judge_memory_heat, judge_training
 from pytest_gpuaccept.selfcheck.steps import STEPS, DeclaredStep, StepInput
 
 pytest.importorskip("numba.cuda")
 from pytest_gpuaccept.loads.products.operands import random_operands
 from pytest_gpuaccept.loads.training.setup import TrainingSetup
-from pytest_gpuaccept.selfcheck import ratios, readings, torch_peers
+from pytest_gpuaccept.selfcheck import readings, torch_peers
+from pytest_gpuaccept.selfcheck.alternation import alternate
 
 
 def check(tmp_path, machine, *options):
@@ -212,7 +213,7 @@ def test_a_load_and_its_peer_take_turns_and_their_ratio_meets_a_target(our_speed
         return lambda: turns.append(name) or [200, speed]
 
     sides = side("o", our_speed), side("p", 100)
-    finding = ratios.alternate(*sides, peer="a peer", units=["up", "down"], target=0.97)
+    finding = alternate(*sides, peer="a peer", units=["up", "down"], target=0.97)
     assert "".join(turns) == "oppoop"
     assert (finding.outcome, finding.figures["ratio"]) == (outcome, our_speed / 100)
 
@@ -232,7 +233,7 @@ def test_a_load_and_its_peer_take_turns_and_their_ratio_meets_a_target(our_speed
 def test_a_miss_within_the_noise_neither_passes_nor_fails(ours, theirs, least_noise, outcome):
     sides = [iter([[speed] for speed in side]).__next__ for side in (ours, theirs)]
     how = {"peer": "a peer", "units": ["GB/s"], "target": 0.97, "least_noise": least_noise}
-    assert ratios.alternate(*sides, **how).outcome == outcome
+    assert alternate(*sides, **how).outcome == outcome
 
 
 def test_the_peer_multiplies_the_burns_own_operands(monkeypatch):

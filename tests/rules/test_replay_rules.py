@@ -25,7 +25,7 @@ from pytest_gpuaccept.rules.agreement import AGREEMENT, vote
 from pytest_gpuaccept.rules.history import CardHistory
 from pytest_gpuaccept.running.recorder import Recorder
 from pytest_gpuaccept.running.station import Station
-from pytest_gpuaccept.selfcheck.training import judge_agreement, judge_repeats
+from pytest_gpuaccept.selfcheck.soak import judge_agreement, judge_repeats
 
 SETUP = TrainingSetup(framework="torch", precision="fp16", batch_size=96, replicas=2)
 RESNET = Trained("ResNet-50", SETUP.bench_flags, "warn")

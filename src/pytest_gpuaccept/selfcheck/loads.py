@@ -1,9 +1,6 @@
 """Steps that run each load as the suite does, and expect a healthy card's answer."""
 
-import subprocess
-import sys
 import time
-from collections.abc import Iterable
 
 from pytest_gpuaccept.loads import compute, links
 from pytest_gpuaccept.loads.compute.load import judge_kernel
@@ -12,26 +9,17 @@ from pytest_gpuaccept.loads.host_copies import host_copies as copy_both_ways
 from pytest_gpuaccept.loads.host_copies.load import judge_copies
 from pytest_gpuaccept.loads.links.rules import integrity, sums
 from pytest_gpuaccept.loads.memory import sweep_memory
-from pytest_gpuaccept.loads.memory.load import MEMORY_PHASE, judge_pass
+from pytest_gpuaccept.loads.memory.load import judge_pass
 from pytest_gpuaccept.loads.products import check_gemm
 from pytest_gpuaccept.loads.products.load import judge_products
-from pytest_gpuaccept.loads.training.rules import LOSS
 from pytest_gpuaccept.record.card import State
 from pytest_gpuaccept.record.check import Check
-from pytest_gpuaccept.record.entries import Entry, Sample, Step
-from pytest_gpuaccept.record.journal import read_journal
 from pytest_gpuaccept.record.reading import known, known_or
-from pytest_gpuaccept.record.result import EXIT_CODES, RESULT_NAME, Result
-from pytest_gpuaccept.reports.results import read_result
-from pytest_gpuaccept.reports.words import headline
 from pytest_gpuaccept.rules.history import CardHistory
 
-from .new_rows import SECOND_BEST
-from .steps import StepCheck, StepInput, holds, holds_on_hardware, not_measured, step
+from .steps import StepCheck, StepInput, holds, not_measured, step
 
 _ONE_CARD = not_measured("it needs two cards")
-_MOST_LOSS_LEFT = 0.6  # a card fails at 0.7
-_MOST_MEMORY_GAP_C = 3
 
 
 def _all_pass(*checks: Check) -> bool:
@@ -112,60 +100,3 @@ def all_reduce(given: StepInput) -> StepCheck:
         return not_measured("NCCL is not installed")
     seen = f"{result.wrong} wrong; {result.bus_gbps:.3g} GB/s with NCCL {result.version}"
     return holds(_all_pass(sums(result)), seen, bus_gbps=result.bus_gbps)
-
-
-@step(order=290, all_cards=True, is_soak=True)
-def soak(given: StepInput) -> StepCheck:
-    options = [f"--gpu-minutes={given.soak_minutes}", "--gpu-out=soak"]
-    code = subprocess.call([sys.executable, "-m", "pytest", *options], cwd=given.folder)
-    if not (path := given.folder / "soak" / RESULT_NAME).exists():
-        return holds(False, f"pytest gave exit code {code} and no result; see logs/soak.log")
-    result = read_result(path)
-    seen = f"{headline(result)}; {result.reason}".rstrip("; ")
-    if code == EXIT_CODES["incomplete"]:
-        return StepCheck(outcome="not-run", seen=seen)
-    return holds(code == 0, seen, seconds=result.duration_s)
-
-
-@step(order=295, is_soak=True)
-def memory_heat(given: StepInput) -> StepCheck:
-    if not (given.folder / "soak" / RESULT_NAME).exists():
-        return not_measured("it needs the soak's result")
-    return judge_memory_heat(read_journal(given.folder / "soak"))
-
-
-def judge_memory_heat(journal: Iterable[Entry | None]) -> StepCheck:
-    """The memory patterns run with each card's memory about as hot as the soak ever makes it."""
-    hottest_c: dict[int, int] = {}
-    in_phase_c: dict[int, int] = {}
-    phase = None
-    for entry in journal:
-        if isinstance(entry, Step):
-            phase = entry.name if entry.tier == "soak" else None
-        elif phase and isinstance(entry, Sample) and entry.memory_temperature_c is not None:
-            for peaks in (hottest_c, in_phase_c) if phase == MEMORY_PHASE else (hottest_c,):
-                peaks[entry.gpu] = max(entry.memory_temperature_c, peaks.get(entry.gpu, 0))
-    if not in_phase_c:
-        return not_measured("no memory temperature was read during the soak's memory patterns")
-    gpu = max(in_phase_c, key=lambda x: hottest_c[x] - in_phase_c[x])
-    gap_c = hottest_c[gpu] - in_phase_c[gpu]
-    seen = f"GPU {gpu}: {in_phase_c[gpu]} °C under patterns, {hottest_c[gpu]} °C at the hottest"
-    return holds_on_hardware(gap_c <= _MOST_MEMORY_GAP_C, seen, gap_c=gap_c)
-
-
-@step(order=300, is_soak=True)
-def training_margin(given: StepInput) -> StepCheck:
-    """Judge the soak's training, since tuning cuDNN once more would take most of a minute."""
-    if not (path := given.folder / "soak" / RESULT_NAME).exists():
-        return not_measured("it needs the soak's result")
-    return judge_training(read_result(path))
-
-
-def judge_training(result: Result) -> StepCheck:
-    """The card learns with room to spare, at the default batch, with its CUDA graph and NCCL."""
-    losses = (check.value for check in result.checks if check.name == LOSS)
-    if not (left := [value for value in losses if isinstance(value, float)]):
-        return not_measured("the soak has no proof of learning")
-    fall_backs = list(filter(SECOND_BEST.search, result.notes))
-    seen = "; ".join([f"{max(left):.2f} of the first loss is left", *fall_backs])
-    return holds(max(left) <= _MOST_LOSS_LEFT and not fall_backs, seen, loss_left=max(left))

@@ -1,14 +1,10 @@
-"""Steps that run a load and its peer in turn, and hold the ratio of their speeds to a target."""
+"""Steps that time each CUDA load beside its peer."""
 
-import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
 from statistics import fmean, median
 
-from msgspec.structs import replace
-
-from pytest_gpuaccept.loads import training
 from pytest_gpuaccept.loads.cuda.device import Device
 from pytest_gpuaccept.loads.host_copies import host_copies
 from pytest_gpuaccept.loads.host_copies.work import copy_bytes, running_on
@@ -17,60 +13,17 @@ from pytest_gpuaccept.loads.products import Gemm, Precision, burn
 from pytest_gpuaccept.loads.products.gemm import precisions_of
 from pytest_gpuaccept.loads.products.multiplier import Multiplier, Products, Shape
 from pytest_gpuaccept.loads.products.unchecked import best_tflops
-from pytest_gpuaccept.loads.training.results import Window
-from pytest_gpuaccept.loads.training.setup import ReplayPlan, default_setup
 from pytest_gpuaccept.probes import nvml
 from pytest_gpuaccept.record.reading import known, known_or
 
 from . import torch_peers
+from .alternation import alternate
 from .readings import watts_under
 from .steps import StepCheck, StepInput, holds, holds_on_hardware, not_measured, step
 
 _USUAL_SIDE = 8192
-_MOST_NOISE = 0.05  # a greater miss fails, however unsteady the rounds were
 # In one hardware check of an H100, two steps timed the same copies at 53.4 and 54.2 GB/s.
 _HOST_COPY_NOISE = 0.015
-
-
-def alternate(
-    ours: Callable[[], Sequence[float]],
-    theirs: Callable[[], Sequence[float]],
-    *,
-    peer: str,
-    units: Sequence[str],
-    target: float,
-    rounds: int = 3,
-    least_noise: float = 0,
-) -> StepCheck:
-    """Compare the two sides' medians over the rounds. Each side gives one figure for each unit.
-
-    A miss that is smaller than the noise between rounds neither passes nor fails.
-    """
-    results: dict[object, list[Sequence[float]]] = {ours: [], theirs: []}
-    for number in range(rounds):
-        # Whichever goes second meets a warmer card.
-        for side in (theirs, ours) if number % 2 else (ours, theirs):
-            results[side].append(side())
-    by_unit = (zip(*results[side], strict=True) for side in (ours, theirs))
-    words, ratios, missed = [], [], False
-    figures: dict[str, float] = {}
-    for unit, our_rounds, their_rounds in zip(units, *by_unit, strict=True):
-        our, their = median(our_rounds), median(their_rounds)
-        noise = max(least_noise, _spread(our_rounds), _spread(their_rounds))
-        ratios.append(our / their)
-        missed |= not our / their >= target * (1 - min(noise, _MOST_NOISE))
-        words.append(f"{our / their:.3f} = {our:.4g} / {their:.4g} {unit} (noise {noise:.1%})")
-        figures |= {f"ours, {unit}": our, f"peer, {unit}": their, f"noise, {unit}": noise}
-    figures["ratio"] = min(ratios)
-    seen = f"{'; '.join(words)}, against {peer} (target {target:.2f})"
-    if min(ratios) < target and not missed:
-        advice = "under the target by less than the noise, so try --round-seconds=3"
-        return not_measured(f"{seen}: {advice}", **figures)
-    return holds_on_hardware(not missed, seen, **figures)
-
-
-def _spread(speeds: Sequence[float]) -> float:
-    return (max(speeds) - min(speeds)) / median(speeds)
 
 
 @step(order=230, deadline_s=60)
@@ -134,13 +87,13 @@ def _against_unchecked(precision: Precision, round_s: float) -> StepCheck:
 
 @step(order=240)
 def memory_ratio(_: StepInput) -> StepCheck:
-    def theirs() -> list[float]:
-        return [driver_copy_gbps()]
-
-    def ours() -> list[float]:
-        return [memory_bandwidth().gbps]
-
-    return alternate(ours, theirs, peer="a device-to-device copy", units=["GB/s"], target=0.90)
+    return alternate(
+        lambda: [memory_bandwidth().gbps],
+        lambda: [driver_copy_gbps()],
+        peer="a device-to-device copy",
+        units=["GB/s"],
+        target=0.90,
+    )
 
 
 @step(order=250, deadline_s=60)
@@ -175,26 +128,3 @@ def burn_power_ratio(given: StepInput) -> StepCheck:
     ratio = power_w / limit_w
     seen = f"{ratio:.3f} = {power_w:.0f} / {limit_w:.0f} W, against the card's limit (target 0.95)"
     return holds_on_hardware(ratio >= 0.95, seen, ratio=ratio, power_w=power_w, limit_w=limit_w)
-
-
-@step(order=280, deadline_s=150, trains=True)
-def resnet_ratio(given: StepInput) -> StepCheck:
-    setup = replace(default_setup(given.cards[0], "torch"), data_format="NHWC", replay=ReplayPlan())
-    device = "cuda" if setup.device == "gpu" else "cpu"
-    if lack := torch_peers.lack_of_peer("torchvision", device):
-        return not_measured(lack)
-    import torch
-
-    def ours() -> list[float]:
-        with closing(training.train(setup, prove_learning=False)) as load:
-            windows = islice(load, max(1, round(4 * given.round_s)))
-            return [fmean(x.images_per_s for x in windows if isinstance(x, Window))]
-
-    def theirs() -> list[float]:
-        speed = torch_peers.torchvision_images_per_s(setup, 4 * given.round_s)
-        gc.collect()
-        torch.cuda.empty_cache()
-        return [speed]
-
-    units = [f"images/s ({setup.variant})"]
-    return alternate(ours, theirs, peer="torchvision", units=units, target=1.0, rounds=2)

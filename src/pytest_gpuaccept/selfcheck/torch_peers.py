@@ -9,18 +9,22 @@ import numpy as np
 
 from pytest_gpuaccept.loads.products import Precision
 from pytest_gpuaccept.loads.products.operands import encoded, random_operands
-from pytest_gpuaccept.loads.training.setup import TrainingSetup
+from pytest_gpuaccept.loads.training.setup import TrainingSetup, torch_lacks_cuda
+
+_NO_CUDA = "PyTorch cannot use this card"
 
 
 def lack_of_peer(package: str, device: str) -> str:
     """Return why `package` cannot run on this device, or nothing if it can."""
+    if device == "cuda" and torch_lacks_cuda():  # known without the seconds that an import takes
+        return _NO_CUDA
     try:
         importlib.import_module(package)
     except Exception as error:  # a torchvision that does not match its torch raises RuntimeError
         return f"{package} cannot be imported ({error})"
     import torch
 
-    return "" if device == "cpu" or torch.cuda.is_available() else "PyTorch cannot use this card"
+    return "" if device == "cpu" or torch.cuda.is_available() else _NO_CUDA
 
 
 def _calls_per_s(work: Callable[[], Any], device: str, seconds: float, warm_up: int = 3) -> float:

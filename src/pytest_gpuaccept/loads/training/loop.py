@@ -16,7 +16,7 @@ from .failures import cause_of, explain, may_fit_if_smaller
 from .network import first_weights
 from .replay import Replay
 from .results import Learning, Refusal, Replayed, Smoke, TimedStep, Window
-from .setup import TrainingSetup
+from .setup import Framework, TrainingSetup
 
 _SMOKE_SIZE = 256
 _SMOKE_TOLERANCE = 5e-3  # from Ampere on, float32 products are TF32, with 10 bits of mantissa
@@ -175,7 +175,7 @@ def _training(setup: TrainingSetup) -> Iterator[_Run]:
         raise explain(error, setup, has_trained=True) from error
     finally:
         run.close()
-        _release_memory(setup)
+        release_memory(setup.framework)
 
 
 def _largest_that_fits(setup: TrainingSetup) -> _Run:
@@ -185,10 +185,10 @@ def _largest_that_fits(setup: TrainingSetup) -> _Run:
         except Exception as error:
             if setup.batch_size < 4 or not may_fit_if_smaller(error):
                 raise explain(error, setup, has_trained=False) from error
-        _release_memory(setup)  # only now: the error's traceback held the trainer
+        release_memory(setup.framework)  # only now: the error's traceback held the trainer
         setup = structs.replace(setup, batch_size=setup.batch_size // 2)
 
 
-def _release_memory(setup: TrainingSetup) -> None:
+def release_memory(framework: Framework) -> None:
     gc.collect()
-    load_backend(setup.framework).release_memory()
+    load_backend(framework).release_memory()

@@ -1,6 +1,5 @@
 """Fits the decoder to its card, and times it."""
 
-import gc
 import time
 from collections.abc import Generator
 from typing import Any
@@ -8,9 +7,9 @@ from typing import Any
 import torch
 
 from pytest_gpuaccept.loads.training.failures import explain, is_out_of_memory
-from pytest_gpuaccept.loads.training.loop import windows
+from pytest_gpuaccept.loads.training.loop import release_memory, windows
 from pytest_gpuaccept.loads.training.replay import Replay
-from pytest_gpuaccept.loads.training.with_torch import devices_for, release_memory, versions
+from pytest_gpuaccept.loads.training.with_torch import devices_for, versions
 
 from . import DecoderSetup, DecoderWindow
 from .decoder import Decoder
@@ -37,7 +36,7 @@ def train(setup: DecoderSetup, steps: int | None) -> Generator[DecoderWindow, No
     finally:
         if run:
             run.close()
-        _release()
+        release_memory("torch")
 
 
 class _DecoderRun:
@@ -85,7 +84,7 @@ def _largest_that_fits(setup: DecoderSetup) -> _DecoderRun:
         except Exception as error:
             if not is_out_of_memory(error) or (smaller := shape.smaller()) is None:
                 raise
-        _release()  # only now: the error's traceback held the decoder
+        release_memory("torch")  # only now: the error's traceback held the decoder
         shape = smaller
 
 
@@ -96,8 +95,3 @@ def _shape_on(device: Any) -> DecoderShape:
     card = torch.cuda.get_device_properties(device)
     share = _UNIFIED_MEMORY_SHARE if card.is_integrated else 1
     return shape_for(card.name, (card.major, card.minor), int(card.total_memory * share))
-
-
-def _release() -> None:
-    gc.collect()
-    release_memory()

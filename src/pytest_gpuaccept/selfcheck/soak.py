@@ -1,0 +1,117 @@
+"""The step that makes an acceptance run, and those that judge what the run recorded."""
+
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from pytest_gpuaccept.loads.memory.load import MEMORY_PHASE
+from pytest_gpuaccept.loads.training.rules import LOSS
+from pytest_gpuaccept.loads.training.verifier import REPLAY
+from pytest_gpuaccept.record.entries import Entry, Sample, Step
+from pytest_gpuaccept.record.journal import read_journal
+from pytest_gpuaccept.record.result import EXIT_CODES, RESULT_NAME, Result
+from pytest_gpuaccept.reports.results import read_result
+from pytest_gpuaccept.reports.words import headline
+
+from .new_rows import SECOND_BEST
+from .steps import StepCheck, StepInput, holds, holds_on_hardware, not_measured, step
+
+T = TypeVar("T")
+
+_MOST_LOSS_LEFT = 0.6  # a card fails at 0.7
+_MOST_MEMORY_GAP_C = 3
+
+
+@step(order=290, all_cards=True, is_soak=True)
+def soak(given: StepInput) -> StepCheck:
+    options = [f"--gpu-minutes={given.soak_minutes}", "--gpu-out=soak"]
+    code = subprocess.call([sys.executable, "-m", "pytest", *options], cwd=given.folder)
+    if not (path := given.folder / "soak" / RESULT_NAME).exists():
+        return holds(False, f"pytest gave exit code {code} and no result; see logs/soak.log")
+    result = read_result(path)
+    seen = f"{headline(result)}; {result.reason}".rstrip("; ")
+    if code == EXIT_CODES["incomplete"]:
+        return StepCheck(outcome="not-run", seen=seen)
+    return holds(code == 0, seen, seconds=result.duration_s)
+
+
+def _judge_soak(
+    given: StepInput, read: Callable[[Path], T], judge: Callable[[T], StepCheck]
+) -> StepCheck:
+    if not (given.folder / "soak" / RESULT_NAME).exists():
+        return not_measured("it needs the soak's result")
+    return judge(read(given.folder / "soak"))
+
+
+@step(order=295, is_soak=True)
+def memory_heat(given: StepInput) -> StepCheck:
+    return _judge_soak(given, read_journal, judge_memory_heat)
+
+
+def judge_memory_heat(journal: Iterable[Entry | None]) -> StepCheck:
+    """The memory patterns run with each card's memory about as hot as the soak ever makes it."""
+    hottest_c: dict[int, int] = {}
+    in_phase_c: dict[int, int] = {}
+    phase = None
+    for entry in journal:
+        if isinstance(entry, Step):
+            phase = entry.name if entry.tier == "soak" else None
+        elif phase and isinstance(entry, Sample) and entry.memory_temperature_c is not None:
+            for peaks in (hottest_c, in_phase_c) if phase == MEMORY_PHASE else (hottest_c,):
+                peaks[entry.gpu] = max(entry.memory_temperature_c, peaks.get(entry.gpu, 0))
+    if not in_phase_c:
+        return not_measured("no memory temperature was read during the soak's memory patterns")
+    gpu = max(in_phase_c, key=lambda x: hottest_c[x] - in_phase_c[x])
+    gap_c = hottest_c[gpu] - in_phase_c[gpu]
+    seen = f"GPU {gpu}: {in_phase_c[gpu]} °C under patterns, {hottest_c[gpu]} °C at the hottest"
+    return holds_on_hardware(gap_c <= _MOST_MEMORY_GAP_C, seen, gap_c=gap_c)
+
+
+@step(order=300, is_soak=True)
+def training_margin(given: StepInput) -> StepCheck:
+    """Judge the soak's training, since tuning cuDNN once more would take most of a minute."""
+    return _judge_soak(given, read_result, judge_training)
+
+
+def judge_training(result: Result) -> StepCheck:
+    """The card learns with room to spare, at the default batch, with its CUDA graph and NCCL."""
+    losses = (check.value for check in result.checks if check.name == LOSS)
+    if not (left := [value for value in losses if isinstance(value, float)]):
+        return not_measured("the soak has no proof of learning")
+    fall_backs = list(filter(SECOND_BEST.search, result.notes))
+    seen = "; ".join([f"{max(left):.2f} of the first loss is left", *fall_backs])
+    return holds(max(left) <= _MOST_LOSS_LEFT and not fall_backs, seen, loss_left=max(left))
+
+
+@step(order=302, is_soak=True)
+def training_repeats(given: StepInput) -> StepCheck:
+    return _judge_soak(given, read_result, judge_repeats)
+
+
+@step(order=304, is_soak=True)
+def resnet_agreement(given: StepInput) -> StepCheck:
+    return _judge_soak(given, read_result, judge_agreement)
+
+
+def judge_repeats(result: Result) -> StepCheck:
+    """Fail on what a run only warns of: a difference under TensorFlow, or in NCCL's sum."""
+    checks = [x for x in result.checks if x.name == REPLAY]
+    if odd := [x.seen for x in checks if x.outcome in ("warn", "fail", "not-run")]:
+        return holds(False, "; ".join(odd))
+    seen = "; ".join(dict.fromkeys(x.seen for x in checks))
+    return holds(True, seen) if any(x.outcome == "pass" for x in checks) else not_measured(seen)
+
+
+def judge_agreement(result: Result) -> StepCheck:
+    """Compare the fingerprints of ResNet-50 that like cards gave in the soak's standard tier."""
+    groups = defaultdict(list)
+    for each in result.fingerprints:
+        if each.model == "ResNet-50":
+            groups[each.conditions].append(each)
+    if not (compared := [group for group in groups.values() if len(group) > 1]):
+        return not_measured("it needs two like cards that train under PyTorch")
+    seen = ", ".join(f"GPU {x.gpu}: {x.digest}" for group in compared for x in group)
+    return holds(all(len({x.digest for x in group}) == 1 for group in compared), seen)
