@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from support.warm_start import warm_popen
 
 from pytest_gpuaccept.plugin.options import settings_of
 
@@ -49,6 +50,14 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         os.setsid()  # Linux may share time among sessions, and each of a run's workers has its own
         config.option.loadgroup = True  # a worker reads the command line, which does not say so
+    elif sys.platform == "linux":
+        config.add_cleanup(warm_popen.warm_start())
+
+
+@pytest.fixture(autouse=True)
+def _cold_start(request):
+    if request.node.get_closest_marker("cold_start"):
+        request.getfixturevalue("monkeypatch").delenv(warm_popen.FOLDER, raising=False)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -29,6 +29,7 @@ def under_load(folder, *arguments, **options):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 2), (signal.SIGTERM, 10)])
+@pytest.mark.cold_start
 def test_signal_ends_the_run_with_an_incomplete_certificate(tmp_path, number, code):
     going = under_load(tmp_path, *LONG, machine=ONE_CARD)
     going.process.send_signal(number)
@@ -58,6 +59,7 @@ def test_killed_run_leaves_a_journal_that_never_passes(tmp_path, seed):
         assert lived_s - going.result["duration_s"] <= 2
 
 
+@pytest.mark.cold_start
 def test_next_run_gives_notice_of_one_that_was_cut_off(tmp_path):
     going = under_load(tmp_path, *LONG, machine=ONE_CARD, out="runs/first")
     going.wait_for((going.folder / "result.json").exists)
@@ -70,6 +72,7 @@ def test_next_run_gives_notice_of_one_that_was_cut_off(tmp_path):
     assert "Tensor burn" in going.check("run.completed")["seen"]
 
 
+@pytest.mark.cold_start
 def test_run_outlives_its_terminal(tmp_path):
     ours, theirs = pty.openpty()
     going = Run(tmp_path, "--gpu-tier=gate", machine=ONE_CARD, stdout=theirs, stderr=theirs)
@@ -117,6 +120,7 @@ def test_bus_errors_fail_and_power_steps_are_left_out_for_a_subset(tmp_path):
     assert any("Power steps" in text for text in done.result["not_tested"])
 
 
+@pytest.mark.cold_start
 def test_reading_that_is_under_way_as_the_run_ends_is_no_finding(tmp_path):
     freeze_the_readers = """
 import time, psutil

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.warm_start.warm_popen import TAG
 
 from pytest_gpuaccept.simulator.layout import STRUCTS
 
 NO_FRAMEWORK = ("-p", "without_frameworks")
-NO_KERNEL = ("-p", "without_kernels", "-k", "not runs_a_kernel")
+NO_KERNEL = ("-k", "not runs_a_kernel")
 SOAK_ONLY = ("--gpu-minutes=0.1", *NO_FRAMEWORK, "-k", "test_8 or test_9")
 LATE = "@9000"  # after a fault's name: it waits for begin_late_faults
-_TAG = "GPUACCEPT_TEST_RUN"
+_SUPPORT = Path(__file__).parent
 
 
 def begin_late_faults(pid):
@@ -78,8 +79,8 @@ class Run(RunFolder):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PYTEST_", "CUDA_"))}
         environment = {
             **inherited,
-            _TAG: self._tag,
-            "PYTHONPATH": str(Path(__file__).parent),
+            TAG: self._tag,
+            "PYTHONPATH": f"{_SUPPORT}:{_SUPPORT / 'warm_start'}",
             "OPENBLAS_NUM_THREADS": "1",
             **(env or {}),
         }
@@ -124,13 +125,13 @@ class Run(RunFolder):
     def environment_inside(self):
         """What another process needs in order to join this run's simulated machine."""
         variables = psutil.Process(self.process.pid).environ()
-        return {name: value for name, value in variables.items() if name != _TAG}
+        return {name: value for name, value in variables.items() if name != TAG}
 
     def processes(self):
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error):
-                if process.environ().get(_TAG) == self._tag:
+                if process.environ().get(TAG) == self._tag:
                     found.append(process)
         return found
 

@@ -1,1 +1,0 @@
-raise ImportError("this run was to launch no kernel")
