@@ -52,7 +52,7 @@ def record_all(rig: Rig, stations: list[Station], check: Check) -> None:
 
 
 def cuda_error(error: CudaError, name: str) -> Check:
-    """The check that an error belongs to: `name`, unless its code points elsewhere."""
+    """Return a CUDA error as the check `name`, or as the check that its code points to."""
     if error.code == _FABRIC_NOT_READY:
         return Check(name="fabric.ready", outcome="fail", seen=f"CUDA error 802: {error}")
     if error.code in (_DRIVER_MISMATCH, _NO_FORWARD_COMPATIBILITY):

@@ -67,7 +67,7 @@ def _serve(connection: Connection, request: bytes) -> None:
 
 
 def _relay(connection: Connection, results: Generator[object, Any, object]) -> None:
-    """The load rests while the run is silent: frozen, it could not stop a card that overheats."""
+    """Send each result. Pause while the run is silent, since it could not stop a hot card."""
     heard_at = time.monotonic()
     with closing(results):
         for result in results:
@@ -79,7 +79,7 @@ def _relay(connection: Connection, results: Generator[object, Any, object]) -> N
 
 
 def _portable(error: BaseException) -> BaseException:
-    """The error itself, unless unpickling it would fail or pull a GPU library into pytest."""
+    """Return the error, or its text if unpickling would fail or import a GPU library."""
     home = type(error).__module__.partition(".")[0]
     if home not in ("numba", "numba_cuda", "cuda", "pynvml", "tensorflow", "torch"):
         try:

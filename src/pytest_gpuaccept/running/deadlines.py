@@ -12,9 +12,10 @@ _FAIR_WAIT_S = 6.0  # any less says nothing of the card
 
 
 class Deadlines:
-    """A healthy 8-card machine without persistence mode takes tens of seconds to wake.
+    """The deadlines of driver calls. A run of the gate alone also has one for everything.
 
-    So a long run waits generously. A run of the gate alone has one deadline for everything.
+    Longer runs wait generously: 8 healthy cards without persistence mode take tens of seconds to
+    wake.
     """
 
     def __init__(self, *, gate_only: bool = False, wait_s: float = 0.0) -> None:
@@ -27,12 +28,12 @@ class Deadlines:
 
     @property
     def reading_s(self) -> float:
-        """Short enough to leave the other cards time for their kernels."""
+        """The deadline of one reading, short enough to leave other cards time for their kernels."""
         return self.within(9 if self._gate_only else 30)
 
     @property
     def first_kernel_s(self) -> float:
-        """It has been compiled by then."""
+        """The deadline of the first kernel, which has been compiled beforehand."""
         return 9 if self._gate_only else 90
 
     @property
@@ -41,13 +42,13 @@ class Deadlines:
 
     @contextmanager
     def for_the_host(self) -> Iterator[None]:
-        """Importing calls no driver. A host that is slow at it is given the extra time back."""
+        """Extend the deadline by the block's time beyond a usual import's. It calls no driver."""
         left_s = self._deadline - time.monotonic()
         yield
         self._deadline = max(self._deadline, time.monotonic() + left_s - _USUAL_IMPORT_S)
 
     def relax(self) -> None:
-        """The gate's deadline is for the shipped suite. A user's tests take as long as they do."""
+        """Lift the gate's deadline, which does not apply to a user's own tests."""
         self._gate_only, self._deadline = False, math.inf
 
     @staticmethod

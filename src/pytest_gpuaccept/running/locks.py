@@ -1,4 +1,4 @@
-"""Two runs never load one card at once. A lock ends with its process, however that ends."""
+"""Locks a card against other runs. A lock ends with its process, however that ends."""
 
 import os
 import re
@@ -21,7 +21,7 @@ class CardLock:
         self._descriptor: int | None = None
 
     def acquire(self) -> bool:
-        """False if another run holds the card. Where /tmp cannot hold a lock, nobody does."""
+        """Return False if another run holds the card, and True also where /tmp takes no lock."""
         try:
             if self._descriptor is None:
                 self._descriptor = _open_shared(self._path)
@@ -37,7 +37,7 @@ class CardLock:
 
 
 def _open_shared(path: Path) -> int:
-    """Linux refuses O_CREAT on another user's file in /tmp, so create and open separately."""
+    """Open a file that all users share. In /tmp, Linux refuses O_CREAT on another user's file."""
     with suppress(FileExistsError):
         created = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o444)

@@ -1,4 +1,4 @@
-"""All cards at once, so that eight take as long as one."""
+"""Threads, so that all cards work at once."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 
 def in_background(function: Callable[..., R], *args: object) -> "Future[R]":
-    """Unlike an executor's, this thread never holds up Ctrl-C or the interpreter's exit."""
+    """Call a function on a thread that, unlike an executor's, never holds up Ctrl-C or exit."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -25,7 +25,7 @@ def in_background(function: Callable[..., R], *args: object) -> "Future[R]":
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Results in order. An error is raised only once every call has ended."""
+    """Map the function over the items on threads. Raise an error only once all calls have ended."""
     __tracebackhide__ = True
     futures = [in_background(function, item) for item in items]
     for future in futures:

@@ -53,7 +53,7 @@ def _like_runs(folder: Path, ours: Start) -> Iterator[tuple[str, Path]]:
 
 
 def _has_end(run: Path) -> bool:
-    """Whether the journal's last line is its end. A soak's journal is too long to read whole."""
+    """Say whether the journal's last line is its end, without reading the whole journal."""
     with (run / JOURNAL_NAME).open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - _END_BYTES, 0))
         last = file.read().removesuffix(b"\n").rpartition(b"\n")[2]

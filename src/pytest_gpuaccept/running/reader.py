@@ -1,4 +1,4 @@
-"""NVML at arm's length. Each card has its own worker, so one that hangs holds up no other."""
+"""Calls NVML through one worker for each card, so that a hung card holds up no other."""
 
 import threading
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class Reader:
         self._started = False
 
     def ask(self, probe: Callable[[int], Reading[T]]) -> Reading[T]:
-        """Once the worker has hung or died, every answer is the reason."""
+        """Run a probe on the card. Once the worker has hung or died, return that reason."""
         with self._lock:
             if self._failure is None:
                 try:
@@ -56,7 +56,7 @@ def why_no_answer(error: WorkerError, what: str) -> Absent:
 
 
 def ask_driver(worker: Worker, deadlines: Deadlines) -> tuple[Driver, Check]:
-    """The driver, and whether it answers at all."""
+    """Read the driver, and return it with the check that says whether it answered."""
     try:
         _await_start(worker, deadlines)
         driver = worker.call(nvml.read_driver, timeout_s=deadlines.driver_s)
@@ -71,7 +71,7 @@ def ask_driver(worker: Worker, deadlines: Deadlines) -> tuple[Driver, Check]:
 
 
 def _await_start(worker: Worker, deadlines: Deadlines) -> None:
-    """Python's start and its imports are the host's time. None of it is a wait for the driver."""
+    """Wait for the worker's imports, whose time must not count as a wait for the driver."""
     try:
         with deadlines.for_the_host():
             worker.call(nvml.warm_up, timeout_s=IMPORT_S)

@@ -1,4 +1,4 @@
-"""The one way into the journal, for every thread."""
+"""Applies the spec to checks, and writes every entry to the journal, from any thread."""
 
 import math
 import threading
@@ -46,7 +46,7 @@ class Recorder:
         return self.journal.elapsed_s if self.journal else time.monotonic() - self._began
 
     def had_gap_within(self, seconds: float) -> bool:
-        """Whether the run stood still at some time in the last `seconds`."""
+        """Say whether the run stood still at some time in the last `seconds`."""
         with self.lock:
             now_s, ended_s = self.elapsed_s, self.gaps.last_ended_s
             return self.gaps.is_open(now_s) or (ended_s is not None and now_s - ended_s <= seconds)
@@ -117,7 +117,7 @@ class Recorder:
         return self._keep(self._weighed(check, gpu, bounded))
 
     def record_news(self, check: Check, gpu: int | None) -> None:
-        """For rules that run again and again: write a finding once, and again if it worsens."""
+        """Write a finding of a rule that runs repeatedly: once, and again if it worsens."""
         check = self._weighed(check, gpu, bounded=True)
         earlier = self._worst.get((check.name, gpu, None), {}).get(check.subject)
         if check.is_finding and (earlier is None or worst(earlier, check) is check):
@@ -147,7 +147,7 @@ class Recorder:
         return [check for row in rows for check in row.values() if check.outcome == "fail"]
 
     def close(self, last: Entry | None = None) -> None:
-        """Nothing is written after `last`: what dying workers then raise is no finding."""
+        """Write `last`, and ignore later entries: what dying workers raise is no finding."""
         with self.lock:
             self._write_counts()
             if last is not None:

@@ -104,12 +104,12 @@ class Rig:
         return check
 
     def set_aside(self, station: Station, why: str) -> None:
-        """No more load for this card, from this moment."""
+        """Stop the card's load for the rest of the run, and record why."""
         if not self.closing.is_set() and station.put_aside(why):
             self.recorder.write(Event(what="set-aside", text=why, gpu=station.index))
 
     def set_all_aside(self, check: Check) -> None:
-        """One finding about the machine, instead of one for each card."""
+        """Stop all load for a finding about the machine, which is recorded once."""
         with self._lock:
             if self.recorder.outcome(check.name, None) != check.outcome:
                 self.record(check, None)
@@ -119,7 +119,7 @@ class Rig:
                 self.set_aside(station, why)
 
     def lose(self, station: Station, why: Absent, *, ask_again: bool = True) -> None:
-        """The card has stopped answering: through its own fault, unless the driver has too."""
+        """Record that the card has stopped answering. If the driver has too, blame the driver."""
         if self.closing.is_set():
             return  # we ended its worker ourselves
         station.lose(why)
@@ -140,7 +140,7 @@ class Rig:
             self.set_aside(station, str(why))
 
     def ask_driver(self) -> Check:
-        """What a process that starts now finds. Ours may be living on an old connection."""
+        """Judge the driver from a new process: ours may be using a connection that outlived it."""
         worker = self.workers.start("nvml-again")
         try:
             driver, check = ask_driver(worker, self.deadlines)
@@ -153,7 +153,7 @@ class Rig:
         return check
 
     def refresh(self, station: Station, *, max_age_s: float = _FRESH_S) -> State:
-        """The card's state now, or the last that it gave."""
+        """Return the card's state, read anew if it is older than `max_age_s`."""
         stale = time.monotonic() - station.state_read_at >= max_age_s
         fair = self.deadlines.was_fair(self.deadlines.reading_s)
         if station.reader and stale and fair and station.unreachable is None:

@@ -40,7 +40,7 @@ class Sampler:
                 in_background(self._repeat, station)
 
     def settle(self, station: Station) -> None:
-        """One alarming sample may be a flicker or a glitch: wait for enough to tell."""
+        """Wait for more samples after an alarming one, which may be a glitch."""
         history, rig = station.history, self._rig
         flags = (station.latest.clock_events or 0) if station.latest else 0
         if flags & _ALARMS or any(check.is_finding for check in watch.heat(history)):
@@ -66,7 +66,7 @@ class Sampler:
         return station.unreachable is None
 
     def pulse(self, station: Station) -> nvml.Pulse | None:
-        """None if the card does not answer, which is then on record."""
+        """Take one sample. If the card does not answer, record that and return None."""
         if station.reader is None or station.unreachable is not None:
             return None
         pulse = station.reader.ask(nvml.read_pulse)
@@ -147,7 +147,7 @@ class Sampler:
             self._rig.record(check, station)
 
     def _look_closer(self, station: Station) -> None:
-        """A full reading is slow, so it is taken often only while the run is young."""
+        """Take the slow, full reading when it is due, less often as the run goes on, and judge."""
         rig, elapsed_s = self._rig, self._rig.recorder.elapsed_s
         if station.was_loaded or (rig.watching and station.runs_foreign_code):
             max_age_s = min(max(elapsed_s / 20, 5), 30)
@@ -159,7 +159,7 @@ class Sampler:
             rig.snapshot(station)
 
     def _clocks_newly_fail(self, station: Station) -> bool:
-        """If so, read the power limit again first: one that was just lowered explains them."""
+        """Say whether the clocks fail for the first time. A lowered power limit may explain it."""
         earlier = self._rig.recorder.worst("throttle.clocks", station.index)
         on_record = earlier is not None and (earlier.outcome == "fail" or bool(earlier.waiver))
         return not on_record and power.clocks(station.history).outcome == "fail"

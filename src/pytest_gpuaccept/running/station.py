@@ -74,7 +74,7 @@ class Station:
         self.worker = worker
 
     def begin_job(self, *, foreign: bool) -> None:
-        """Under foreign code, other processes are no strangers, and its Xids are not ours."""
+        """Note whose code runs. Foreign code may start more processes, and cause Xids itself."""
         self.runs_foreign_code = foreign
         self.was_loaded |= not foreign
 

@@ -1,4 +1,4 @@
-"""Finding out what there is to test: on this machine, or in a capture."""
+"""Finds the driver, host and cards: on this machine, or in a capture."""
 
 import os
 from collections.abc import Callable
@@ -41,7 +41,7 @@ class Survey:
         return self.logged is not None
 
     def no_gpu(self) -> Check | None:
-        """The reason, where there is nothing at all to test."""
+        """Return the check that says why there is no card to test, if there is none."""
         if self.driver_check.outcome == "fail":
             return self.driver_check
         if self.selected or self.is_capture:
@@ -108,7 +108,7 @@ def _read_card(index: int, reader: Reader) -> Station:
 
 
 def why_unreachable(state: State) -> Absent | None:
-    """A card is unreachable if nothing that every card can tell is to be had from it."""
+    """Return why the card is unreachable, if it gives none of the readings that all cards have."""
     basics = (state.temperature_c, state.memory_used_mib, state.sm_mhz, state.utilization_percent)
     absent = [reading for reading in basics if isinstance(reading, Absent)]
     if len(absent) < len(basics) or known_or(state.recovery_action, "None") != "None":
@@ -117,7 +117,7 @@ def why_unreachable(state: State) -> Absent | None:
 
 
 def _locate_unreachable(present: list[Station], host: Host) -> None:
-    """A hung card cannot say where it sits, but NVML counts cards in the order of the PCI bus."""
+    """Give a hung card its PCI address from its index: NVML counts in the order of the bus."""
     on_bus = sorted(gpu.pci for gpu in known_or(host.pci_gpus, ()) if gpu.driver == "nvidia")
     told = [known(station.card.pci) for station in present]
     if len(on_bus) == len(told) and all(x in (None, y) for x, y in zip(told, on_bus, strict=True)):

@@ -103,7 +103,7 @@ class Worker:
         timeout_s: float,
         start_s: float = 0.0,
     ) -> Generator[T, None, None]:
-        """A generator function's yields, each within `timeout_s`; the first gets `start_s` more."""
+        """Yield a generator's results, each within `timeout_s`; the first gets `start_s` more."""
         self._request(function, args)
         try:
             yield from self._yields(timeout_s, start_s)
@@ -128,7 +128,7 @@ class Worker:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self, wait_s: float = KILL_WAIT_S) -> bool:
-        """False if the process outlives SIGKILL, as one stuck in the driver does."""
+        """Kill it. Return False if it outlives SIGKILL, as a process stuck in the driver does."""
         self.kill()
         self._socket.close()
         try:
@@ -187,7 +187,7 @@ class Worker:
         return kind, value
 
     def _await_answer(self, timeout_s: float) -> None:
-        """Time in line for a CPU is given back, a few times over."""
+        """Wait for a reply, not counting the time for which the worker waited for a CPU."""
         spent_s = waited_s = min(timeout_s, _QUICK_S)
         if self._connection.poll(spent_s):
             return
@@ -213,7 +213,7 @@ class Worker:
         return True
 
     def _switches_if_stopped(self) -> bytes | None:
-        """The worker's counts of context switches, which stand still while it stays stopped."""
+        """Return a stopped worker's counts of context switches, which then stand still."""
         try:
             status = Path(f"/proc/{self.pid}/status").read_bytes()
         except OSError:
@@ -221,7 +221,7 @@ class Worker:
         return status.partition(b"ctxt_switches")[2] if b"State:\tT" in status else None
 
     def _starved_s(self) -> float:
-        """How long the worker has stood in line for a CPU."""
+        """Return how long the worker has waited for a CPU."""
         try:
             return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[1]) / 1e9
         except (OSError, ValueError, IndexError):

@@ -89,7 +89,7 @@ class Workers:
             self._running = [worker for worker in self._running if worker not in ended]
 
     def close(self, wait_s: float) -> list[Worker]:
-        """Returns those that SIGKILL did not end."""
+        """End every worker, and return those that SIGKILL did not end."""
         with self._lock:
             self._closed = True
             running = list(self._running)

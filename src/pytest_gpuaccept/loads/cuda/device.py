@@ -235,7 +235,7 @@ def _available_host_bytes() -> int:
 
 
 def seconds_each(device: Device, queue: Callable[[], object], least_s: float = 0.1) -> float:
-    """Time ever longer batches, of which the early ones warm the card up."""
+    """Return the seconds of one call. Batches grow, and the early ones warm the card up."""
     queue()  # the first call loads the library's code
     device.synchronize()
     watch, count = device.stopwatch(), 1

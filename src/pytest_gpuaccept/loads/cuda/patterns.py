@@ -14,12 +14,12 @@ _BLOCKS_PER_SM = 32  # several times what an SM holds at once, so that none idle
 
 
 def blocks_for(device: Device, items: int) -> int:
-    """The grid of a kernel whose threads stride over `items`."""
+    """Return the number of blocks for a kernel whose threads stride over `items`."""
     return max(1, min(device.sm_count * _BLOCKS_PER_SM, items // (4 * THREADS)))
 
 
 def spread(number: int) -> int:
-    """A 64-bit word that differs in about half its bits from its neighbours'."""
+    """Return a 64-bit word that differs in about half its bits from its neighbours'."""
     return number * 0x9E3779B97F4A7C15 & ALL_BITS
 
 
@@ -43,7 +43,7 @@ class Pattern:
         return offset // VECTOR_BYTES, self.kind, self.seed, self.mask
 
     def on_host(self, size: int, offset: int = 0) -> NDArray[np.uint64]:
-        """The same words, worked out by the CPU."""
+        """Return the pattern's words as the CPU works them out."""
         vectors = np.arange(offset // VECTOR_BYTES, (offset + size) // VECTOR_BYTES, dtype="u8")
         halves = kernels.pattern_words(vectors, self.kind, *np.array([self.seed, self.mask], "u8"))
         return np.stack(halves, axis=1).ravel()
