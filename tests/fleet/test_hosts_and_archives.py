@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from pytest_gpuaccept.fleet import archive
+from pytest_gpuaccept.fleet.engines import EngineError, archive
 from pytest_gpuaccept.fleet.hosts import expand_hosts
 from pytest_gpuaccept.fleet.state import file_name
 from pytest_gpuaccept.record.errors import InputError
@@ -71,7 +71,7 @@ def packed(*members):
 def test_an_archive_cannot_write_outside_its_folder(tmp_path, member):
     name, kind = member
     sent = packed((name.format(tmp_path), kind), ("up/escaped", tarfile.REGTYPE))
-    with pytest.raises(archive.ArchiveError):
+    with pytest.raises(EngineError, match="Its archive was refused"):
         archive.unpack(sent, tmp_path / "output")
     assert not list(tmp_path.iterdir())
 
@@ -79,9 +79,9 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path, member):
 def test_an_archive_that_is_cut_off_or_too_large_leaves_the_earlier_output(tmp_path, monkeypatch):
     sent = packed(("./run/a", tarfile.REGTYPE)).getvalue()
     archive.unpack(io.BytesIO(sent), tmp_path / "output")
-    with pytest.raises(archive.ArchiveError):
+    with pytest.raises(EngineError, match="Its archive was refused"):
         archive.unpack(io.BytesIO(sent[:800]), tmp_path / "output")
     monkeypatch.setattr(archive, "MAX_BYTES", 599)
-    with pytest.raises(archive.ArchiveError):
+    with pytest.raises(EngineError, match="Its archive was refused"):
         archive.unpack(io.BytesIO(sent), tmp_path / "output")
     assert (tmp_path / "output/run/a").read_bytes() == b"x" * 600

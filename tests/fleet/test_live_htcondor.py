@@ -163,7 +163,7 @@ def dry_run(tmp_path, name="gpu1", **site):
     folder.mkdir(parents=True)
     (tmp_path / "inputs").mkdir()
     (folder / "job.sh").write_text("#!/bin/sh\n")
-    (folder / "job.submit").write_text(submit_file(plan, NodeJob(node, folder, Attempt())))
+    (folder / "job.submit").write_text(submit_file(plan, NodeJob(folder, Attempt(), node)))
     done = condor("condor_submit", "-dry-run", "ad", "job.submit", cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")
     assert "WARNING" not in done.stdout

@@ -1,6 +1,7 @@
 """`gpuaccept fleet network`, where a stand-in for ssh runs each rank here, on loopback."""
 
 import os
+import re
 import shlex
 import sys
 import tarfile
@@ -147,6 +148,14 @@ def test_what_would_have_no_effect_is_refused(words, nodes, said, capsys):
     assert start(*words, nodes=nodes) == 4
     assert said in capsys.readouterr().err
     assert not OUT.exists()
+
+
+def test_the_help_lists_no_option_that_is_always_refused(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        fleet("network", "--help")
+    listed = set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+    assert {"--gpu-spec", "--deadline-minutes", "--network-gbps"} <= listed
+    assert listed.isdisjoint({"--gpu-hours", "--max-parallel", "--keep", "--sample", "--bucket"})
 
 
 def test_vertex_refuses(capsys):

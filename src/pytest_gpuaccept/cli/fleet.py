@@ -1,35 +1,43 @@
 """`gpuaccept fleet`: certify many nodes through the scheduler that the site already has."""
 
 import argparse
+import importlib.util
 import shlex
 import sys
 import time
-from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from pytest_gpuaccept.fleet import options, wording
-from pytest_gpuaccept.fleet.control import Controller
+from pytest_gpuaccept.fleet.control import Controller, NodeController
 from pytest_gpuaccept.fleet.corrections import correct_packing_lists
-from pytest_gpuaccept.fleet.engines import EngineError
+from pytest_gpuaccept.fleet.engines import EngineError, engine_for
 from pytest_gpuaccept.fleet.engines.base import pick
 from pytest_gpuaccept.fleet.gather import job_report
 from pytest_gpuaccept.fleet.hosts import expand_hosts, some
 from pytest_gpuaccept.fleet.network.control import NetworkController
 from pytest_gpuaccept.fleet.network.gather import fleet_network
-from pytest_gpuaccept.fleet.network.planning import add_network_options
+from pytest_gpuaccept.fleet.network.messages import BRIEF_NAME, Brief
+from pytest_gpuaccept.fleet.network.planning import add_network_options, hide_refused_options
 from pytest_gpuaccept.fleet.node_labels import Labeller
 from pytest_gpuaccept.fleet.outputs import survey_folders, write_outputs
 from pytest_gpuaccept.fleet.planning import choose_nodes, plan_fleet
 from pytest_gpuaccept.fleet.sources import Sources, seen_from, write_sources
-from pytest_gpuaccept.fleet.state import Fleet, Node, NodeJob
+from pytest_gpuaccept.fleet.state import (
+    INPUTS_NAME,
+    OUTPUT_NAME,
+    Fleet,
+    J,
+    Node,
+    NodeJob,
+    read_json,
+)
 from pytest_gpuaccept.fleet.survey import FleetSurvey
 from pytest_gpuaccept.limits.spec import FLEET_WEIGHED, load_spec
 from pytest_gpuaccept.record.check import TIERS
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.reports.signing import SIGNATURE_NAME, refuse_signed
 from pytest_gpuaccept.reports.words import plain
-
-from . import fleet_network as network_commands
 
 _CANCEL_WAIT_S = 60
 _UNSIGN = f"remove {SIGNATURE_NAME}, or work on a copy, and sign again afterwards"
@@ -56,8 +64,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name in ("run", "network"):
         options.add_run_options(sub[name])
         add_network_options(sub[name])
+    hide_refused_options(sub["network"])
     sub["run"].add_argument("--network", action="store_true", help="then test the network too")
-    network_commands.configure_rank(commands.add_parser("rank", allow_abbrev=False))
+    rank = commands.add_parser("rank", allow_abbrev=False)  # only a network test's job runs it
+    rank.set_defaults(handler=_rank)
+    rank.add_argument("--host", action="append")
+    rank.add_argument("--number", type=int)
+    rank.add_argument("--node")
+    rank.add_argument("--has-torch", action="store_true")
     for name in ("status", "collect", "cancel", "classad", "label"):
         sub[name].add_argument("folder", type=Path, metavar="DIR")
     for name in ("cancel", "label"):
@@ -92,7 +106,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _list(arguments: argparse.Namespace) -> int:
-    nodes = choose_nodes(options.site_of(arguments), arguments.nodes, None)
+    nodes = choose_nodes(options.engine_of(arguments), arguments.nodes, None)
     rows = [("NODE", "GPUS", "MODEL", "CAPABILITY", "CPU", "STATE")] + [
         (x.name, str(x.gpus or "?"), x.model, x.capability, x.microarch, x.status) for x in nodes
     ]
@@ -107,68 +121,71 @@ def _list(arguments: argparse.Namespace) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     if arguments.resume or arguments.again:
-        controller = _taken_over(arguments)
+        fleet = _reopen(arguments)
     else:
         fleet, inputs = plan_fleet(arguments)
-        controller = Controller(fleet)
-        for node in fleet.plan.nodes:
-            if warning := controller.engine.inventory_warning(node):
-                print(plain(f"{node.name} may never report: {warning}"), file=sys.stderr)
         if arguments.dry_run:
-            return _rehearse(controller)
+            return _dry_run(fleet)
         inputs.copy_to(fleet.folder)
         fleet.save()
-    folder = shlex.quote(str(controller.fleet.folder))
-    if controller.engine.by_hand:
-        _hand_over(controller, f"gpuaccept fleet collect {folder}")
+    folder = shlex.quote(str(fleet.folder))
+    resume = f"gpuaccept fleet run --resume {folder}"
+    if engine_for(fleet.plan.site).by_hand:
+        _print_submission(fleet, f"gpuaccept fleet collect {folder}")
     elif arguments.detach:
-        controller.step(submit=True)
-        for network in _networks(controller):
-            network.step(submit=True)
-        print(plain(f"To submit what waits, and follow: gpuaccept fleet run --resume {folder}"))
+        for controller in _controllers(fleet):
+            controller.step(submit=True)
+        print(plain(f"To submit what waits, and follow: {resume}"))
     else:
-        print(
-            plain(f"If this stops, the jobs go on. Pick up: gpuaccept fleet run --resume {folder}")
-        )
-        _follow(controller, arguments.poll_seconds)
-        for network in _networks(controller):
-            network_commands.follow(network, arguments.poll_seconds)
-    return _conclude(survey_folders([controller.fleet.folder]), controller.fleet.folder)
+        print(plain(f"If this stops, the jobs go on. Pick up: {resume}"))
+        for controller in _controllers(fleet):
+            _follow(controller, arguments.poll_seconds)
+    return _conclude(survey_folders([fleet.folder]), fleet.folder)
+
+
+def _rank(arguments: argparse.Namespace) -> int:
+    from pytest_gpuaccept.fleet.network.rank import Rank  # it needs Linux
+
+    if arguments.has_torch:
+        return 0 if importlib.util.find_spec("torch") else 1
+    if not (arguments.host and arguments.node and arguments.number is not None):
+        raise InputError("Only a job of fleet network runs this command.")
+    brief = read_json(Path(INPUTS_NAME, BRIEF_NAME), Brief)
+    rank = Rank(brief, arguments.number, arguments.node, arguments.host, Path(OUTPUT_NAME))
+    return 0 if rank.run() else 1
 
 
 def _status(arguments: argparse.Namespace) -> int:
-    controller = Controller(Fleet.open(arguments.folder))
-    controller.step(submit=False)
-    _print_progress(controller)
+    for controller in _controllers(Fleet.open(arguments.folder)):
+        print(plain(controller.progress_line(controller.step(submit=False))))
     return _conclude(survey_folders([arguments.folder]), None)
 
 
 def _collect(arguments: argparse.Namespace) -> int:
     refuse_signed(arguments.folder, _UNSIGN)
-    controller = Controller(Fleet.open(arguments.folder))
-    controller.collect()
-    for network in _networks(controller):
-        network.collect()
-    _print_progress(controller)
+    for controller in _controllers(Fleet.open(arguments.folder)):
+        controller.collect()
+        print(plain(controller.progress_line(controller.jobs())))
     return _conclude(survey_folders([arguments.folder]), arguments.folder)
 
 
 def _cancel(arguments: argparse.Namespace) -> int:
-    controller = Controller(Fleet.open(arguments.folder))
-    nodes = _named(controller.fleet, arguments.nodes)
-    networks = [] if arguments.nodes else _networks(controller)
-    for network in networks:
-        network.cancel()
-    controller.cancel(nodes)
+    fleet = Fleet.open(arguments.folder)
+    nodes, controllers = _named(fleet, arguments.nodes), _controllers(fleet)
+
+    def is_chosen(job: object) -> bool:
+        return job.node in nodes if isinstance(job, NodeJob) else not arguments.nodes
+
+    for controller in reversed(controllers):  # the network test starts once the nodes' jobs end
+        controller.cancel(is_chosen)
     for _ in range(_CANCEL_WAIT_S):
-        jobs = controller.step(submit=False)
-        left = [job.node.name for job in jobs if job.is_active and job.node in nodes]
-        left += ["the network test" for x in networks if x.step(submit=False).is_active]
-        if not left:
-            _print_progress(controller)
+        jobs = (job for controller in controllers for job in controller.step(submit=False))
+        if not (left := [job for job in jobs if job.is_active and is_chosen(job)]):
+            print(*(plain(x.progress_line(x.jobs())) for x in controllers), sep="\n")
             return 0
         time.sleep(1)
-    print(plain(f"Not known to have stopped: {some(left)}"), file=sys.stderr)
+    names = [job.node.name if isinstance(job, NodeJob) else "the network test" for job in left]
+    print(plain(f"Not known to have stopped: {some(names)}"), file=sys.stderr)
     return 1
 
 
@@ -214,36 +231,37 @@ def _label(arguments: argparse.Namespace) -> int:
     return int(any(errors))
 
 
-def _taken_over(arguments: argparse.Namespace) -> Controller:
+def _reopen(arguments: argparse.Namespace) -> Fleet:
+    """Open the fleet of --resume or --again, and give it the new jobs that they ask for."""
     allowed = _BESIDE_THE_PLAN | ({"nodes", "gpu_packing_list"} if arguments.again else set())
     for name, value in vars(arguments).items():
         if value and name not in allowed:
             raise InputError(f"A fleet keeps its first plan: leave out --{name.replace('_', '-')}.")
-    controller = Controller(Fleet.open(arguments.resume or arguments.again))
-    refuse_signed(controller.fleet.folder, _UNSIGN)
-    fleet, networks = controller.fleet, _networks(controller)
-    if arguments.command == "network" and not networks:
+    fleet = Fleet.open(arguments.resume or arguments.again)
+    refuse_signed(fleet.folder, _UNSIGN)
+    network = NetworkController(fleet) if fleet.plan.network else None
+    if arguments.command == "network" and not network:
         raise InputError(
             "This fleet's plan has no network test: run one into another --out, "
             "and give both folders to fleet report."
         )
     if not arguments.again:
-        for network in networks:
+        if network:
             network.resume()
-        return controller
-    controller.step(submit=False)
+        return fleet
+    NodeController(fleet).step(submit=False)
     if arguments.gpu_packing_list:
         _named(fleet, arguments.nodes)  # a wrong name is refused before the list is taken on
         if busy := [job.node.name for job in fleet.jobs() if job.is_active]:
             raise InputError(plain(f"{busy[0]} still has a job: wait for it, or cancel it."))
-        controller.fleet = fleet = correct_packing_lists(fleet, arguments.gpu_packing_list)
+        fleet = correct_packing_lists(fleet, arguments.gpu_packing_list)
     nodes = _to_repeat(fleet, arguments)
-    for network in networks:  # a node that was mended may have been cabled anew
+    if network:  # a node that was mended may have been cabled anew
         network.step(submit=False)
         if nodes or arguments.command == "network" or fleet_network(fleet).verdict != "pass":
             network.again()
-    controller.again(nodes)
-    return controller
+    NodeController(fleet).again(nodes)
+    return fleet
 
 
 def _to_repeat(fleet: Fleet, arguments: argparse.Namespace) -> list[Node]:
@@ -259,17 +277,10 @@ def _to_repeat(fleet: Fleet, arguments: argparse.Namespace) -> list[Node]:
     return [x for x in fleet.plan.nodes if verdicts[x.name] not in ("pass", "pending")]
 
 
-def _networks(controller: Controller) -> list[NetworkController]:
-    """Return the controller of the fleet's network test, if it has one."""
-    return [NetworkController(controller.fleet)] if controller.fleet.plan.network else []
-
-
-def _print_progress(controller: Controller) -> None:
-    if jobs := controller.fleet.jobs():
-        print(_progress(controller, jobs))
-    for network in _networks(controller):
-        network.step(submit=False)
-        print(network_commands.progress(network))
+def _controllers(fleet: Fleet) -> list[Controller[Any]]:
+    """Return the controller of the nodes' jobs and then the network test's, where it has each."""
+    kinds = ((NodeController, fleet.plan.nodes), (NetworkController, fleet.plan.network))
+    return [kind(fleet) for kind, planned in kinds if planned]
 
 
 def _named(fleet: Fleet, lists: list[str] | None) -> list[Node]:
@@ -279,52 +290,43 @@ def _named(fleet: Fleet, lists: list[str] | None) -> list[Node]:
     return nodes
 
 
-def _rehearse(controller: Controller) -> int:
-    for job in controller.fleet.jobs():
-        for name, text in controller.engine.files(controller.fleet.plan, job).items():
-            print(plain(f"==> {job.folder / name} <=="), text, sep="\n")
-        print("==> commands <==", *controller.shell_lines(job), "", sep="\n")
-    for network in _networks(controller):
-        network_commands.rehearse(network)
+def _dry_run(fleet: Fleet) -> int:
+    for controller in _controllers(fleet):
+        for job in controller.jobs():
+            for name, text in controller.launcher.files(fleet.plan, job).items():
+                print(plain(f"==> {job.folder / name} <=="), text, sep="\n")
+            commands = [["cd", str(job.folder)], *controller.launcher.commands(fleet.plan, job)]
+            print("==> commands <==", *map(shlex.join, commands), "", sep="\n")
     return 0
 
 
-def _hand_over(controller: Controller, then: str) -> None:
-    for job in controller.step(submit=True):
+def _print_submission(fleet: Fleet, then: str) -> None:
+    """Print the commands with which the user submits each job, and brings back its output."""
+    engine = engine_for(fleet.plan.site)
+    for job in NodeController(fleet).step(submit=True):
         if job.is_active:
-            change_folder, *submit = controller.shell_lines(job)
-            closing = controller.engine.closing_commands(job)
-            print(f"# To submit {job.node.name}:", change_folder, *submit, sep="\n")
-            print("# When it has ended:", change_folder, *closing, then, "", sep="\n")
+            enter = shlex.join(["cd", str(job.folder)])
+            submit = map(shlex.join, engine.commands(fleet.plan, job))
+            print(f"# To submit {job.node.name}:", enter, *submit, sep="\n")
+            print("# When it has ended:", enter, *engine.closing_commands(job), then, "", sep="\n")
 
 
-def _follow(controller: Controller, poll_s: float) -> None:
-    """One line whenever something changes, which suits a terminal and a log alike."""
-    told = {job.name for job in controller.fleet.jobs() if job.attempt.stage == "ended"}
+def _follow(controller: Controller[J], poll_s: float) -> None:
+    """Step until every job has ended, and print a line whenever something changes."""
+    told = {job.name for job in controller.jobs() if job.has_ended}
     last = ""
-    while controller.fleet.plan.nodes:
-        jobs = controller.step(submit=True)
-        ended = [job for job in jobs if job.attempt.stage == "ended"]
-        news = [job for job in ended if job.name not in told]
-        lines = [wording.node_line(job_report(controller.fleet.plan, job)) for job in news]
+    while True:
+        jobs, plan = controller.step(submit=True), controller.fleet.plan
+        news = [job for job in jobs if job.has_ended and job.name not in told]
+        lines = [wording.node_line(job_report(plan, x)) for x in news if isinstance(x, NodeJob)]
         told.update(job.name for job in news)
-        if (progress := _progress(controller, jobs)) != last:
+        if (progress := plain(controller.progress_line(jobs))) != last:
             lines.append(last := progress)
         for line in lines:
             print(time.strftime("%H:%M:%S"), line, flush=True)
-        if len(ended) == len(jobs):
+        if all(job.has_ended for job in jobs):
             return
         time.sleep(poll_s)
-
-
-def _progress(controller: Controller, jobs: list[NodeJob]) -> str:
-    stages = Counter(job.attempt.stage for job in jobs)
-    counts = [f"{stages[x]} {x}" for x in ("waiting", "queued", "running", "ended") if stages[x]]
-    problem = f"; the engine does not answer: {controller.problem}" if controller.problem else ""
-    reasons = (
-        f" ({x.node.name}: {x.attempt.detail})" for x in jobs if x.is_active and x.attempt.detail
-    )
-    return plain(f"Jobs: {', '.join(counts)}{next(reasons, '')}{problem}")
 
 
 def _conclude(survey: FleetSurvey, out: Path | None) -> int:

@@ -59,7 +59,7 @@ def current_hardware() -> CurrentHardware:
 def class_ad(
     folder: Path, fitted: CurrentHardware, *, max_age_days: float, least_scope: Tier
 ) -> str:
-    """Every attribute is always given, so that none lingers from an earlier run."""
+    """Return the ClassAd. It always has every attribute, so none lingers from an earlier run."""
     values: dict[str, object] = dict.fromkeys(_NAMES)
     certified = "false"
     try:
@@ -76,7 +76,7 @@ def class_ad(
 
 
 def _deciding_run(folder: Path, fitted: CurrentHardware, least_scope: Tier) -> Result:
-    """The latest, but that a lesser run's pass neither clears a failure nor ends a certificate."""
+    """Return the latest run. A lesser run's pass clears no failure and ends no certificate."""
     uuids = {uuid for uuid, _ in fitted.cards if uuid}
     runs, own_folders = [], set()
     unreadable: dict[float, InputError] = {}
@@ -108,7 +108,7 @@ def _deciding_run(folder: Path, fitted: CurrentHardware, least_scope: Tier) -> R
 
 
 def _is_cleared(date: float, scope: str, runs: list[Result], least_scope: Tier) -> bool:
-    """What a soak found, only a soak can show to be gone."""
+    """Say whether a later run passed at this scope. Only a soak clears what a soak found."""
     needed = next(tier for tier in reversed(TIERS) if tier in (scope, least_scope))
     return any(x.verdict == "pass" and _date(x) > date and _certifies(x, needed) for x in runs)
 
@@ -116,7 +116,7 @@ def _is_cleared(date: float, scope: str, runs: list[Result], least_scope: Tier) 
 def _refuse_unfinished(
     folder: Path, own_folders: set[Path], runs: list[Result], least_scope: Tier
 ) -> None:
-    """A node that goes down under test leaves only the mark that its job had started."""
+    """Raise for a run that left only its start mark, as when its node went down under test."""
     host = socket.gethostname().lower().partition(".")[0]
     for mark in folder.rglob(_STARTED_NAME):
         if not mark.is_file() or mark.with_name(RESULT_NAME).exists():
@@ -135,7 +135,7 @@ def _certifies(result: Result, least_scope: Tier) -> bool:
 
 
 def _lapse(result: Result, fitted: CurrentHardware, expires: int) -> str:
-    """Only a pass lapses: a failure stands until the machine is tested again."""
+    """Return why a pass has lapsed, if it has. A failure stands until the next test."""
     if result.verdict != "pass":
         return ""
     if fitted.driver is None:
@@ -174,7 +174,7 @@ def _date(result: Result) -> float:
 
 
 def _literal(value: object) -> str:
-    """The old and the new ClassAd syntax escape differently, so nothing here needs an escape."""
+    """Return a ClassAd literal with no escapes, since the old and new syntax differ in those."""
     if isinstance(value, str):
         text = words.plain(words.clip(value, 200))
         return '"{}"'.format(text.replace('"', "'").replace("\\", "/"))

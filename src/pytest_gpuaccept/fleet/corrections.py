@@ -24,9 +24,9 @@ def correct_packing_lists(fleet: Fleet, paths: Sequence[Path]) -> Fleet:
     with fleet.lock():
         folder = f"{INPUTS_NAME}/correction-{len(fleet.plans())}"
         carried = {f"{folder}/{n}/{path.name}": path for n, path in enumerate(paths, 1)}
-        inputs = Inputs(carried, (), tuple(carried), "")
+        inputs = Inputs(carried, packing_lists=tuple(carried))
         most = engine_for(fleet.plan.site).max_input_bytes
-        so_far = Inputs({"": fleet.folder / INPUTS_NAME}, (), (), "")
+        so_far = Inputs({"": fleet.folder / INPUTS_NAME})
         if most and inputs.total_bytes + so_far.total_bytes > most:
             raise InputError(f"Its jobs carry at most {most >> 10} KiB: save the list as CSV.")
         inputs.copy_to(fleet.folder)

@@ -32,7 +32,7 @@ _ARCHIVE = re.compile(r"(?!bundle|return-)(.+?)\.(?:tar(?:\.\w+)?|tgz|zip|7z)", 
 
 
 def find_runs(folders: Sequence[Path]) -> Iterator[Fleet | Path]:
-    """The fleets and the single runs in or under these folders, each once."""
+    """Yield the fleets and the single runs in or under these folders, each once."""
     seen: set[Path] = set()
     for given in folders:
         found = list(_walk(given.parent if given.is_file() else given, set(), is_top=True))
@@ -77,11 +77,11 @@ def job_report(plan: FleetPlan, job: NodeJob) -> NodeReport:
 
 def _outcome(plan: FleetPlan, job: NodeJob) -> NodeReport:
     name, attempt, run = job.node.name, job.attempt, job.output / RUN_NAME
-    if attempt.stage != "ended":
-        return missing_report(name, "pending", _sentences(_PENDING[attempt.stage], attempt.detail))
+    if not job.has_ended:
+        return missing_report(name, "pending", sentences(_PENDING[attempt.stage], attempt.detail))
     receipt = read_receipt(job.output)
     if not ((run / RESULT_NAME).exists() or (run / JOURNAL_NAME).exists()):
-        why = _sentences(*_ending(plan, job, receipt), log_tail(job.output))
+        why = sentences(*_ending(plan, job, receipt), log_tail(job.output))
         return missing_report(name, "no-report", why or "The job ended, and sent nothing back")
     try:
         result = verified_result(run)
@@ -90,7 +90,7 @@ def _outcome(plan: FleetPlan, job: NodeJob) -> NodeReport:
         return missing_report(name, "broken", str(error))
     report = _report(job.node, run, result)
     report.machine = receipt.machine if not job.node.pinned else result.hostname
-    if result.ending != "completed" and (why := _sentences(*_ending(plan, job, receipt))):
+    if result.ending != "completed" and (why := sentences(*_ending(plan, job, receipt))):
         report.add(Check(name="fleet.reported", outcome="not-run", seen=why))
     report.readiness = readiness(attempt, receipt, result)
     for check in judge_readiness(report.readiness, plan.ready_limits):
@@ -130,7 +130,7 @@ def _walk(
 
 
 def _stands_for_a_node(folder: Path, is_below_top: bool) -> bool:
-    """Whether a folder with no trace of a run should have held a node's."""
+    """Say whether a folder with no trace of a run should have held a node's."""
     if folder.name.startswith(".") or folder.name == "certificates":
         return False
     if is_below_top:
@@ -143,7 +143,7 @@ def _is_run(path: Path) -> bool:
 
 
 def verified_result(folder: Path) -> Result:
-    """The run's result. InputError where its checks or its journal contradict it."""
+    """Return the run's result. Raise InputError where its checks or its journal contradict it."""
     if folder.is_file():
         raise InputError(f"{folder} may hold a run: unpack it, or move it away.")
     if not (folder / RESULT_NAME).is_file():
@@ -219,5 +219,5 @@ def _ending(plan: FleetPlan, job: NodeJob, receipt: Receipt | None) -> list[str]
     return said
 
 
-def _sentences(*parts: str) -> str:
+def sentences(*parts: str) -> str:
     return ". ".join(part.rstrip(".") for part in parts if part)

@@ -15,7 +15,7 @@ _PATTERN = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 
 
 def expand_hosts(lists: Sequence[str]) -> tuple[str, ...]:
-    """The names in order, each once."""
+    """Return the names in order, each once."""
     patterns = (pattern for text in lists for line in _lines(text) for pattern in _patterns(line))
     every = (name for pattern in patterns for name in _names(pattern))
     names = list(itertools.islice(every, MAX_NODES + 1))
@@ -30,7 +30,7 @@ def expand_hosts(lists: Sequence[str]) -> tuple[str, ...]:
 
 
 def match_hosts(wanted: Iterable[str], known: Iterable[str]) -> dict[str, list[str]]:
-    """For each wanted name, the known names that stand for it.
+    """Return, for each wanted name, the known names that stand for it.
 
     A name stands for itself, and for the same name with more or less of its domain. But node01
     stands for neither of node01.rack1 and node01.rack2 where both are wanted.
@@ -54,7 +54,7 @@ def _may_be_one(name: str, other: str) -> bool:
 
 
 def _labels(name: str) -> list[str]:
-    """The parts of a host's name. An IP address has no short form."""
+    """Return the parts of a host's name. An IP address has no short form."""
     name = name.lower().rstrip(".")
     return [name] if re.fullmatch(r"[\d.]+", name) else name.split(".")
 

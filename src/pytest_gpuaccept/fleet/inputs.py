@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_gpuaccept.limits.spec import load_spec
 from pytest_gpuaccept.limits.spec_file import read_settings
 from pytest_gpuaccept.orders import read_packing_lists
 from pytest_gpuaccept.record.errors import InputError
@@ -19,9 +18,9 @@ class Inputs:
     """The carried files, by the paths that a job sees. `sources` says where each comes from."""
 
     sources: dict[str, Path]
-    specs: tuple[str, ...]
-    packing_lists: tuple[str, ...]
-    bundle: str
+    specs: tuple[str, ...] = ()
+    packing_lists: tuple[str, ...] = ()
+    bundle: str = ""
 
     @property
     def options(self) -> list[str]:
@@ -51,7 +50,6 @@ def check_inputs(
     specs: Sequence[str], packing_lists: Sequence[Path], bundle: Path | None
 ) -> Inputs:
     """Validate the files now, so that no job fails on them after its wait in the queue."""
-    load_spec(specs)
     sources: dict[str, Path] = {}
     carried_specs = []
     for number, spec in enumerate(specs, 1):
@@ -73,7 +71,7 @@ def check_inputs(
 
 
 def _spec_files(spec: Path, folder: str) -> dict[str, Path]:
-    """The spec, then its own tests. A shipped spec, such as `delivery`, has no file to carry."""
+    """Return the spec's file, then its own tests. A shipped spec has no file to carry."""
     if not spec.is_file():
         return {}
     files = {f"{folder}/{spec.name}": spec}

@@ -8,7 +8,7 @@ from pytest_gpuaccept.record.check import TIERS, Tier
 from pytest_gpuaccept.record.errors import InputError
 
 from .engines import EngineError
-from .engines.kubernetes import Kubernetes
+from .engines.kubernetes.engine import Kubernetes
 from .engines.kubernetes.objects import Resource
 from .node_report import NodeReport
 from .outputs import survey_folders
@@ -51,7 +51,7 @@ class Labeller:
                 continue
             if name not in present:
                 yield LabelChange(name, {}, "the cluster has no such node")
-            elif job.attempt.stage != "ended":
+            elif not job.has_ended:
                 yield LabelChange(name, {}, "its job has not ended")
             elif job.attempt.started is None and not job.output.exists():
                 yield LabelChange(name, {}, "its job never started")

@@ -97,7 +97,7 @@ class Swap(Struct, frozen=True, kw_only=True):
 
 
 class NodeReport(Struct, kw_only=True):
-    """`verdict` is the fleet's, which is never better than the run's own."""
+    """One node in fleet.json. Its `verdict` is the fleet's, never better than the run's own."""
 
     name: str
     verdict: NodeVerdict
@@ -141,7 +141,7 @@ class NodeReport(Struct, kw_only=True):
         return worst.text if worst.check in FLEET_CHECKS else f"{worst.check}: {worst.text}"
 
     def add(self, check: Check, title: str = "") -> None:
-        """Weigh one of the fleet's own checks."""
+        """Record one of the fleet's own checks, which may worsen the verdict."""
         self.note_outcome(check.name, check.outcome)
         if check.outcome != "pass":
             remark = Remark(
@@ -201,7 +201,7 @@ def digest(name: str, result: Result) -> NodeReport:
 
 
 def missing_report(name: str, verdict: NodeVerdict, why: str) -> NodeReport:
-    """A node with no result that can be believed."""
+    """Return the report of a node with no result that can be believed."""
     report = NodeReport(name=name, verdict=verdict)
     report.add(Check(name="fleet.reported", outcome="not-run", seen=why))
     return report

@@ -10,7 +10,7 @@ import msgspec
 
 from pytest_gpuaccept.record.errors import InputError
 
-from .engines import ENGINES, engine_for
+from .engines import ENGINES, Engine, engine_for
 from .engines.htcondor_submit import UNIVERSES
 from .state import Site
 
@@ -83,7 +83,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     add_engine_options(parser)
 
-    test = parser.add_argument_group("the test on each node, as for pytest")
+    test = parser.add_argument_group("the test, as for pytest")
     length = test.add_mutually_exclusive_group().add_argument
     length("--gpu-hours", type=amount, metavar="H")
     length("--gpu-minutes", type=amount, metavar="M")
@@ -104,30 +104,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("limits").add_argument
     add("--max-parallel", type=count, metavar="N", help="nodes under test at once; default all")
-    add(
-        "--deadline-minutes",
-        type=amount,
-        metavar="M",
-        help="time limit of each job; default from the test's length",
-    )
-    add(
-        "--max-wait-minutes",
-        type=amount,
-        metavar="M",
-        help="longest wait in the queue; default a day",
-    )
-    add(
-        "--max-ready-minutes",
-        type=amount,
-        metavar="M",
-        help="fail a node that takes longer from submission to its first work on a GPU",
-    )
-    add(
-        "--max-startup-percent",
-        type=amount,
-        metavar="P",
-        help="fail a node if more of its job's time passes before that work",
-    )
+    for name, summary in {
+        "deadline-minutes": "time limit of each job; default from the test's length",
+        "max-wait-minutes": "longest wait in the queue; default a day",
+        "max-ready-minutes": "fail a node that takes longer from submission to its first GPU work",
+        "max-startup-percent": "fail a node if more of its job's time passes before that work",
+    }.items():
+        add(f"--{name}", type=amount, metavar="P" if "percent" in name else "M", help=summary)
 
     add = parser.add_argument_group("the jobs").add_argument
     add("--sample", type=count, metavar="N", help="htcondor, vertex: N jobs, on any nodes")
@@ -148,12 +131,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--bucket", metavar="gs://BUCKET/FOLDER", help="vertex: for inputs and output")
 
 
-def site_of(arguments: argparse.Namespace) -> Site:
+def engine_of(arguments: argparse.Namespace) -> Engine:
     if arguments.engine is None:
         raise InputError(f"Name an --engine: {', '.join(ENGINES)}.")
     given = {name: getattr(arguments, name, None) for name in Site.__struct_fields__}
-    site = msgspec.convert({name: value for name, value in given.items() if value}, Site)
-    return engine_for(site).resolved_site()
+    engine = engine_for(msgspec.convert({name: x for name, x in given.items() if x}, Site))
+    engine.fix_defaults()
+    return engine
 
 
 def _absolute(path: str) -> str:

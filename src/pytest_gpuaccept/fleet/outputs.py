@@ -122,7 +122,7 @@ def _bring_certificate(report: NodeReport, folder: Path, name: str) -> str:
 
 
 def _csv(result: FleetSurvey) -> str:
-    """A row for each card, and one for each node that named none."""
+    """Return fleet.csv: a row for each card, and one for each node that named none."""
     text = io.StringIO()
     table = csv.writer(text)
     times = Readiness.__struct_fields__

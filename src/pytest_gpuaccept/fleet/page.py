@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from pytest_gpuaccept import __version__
 from pytest_gpuaccept.record.catalogue import CATALOGUE
-from pytest_gpuaccept.record.check import WORST_LAST, Outcome
+from pytest_gpuaccept.record.check import WORST_LAST
 from pytest_gpuaccept.reports.pages import environment
 
 from . import wording
@@ -24,18 +24,6 @@ _ROWS_IN_FULL = 64  # beyond this many nodes, those with the same outcomes share
 _MOST_COLUMNS = 120
 _SLOWEST_SHOWN = 16
 _SIGNS = {"pass": "", "warn": "!", "fail": "\u2715", "not-run": "?", "not-available": "\u00b7"}
-
-
-@dataclass(frozen=True)
-class CauseGroup:
-    first: Remark
-    seen: list[tuple[NodeReport, Remark]]
-
-
-@dataclass(frozen=True)
-class MapRow:
-    nodes: list[NodeReport]
-    outcomes: tuple[Outcome | None, ...]
 
 
 @dataclass(frozen=True)
@@ -85,15 +73,16 @@ def fleet_page(survey: FleetSurvey) -> str:
     )
 
 
-def _causes(reports: Sequence[NodeReport]) -> list[CauseGroup]:
-    groups: dict[object, CauseGroup] = {}
+def _causes(reports: Sequence[NodeReport]) -> list[list[tuple[NodeReport, Remark]]]:
+    """Group the nodes' remarks by what they say: the worst first, and then the commonest."""
+    groups = defaultdict(list)
     for report in reports:
         for remark in report.remarks:
             if remark.check in (INTEGRITY, BANDWIDTH):
                 continue  # the network's own section has it
             key = (remark.check, remark.outcome, remark.cause, remark.title, remark.waived)
-            groups.setdefault(key, CauseGroup(remark, [])).seen.append((report, remark))
-    return sorted(groups.values(), key=lambda x: (-WORST_LAST.index(x.first.outcome), -len(x.seen)))
+            groups[key].append((report, remark))
+    return sorted(groups.values(), key=lambda x: (-WORST_LAST.index(x[0][1].outcome), -len(x)))
 
 
 def _columns(reports: Sequence[NodeReport]) -> list[str]:
@@ -102,12 +91,13 @@ def _columns(reports: Sequence[NodeReport]) -> list[str]:
     return [*known, *sorted(names.difference(known))][:_MOST_COLUMNS]
 
 
-def _rows(reports: Sequence[NodeReport], columns: list[str]) -> list[MapRow]:
-    alike: dict[tuple[object, tuple[Outcome | None, ...]], list[NodeReport]] = defaultdict(list)
+def _rows(reports: Sequence[NodeReport], columns: list[str]) -> list[list[NodeReport]]:
+    """Return the nodes of each row of the map."""
+    alike = defaultdict(list)
     for report in reports:
         apart = report.name if len(reports) <= _ROWS_IN_FULL else report.verdict
         alike[apart, tuple(map(report.outcomes.get, columns))].append(report)
-    return [MapRow(nodes, outcomes) for (_, outcomes), nodes in alike.items()]
+    return list(alike.values())
 
 
 def _timelines(reports: Sequence[NodeReport]) -> list[ReadinessBar]:

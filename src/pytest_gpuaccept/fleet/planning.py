@@ -1,5 +1,6 @@
 """Turns the options of `fleet run` into a plan, and refuses every mistake before a job is sent."""
 
+import sys
 import time
 from argparse import Namespace
 from pathlib import Path
@@ -8,15 +9,15 @@ import msgspec
 
 from pytest_gpuaccept.limits.spec import load_spec
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.reports.words import duration
+from pytest_gpuaccept.reports.words import duration, plain
 
-from .engines import engine_for
+from .engines import Engine
 from .hosts import expand_hosts
 from .inputs import Inputs, check_inputs
 from .network.planning import plan_network, refuse_network_settings, refuse_node_settings
-from .options import PASSED_ON, site_of
+from .options import PASSED_ON, engine_of
 from .spread import FEWEST_NODES
-from .state import Fleet, FleetPlan, Node, ReadyLimits, Site
+from .state import Fleet, FleetPlan, Node, ReadyLimits
 from .weighing import must_pass
 
 # A budget that is too short stretches to each check once, and large cards make that slow.
@@ -25,11 +26,10 @@ _INSTALL_S = 30 * 60
 _DEFAULT_WAIT_MINUTES = 24 * 60
 
 
-def choose_nodes(site: Site, lists: list[str] | None, sample: int | None) -> tuple[Node, ...]:
-    engine, names = engine_for(site), expand_hosts(lists or [])
-    nodes = engine.sample(sample) if sample else engine.nodes(names)
+def choose_nodes(engine: Engine, lists: list[str] | None, sample: int | None) -> tuple[Node, ...]:
+    nodes = engine.sample(sample) if sample else engine.nodes(expand_hosts(lists or []))
     if not nodes:
-        raise InputError(f"{site.engine} lists no node with GPUs.")
+        raise InputError(f"{engine.site.engine} lists no node with GPUs.")
     return tuple(nodes)
 
 
@@ -37,7 +37,8 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
     """Return the new fleet, and the files that its jobs carry. Nothing is written yet."""
     if given.sample and given.nodes:
         raise InputError("--sample takes whichever nodes come: narrow it with --constraint.")
-    site, tier = site_of(given), given.gpu_tier
+    engine = engine_of(given)
+    site, tier = engine.site, given.gpu_tier
     network_only = given.command == "network"
     if network_only:
         refuse_node_settings(given)
@@ -49,12 +50,11 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
         soak = duration(spec.minimum_soak_s)
         print(f"No node can pass: the spec asks for {soak} of soak, after the other checks.")
     inputs = check_inputs(given.gpu_spec or [], given.gpu_packing_list or (), given.bundle)
-    nodes = choose_nodes(site, given.nodes, given.sample)
+    nodes = choose_nodes(engine, given.nodes, given.sample)
     if must_pass("fleet.peers", spec.terms) and (tier == "gate" or len(nodes) < FEWEST_NODES):
         print(f"No node can pass: fleet.peers needs speeds from {FEWEST_NODES} nodes or more.")
     folder = given.out or Path("gpuaccept-results", time.strftime("fleet-%Y%m%d-%H%M%S"))
-    _refuse_conflicts(given, site, folder)
-    engine = engine_for(site)
+    _refuse_conflicts(given, engine, folder)
     if engine.max_input_bytes and inputs.total_bytes > engine.max_input_bytes:
         raise InputError(
             f"A {site.engine} job carries at most {engine.max_input_bytes >> 10} KiB of files: "
@@ -62,7 +62,7 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
         )
     network = None
     if network_only or given.network:
-        network = plan_network(given, spec, site, nodes, bool(given.bundle) * _INSTALL_S)
+        network = plan_network(given, spec, engine, nodes, bool(given.bundle) * _INSTALL_S)
     else:
         refuse_network_settings(given, spec)
     if tier is None and minutes is None and not network_only:
@@ -91,10 +91,14 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
     fleet = Fleet(folder.absolute(), plan)
     for job in fleet.jobs():
         engine.files(plan, job)  # raises for what a job file cannot hold
+    for node in plan.nodes:
+        if warning := engine.inventory_warning(node):
+            print(plain(f"{node.name} may never report: {warning}"), file=sys.stderr)
     return fleet, inputs
 
 
-def _refuse_conflicts(given: Namespace, site: Site, folder: Path) -> None:
+def _refuse_conflicts(given: Namespace, engine: Engine, folder: Path) -> None:
+    site = engine.site
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is in use: choose another --out, or go on with --resume.")
     if site.environment and given.bundle:
@@ -102,7 +106,7 @@ def _refuse_conflicts(given: Namespace, site: Site, folder: Path) -> None:
     for option, path in (("--environment", site.environment), ("--keep", site.keep)):
         if path and not path.startswith("/"):
             raise InputError(f"{option} is a path on the nodes, so it must begin with /.")
-    if engine_for(site).by_hand and given.max_parallel:
+    if engine.by_hand and given.max_parallel:
         raise InputError(f"--max-parallel does nothing with {site.engine}: you submit its jobs.")
 
 

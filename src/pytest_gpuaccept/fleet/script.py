@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from .network_job import NetworkJob
-from .state import OUTPUT_NAME, FleetPlan, NodeJob
+from .state import OUTPUT_NAME, FleetJob, FleetPlan, NodeJob
 
 SCRIPT_NAME = "job.sh"
 RUN_NAME = "run"
@@ -31,14 +31,9 @@ def job_script(plan: FleetPlan, job: NodeJob, *, machine: str = "", enter: str =
     """Return job.sh. `machine` is shell text for the node's name; `enter` runs first."""
     option, _, tier = plan.options[0].partition("=")
     pytest = shlex.join(["pytest", *plan.options, f"--gpu-out={OUTPUT_NAME}/{RUN_NAME}"])
-    texts = {
-        "token": job.attempt.token,
-        "deadline_s": str(plan.deadline_s),
-        "keep": plan.site.keep,
-        "scope": tier if option == "--gpu-tier" else "soak",
-        "commands": "\n".join(_commands(plan, pytest)),
-    }
-    return _script(texts, f"machine={machine or shlex.quote(job.node.name)}", enter)
+    scope = tier if option == "--gpu-tier" else "soak"
+    shell = (f"machine={machine or shlex.quote(job.node.name)}", enter)
+    return _script(plan, job, pytest, plan.deadline_s, shell, keep=plan.site.keep, scope=scope)
 
 
 def rank_script(
@@ -56,16 +51,16 @@ def rank_script(
     """
     command = shlex.join(["gpuaccept", "fleet", "rank", *(f"--host={host}" for host in hosts)])
     command += ' --number="$GPUACCEPT_RANK" --node="$GPUACCEPT_NODE"'
-    texts = {
-        "token": job.attempt.token,
-        "deadline_s": str(job.deadline_s),
-        "keep": "",
-        "commands": "\n".join(_commands(plan, command)),
-    }
-    return _script(texts, enter, f"machine={machine}", f"export GPUACCEPT_RANK={rank}")
+    shell = (enter, f"machine={machine}", f"export GPUACCEPT_RANK={rank}")
+    return _script(plan, job, command, job.plan.deadline_s, shell, keep="")
 
 
-def _script(texts: dict[str, str], *shell: str) -> str:
+def _script(
+    plan: FleetPlan, job: FleetJob, command: str, deadline_s: int, shell: Sequence[str], **more: str
+) -> str:
+    """Return job.sh's variables, then the `shell` lines, and then its fixed body."""
+    commands = "\n".join(_commands(plan, command))
+    texts = dict(token=job.attempt.token, deadline_s=str(deadline_s), **more, commands=commands)
     variables = (f"{name}={shlex.quote(text)}" for name, text in texts.items())
     body = Path(__file__).with_name(SCRIPT_NAME).read_text()
     return "\n".join(["#!/bin/sh", *variables, *shell, body])
@@ -98,7 +93,7 @@ def read_receipt(output: Path) -> Receipt | None:
 
 
 def log_tail(output: Path) -> str:
-    """The end of the job's log, which says why a run never began."""
+    """Return the end of the job's log, which says why a run never began."""
     try:
         with (output / "job.log").open("rb") as file:
             file.seek(max(0, file.seek(0, 2) - _MAX_READ_BYTES))

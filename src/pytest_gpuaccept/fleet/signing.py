@@ -51,7 +51,7 @@ class _Claim(msgspec.Struct, frozen=True):
 
 
 def is_fleet(folder: Path) -> bool:
-    """A run's folder stays a run's, whatever other files its owner keeps in it."""
+    """Say whether the folder is a fleet's. One with a journal is a run's, whatever else it has."""
     if (folder / JOURNAL_NAME).exists():
         return False
     return (folder / PLAN_NAME).exists() or (folder / SURVEY_NAME).exists()

@@ -7,10 +7,9 @@ from pathlib import Path
 import msgspec
 
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.reports.files import replace_files
 
 from .gather import EVIDENCE_NAME, SOURCES_NAME, find_runs
-from .state import INPUTS_NAME, Fleet
+from .state import INPUTS_NAME, Fleet, read_json, write_json
 
 
 class Sources(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,16 +22,13 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_sources(page: Path) -> Sources:
-    """Return them. A fleet's own folder has no such file, and is its own source."""
+    """Read the page's sources. A fleet's own folder has no such file, and is its own source."""
     path = page / SOURCES_NAME
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=Sources) if path.exists() else Sources()
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path} cannot be read: {error}.") from None
+    return read_json(path, Sources) if path.exists() else Sources()
 
 
 def write_sources(page: Path, sources: Sources) -> None:
-    replace_files(page, {SOURCES_NAME: msgspec.json.format(msgspec.json.encode(sources)) + b"\n"})
+    write_json(page / SOURCES_NAME, sources)
 
 
 def seen_from(page: Path, paths: Iterable[Path]) -> tuple[str, ...]:

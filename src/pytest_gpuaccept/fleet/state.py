@@ -10,12 +10,13 @@ nodes/NODE/N/output/        what that job sent back
 import hashlib
 import re
 import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -31,8 +32,10 @@ OUTPUT_NAME = "output"
 _ATTEMPT_NAME = "attempt.json"
 
 T = TypeVar("T")
+J = TypeVar("J", bound="FleetJob")
 EngineName = Literal["htcondor", "kubernetes", "slurm", "ssh", "vertex"]
 Stage = Literal["waiting", "queued", "running", "ended"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 class Node(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -131,8 +134,9 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class NodeJob:
-    node: Node
+class FleetJob(ABC):
+    """One submission to an engine, and its folder."""
+
     folder: Path
     attempt: Attempt
 
@@ -142,17 +146,37 @@ class NodeJob:
         return f"gpuaccept-{self.attempt.token}"
 
     @property
-    def output(self) -> Path:
-        return self.folder / OUTPUT_NAME
-
-    @property
     def is_active(self) -> bool:
         return self.attempt.stage in ("queued", "running")
 
-    def save(self, **changes: Any) -> "NodeJob":
-        attempt = msgspec.structs.replace(self.attempt, **changes)
-        write_json(self.folder / _ATTEMPT_NAME, attempt)
-        return NodeJob(self.node, self.folder, attempt)
+    @property
+    def has_ended(self) -> bool:
+        return self.attempt.stage == "ended"
+
+    @property
+    def is_unfetched(self) -> bool:
+        return self.has_ended and self.attempt.submitted is not None and not self.attempt.fetched
+
+    def save(self: J, **changes: Any) -> J:
+        """Write the job with these changes to its attempt, and return it."""
+        job = replace(self, attempt=msgspec.structs.replace(self.attempt, **changes))
+        job._write()
+        return job
+
+    @abstractmethod
+    def _write(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class NodeJob(FleetJob):
+    node: Node
+
+    @property
+    def output(self) -> Path:
+        return self.folder / OUTPUT_NAME
+
+    def _write(self) -> None:
+        write_json(self.folder / _ATTEMPT_NAME, self.attempt)
 
 
 @dataclass(frozen=True)
@@ -182,21 +206,16 @@ class Fleet:
         return [(self.history(node) or [self.next_job(node)])[-1] for node in self.plan.nodes]
 
     def history(self, node: Node) -> list[NodeJob]:
-        return [
-            NodeJob(node, folder, read_json(folder / _ATTEMPT_NAME, Attempt))
-            for folder in self._attempt_folders(node)
-        ]
+        paths = numbered_files(self._node_folder(node), _ATTEMPT_NAME)
+        return [NodeJob(path.parent, read_json(path, Attempt), node) for path in paths]
 
     def next_job(self, node: Node) -> NodeJob:
-        """A new attempt, which is not on disk until it is saved."""
-        last = max((int(folder.name) for folder in self._attempt_folders(node)), default=0)
-        return NodeJob(
-            node, self.folder / "nodes" / file_name(node.name) / str(last + 1), Attempt()
-        )
+        """Return a new job, which is not on disk until it is saved."""
+        return NodeJob(next_folder(self._node_folder(node), _ATTEMPT_NAME), Attempt(), node)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Keeps two terminals from submitting one job twice."""
+        """Keep two terminals from submitting one job twice."""
         import fcntl  # here, since `fleet report` works on Windows too
 
         with (self.folder / PLAN_NAME).open("r+b") as file:
@@ -204,10 +223,20 @@ class Fleet:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
-    def _attempt_folders(self, node: Node) -> list[Path]:
-        found = (self.folder / "nodes" / file_name(node.name)).glob(f"*/{_ATTEMPT_NAME}")
-        folders = [path.parent for path in found if path.parent.name.isdecimal()]
-        return sorted(folders, key=lambda folder: int(folder.name))
+    def _node_folder(self, node: Node) -> Path:
+        return self.folder / "nodes" / file_name(node.name)
+
+
+def numbered_files(parent: Path, name: str) -> list[Path]:
+    """Return the files PARENT/1/NAME, PARENT/2/NAME and so on, in that order."""
+    found = (path for path in parent.glob(f"*/{name}") if path.parent.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.parent.name))
+
+
+def next_folder(parent: Path, name: str) -> Path:
+    """Return the folder that follows the last of `numbered_files`."""
+    last = max((int(path.parent.name) for path in numbered_files(parent, name)), default=0)
+    return parent / str(last + 1)
 
 
 def _plan_files(folder: Path) -> list[Path]:
@@ -216,7 +245,7 @@ def _plan_files(folder: Path) -> list[Path]:
 
 
 def file_name(name: str) -> str:
-    """A name that is safe in any path or link, and that no other name shares."""
+    """Return a name that is safe in any path or link, and that no other name shares."""
     if re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,79}", name):
         return name
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]

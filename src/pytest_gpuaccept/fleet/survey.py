@@ -96,7 +96,7 @@ def survey(
         drift=tuple(_drift(heard)),
         packing_list=reconciled,
         networks=tuple(networks),
-        not_tested=tuple(coverage(networks, reports)) if networks else (NOT_TESTED,),
+        not_tested=tuple(coverage(reports)) if networks else (NOT_TESTED,),
     )
 
 
@@ -117,9 +117,8 @@ def _verdict(
     listed = reconciled.outcome if reconciled else "pass"
     if counts["fail"] or listed == "fail" or "fail" in networks:
         return "fail"
-    if "incomplete" in networks:
-        return "incomplete"
-    return "pass" if set(counts) == {"pass"} and listed != "not-run" else "incomplete"
+    is_whole = set(counts) == {"pass"} and listed != "not-run" and "incomplete" not in networks
+    return "pass" if is_whole else "incomplete"
 
 
 def _tell_apart(reports: Sequence[NodeReport]) -> None:

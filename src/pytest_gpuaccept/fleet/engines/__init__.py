@@ -5,7 +5,7 @@ from pytest_gpuaccept.record.errors import InputError
 from ..state import EngineName, Site
 from .base import Engine, EngineError
 from .htcondor import HTCondor
-from .kubernetes import Kubernetes
+from .kubernetes.engine import Kubernetes
 from .slurm import Slurm
 from .ssh import Ssh
 from .vertex import Vertex
@@ -22,10 +22,10 @@ ENGINES: dict[EngineName, type[Engine]] = {
 
 
 def engine_for(site: Site) -> Engine:
-    """Refuses a setting that this engine would ignore."""
+    """Return the site's engine, and refuse a setting that it would ignore."""
     kind = ENGINES[site.engine]
     for other in ENGINES.values():
-        for setting in sorted(other.settings - kind.settings):
-            if getattr(site, setting):
+        for setting in other.settings:
+            if getattr(site, setting) and setting not in kind.settings:
                 raise InputError(f"--{setting.replace('_', '-')} does nothing with {site.engine}.")
     return kind(site)

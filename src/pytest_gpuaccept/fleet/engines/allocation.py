@@ -1,12 +1,11 @@
 """The interface through which an engine starts one rank on each node, all at the same time."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from ..network_job import NetworkJob
-from ..state import FleetPlan, Node, Site
-from .base import JobStatus, call
+from ..state import FleetPlan, Node, NodeJob
+from .base import Engine, EngineError, JobStatus, Launcher
 
 NODES_NAME = "nodes.txt"
 
@@ -23,38 +22,53 @@ def find_number(machine: str) -> str:
     return f'line=$(grep -inxF -e "{machine}" {NODES_NAME}) && number=$((${{line%%:*}} - 1))'
 
 
-class Allocation(ABC):
-    """Each rank runs `rank_script` in a folder that holds inputs/. One that fails ends no other."""
+class Allocation(Launcher[NetworkJob]):
+    """Each rank runs `rank_script` in a folder that holds inputs/. One that fails ends no other.
+
+    By default the engine knows all the ranks as one job.
+    """
 
     shares_software: ClassVar[bool] = False  # the nodes see this host's environments
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
 
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
         """Return why each node cannot be had now. One such node would hold up all the rest."""
         return {}
 
-    def lacks_torch(self, site: Site, nodes: Sequence[Node]) -> str:
+    def lacks_torch(self, nodes: Sequence[Node]) -> str:
         """Return a node that is seen to have no PyTorch, if the engine can ask one at once."""
         return ""
 
-    @abstractmethod
-    def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
-        """Return the texts that go into the job's folder, by their paths in it."""
-
-    @abstractmethod
     def commands(self, plan: FleetPlan, job: NetworkJob) -> list[list[str]]:
-        """Return the commands that submit the job from its folder."""
+        return self.engine.commands(plan, job.whole())
 
-    def submit(self, plan: FleetPlan, job: NetworkJob) -> None:
-        for command in self.commands(plan, job):
-            call(command, cwd=job.folder)
+    def poll(self, jobs: Sequence[NetworkJob]) -> list[JobStatus]:
+        return [self.status(job) for job in jobs]
 
-    @abstractmethod
-    def poll(self, job: NetworkJob) -> JobStatus:
+    def status(self, job: NetworkJob) -> JobStatus:
         """Return "running" while any rank runs, and "ended" once none does or will."""
+        return self.engine.poll([job.whole()])[0]
 
-    @abstractmethod
-    def cancel(self, job: NetworkJob) -> None: ...
+    def cancel(self, job: NetworkJob) -> None:
+        self.engine.cancel(job.whole())
 
     def fetch(self, job: NetworkJob) -> None:
-        """Bring each ended rank's output to `job.rank(n).output`, unless it is there already."""
-        return
+        self.engine.fetch(job.whole())
+
+    def _on_each(
+        self, action: Callable[[NodeJob], object], ranks: list[NodeJob], may_fail: int = 0
+    ) -> None:
+        """Act on every rank. Only then raise the first error, if more than `may_fail` failed."""
+
+        def error_of(rank: NodeJob) -> str:
+            try:
+                action(rank)
+            except EngineError as error:
+                return f"{rank.node.name}: {error}"
+            return ""
+
+        errors = list(filter(None, self.engine.for_each(error_of, ranks)))
+        if len(errors) > may_fail:
+            raise EngineError(errors[0])

@@ -1,4 +1,4 @@
-"""What the fleet asks of an engine."""
+"""The interface of an engine, and the running of its commands."""
 
 import subprocess
 from abc import ABC, abstractmethod
@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, ClassVar, TypeVar
+from typing import IO, TYPE_CHECKING, ClassVar, Generic, TypeVar
+
+import msgspec
 
 from pytest_gpuaccept.record.errors import InputError
 
 from ..hosts import match_hosts
-from ..state import FleetPlan, Node, NodeJob, Site, Stage
+from ..state import FleetPlan, J, Node, NodeJob, Site, Stage
 
 if TYPE_CHECKING:
     from .allocation import Allocation
@@ -36,59 +38,68 @@ class JobStatus:
     ended: float | None = None
 
 
-class Engine(ABC):
-    settings: ClassVar[frozenset[str]]  # the fields of Site that not every engine takes
+class Launcher(ABC, Generic[J]):
+    """Starts, follows and stops one kind of job."""
+
     calls_at_once: ClassVar[int] = 1
     by_hand: ClassVar[bool] = False  # the user submits each job, and brings back its output
+
+    @abstractmethod
+    def files(self, plan: FleetPlan, job: J) -> dict[str, str]:
+        """Return the texts that go into the job's folder, by their paths in it."""
+
+    @abstractmethod
+    def commands(self, plan: FleetPlan, job: J) -> list[list[str]]:
+        """Return the commands that submit the job from its folder."""
+
+    def submit(self, plan: FleetPlan, job: J) -> float | None:
+        """Submit the job. Return how far the node's clock is ahead, if the engine can tell."""
+        for command in self.commands(plan, job):
+            call(command, cwd=job.folder)
+        return None
+
+    @abstractmethod
+    def poll(self, jobs: Sequence[J]) -> list[JobStatus]:
+        """Return how each of these submitted jobs stands."""
+
+    @abstractmethod
+    def cancel(self, job: J) -> None: ...
+
+    def fetch(self, job: J) -> None:
+        """Bring an ended job's output into its folder, if the engine has not done so itself."""
+
+    def for_each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        with ThreadPoolExecutor(self.calls_at_once) as pool:
+            return list(pool.map(function, items))
+
+
+class Engine(Launcher[NodeJob]):
+    """A scheduler, or ssh: it lists the nodes, and runs one job on each."""
+
+    settings: ClassVar[tuple[str, ...]]  # the fields of Site that not every engine takes
     max_input_bytes: ClassVar[int | None] = None  # of the files that each job carries
 
     def __init__(self, site: Site) -> None:
         self.site = site
 
-    def resolved_site(self) -> Site:
-        """Return the site with the defaults filled in that a later terminal must not change."""
-        return self.site
+    def fix_defaults(self) -> None:
+        """Write into the site the defaults that a later terminal must not change."""
 
     @abstractmethod
     def nodes(self, names: Sequence[str]) -> list[Node]:
-        """The named nodes, answering or not; with no names, all that have GPUs."""
+        """Return the named nodes, answering or not; with no names, all that have GPUs."""
 
     def inventory_warning(self, node: Node) -> str:
-        """What the inventory already says against this node's job."""
+        """Return what the inventory already says against this node's job."""
         return node.status if node.pinned and not node.gpus else ""
 
     def sample(self, count: int) -> list[Node]:
         """Return placeholder nodes for jobs that run wherever the engine puts them."""
         raise InputError(f"--sample is for htcondor and vertex: give {self.site.engine} --nodes.")
 
-    @abstractmethod
-    def files(self, plan: FleetPlan, job: NodeJob) -> dict[str, str]:
-        """The texts that go into the job's folder, by file name."""
-
-    @abstractmethod
-    def commands(self, plan: FleetPlan, job: NodeJob) -> list[list[str]]:
-        """What submits the job, from its folder."""
-
     def closing_commands(self, job: NodeJob) -> list[str]:
-        """Shell lines that bring back the output of a job that was submitted by hand."""
+        """Return shell lines that bring back the output of a job that was submitted by hand."""
         return []
-
-    def submit(self, plan: FleetPlan, job: NodeJob) -> float:
-        """Submit the job, and return how far the node's clock is ahead: 0 under a scheduler."""
-        for command in self.commands(plan, job):
-            call(command, cwd=job.folder)
-        return 0.0
-
-    @abstractmethod
-    def poll(self, jobs: Sequence[NodeJob]) -> list[JobStatus]:
-        """How each of these submitted jobs stands."""
-
-    @abstractmethod
-    def cancel(self, job: NodeJob) -> None: ...
-
-    def fetch(self, job: NodeJob) -> None:
-        """Bring an ended job's output to `job.output`, if the engine has not done so itself."""
-        return
 
     def allocation(self) -> "Allocation":
         """Return the engine's way of starting a rank on each node, for the network test."""
@@ -98,15 +109,8 @@ class Engine(ABC):
         )
 
     def drain_command(self, node: str, *, busy: bool) -> list[str]:
-        """What would empty a busy node, or take a failed one out of service. It is never run."""
+        """Return a command that empties a busy node or retires a failed one. It is never run."""
         return []
-
-    def for_each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        pool = ThreadPoolExecutor(self.calls_at_once)
-        try:
-            return list(pool.map(function, items))
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def call(
@@ -132,8 +136,16 @@ def call(
     return (done.stdout or b"").decode(errors="replace")
 
 
+def decode(program: str, printed: str, kind: type[T]) -> T:
+    """Parse the JSON that one of the engine's commands printed."""
+    try:
+        return msgspec.json.decode(printed, type=kind)
+    except msgspec.DecodeError as error:
+        raise EngineError(f"{program} printed what cannot be read: {error}") from None
+
+
 def pick(nodes: Sequence[Node], names: Sequence[str]) -> list[Node]:
-    """The named nodes. One that the engine does not know is still expected to report."""
+    """Return the named nodes. One that the engine does not know is still expected to report."""
     if not names:
         return list(nodes)
     by_name = {node.name: node for node in nodes}

@@ -7,15 +7,13 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-import msgspec
-
 from pytest_gpuaccept.record.errors import InputError
 
 from ..network_job import NetworkJob
 from ..script import SCRIPT_NAME, job_script, rank_script
 from ..state import OUTPUT_NAME, FleetPlan, Node, NodeJob
 from .allocation import NODES_NAME, Allocation, find_number, node_list
-from .base import Engine, EngineError, JobStatus, call, pick
+from .base import Engine, EngineError, JobStatus, call, decode, pick
 from .htcondor_submit import (
     LOG_NAME,
     NEVER_MATCHED,
@@ -45,18 +43,16 @@ _NOT_DEDICATED = "HTCondor's parallel universe cannot have it: it names no Dedic
 
 
 class HTCondor(Engine):
-    settings = frozenset(
-        [
-            "image",
-            "universe",
-            "constraint",
-            "any_cpu",
-            "gpus",
-            "cpus",
-            "memory_gib",
-            "disk_gib",
-            "submit_option",
-        ]
+    settings = (
+        "image",
+        "universe",
+        "constraint",
+        "any_cpu",
+        "gpus",
+        "cpus",
+        "memory_gib",
+        "disk_gib",
+        "submit_option",
     )
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
@@ -149,7 +145,7 @@ class HTCondorRanks(Allocation):
                 "The network test runs in HTCondor's parallel universe: in place of --image and "
                 "--universe, give --prefix='apptainer exec --nv IMAGE'."
             )
-        self.engine = engine
+        super().__init__(engine)
 
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
         ads = _ads("condor_status", "-attributes", "Machine,DedicatedScheduler")
@@ -164,7 +160,7 @@ class HTCondorRanks(Allocation):
     def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
         ads = _ads("condor_status", "-attributes", "Machine,MyAddress")
         contacts = {ad["machine"]: str(ad.get("myaddress")) for ad in ads}
-        hosts = [_host(contacts.get(x.name, "")) or x.name for x in job.nodes[: job.coordinators]]
+        hosts = [_host(contacts.get(x.node.name, "")) or x.node.name for x in job.coordinators()]
         where = {"rank": '"$number"', "machine": _MACHINE, "enter": _ENTER_RANK}
         return {
             SUBMIT_NAME: parallel_submit_file(plan, job),
@@ -172,23 +168,14 @@ class HTCondorRanks(Allocation):
             SCRIPT_NAME: rank_script(plan, job, hosts=hosts, **where),
         }
 
-    def commands(self, plan: FleetPlan, job: NetworkJob) -> list[list[str]]:
-        return self.engine.commands(plan, job.whole())
-
-    def poll(self, job: NetworkJob) -> JobStatus:
-        status = self.engine.poll([job.whole()])[0]
+    def status(self, job: NetworkJob) -> JobStatus:
+        status = super().status(job)
         why = "the dedicated scheduler needs every node free at once"
         if status.stage == "queued":
             return JobStatus("queued", why)
         if status.detail.startswith("Never matched"):
             return JobStatus("ended", f"Never matched: {why}")
         return status
-
-    def cancel(self, job: NetworkJob) -> None:
-        self.engine.cancel(job.whole())
-
-    def fetch(self, job: NetworkJob) -> None:
-        self.engine.fetch(job.whole())
 
 
 def _host(contact: str) -> str:
@@ -199,10 +186,7 @@ def _host(contact: str) -> str:
 
 def _ads(*command: str) -> list[Ad]:
     """Run a command and parse its ClassAds, with attribute names in lower case."""
-    try:
-        ads = msgspec.json.decode(call([*command, "-json"]).strip() or "[]", type=list[Ad])
-    except msgspec.DecodeError as error:
-        raise EngineError(f"{command[0]} did not print ClassAds: {error}") from None
+    ads = decode(command[0], call([*command, "-json"]).strip() or "[]", list[Ad])
     return [{name.lower(): value for name, value in ad.items()} for ad in ads]
 
 
@@ -232,7 +216,7 @@ def _count(ad: Ad, name: str) -> int:
 
 
 def _removal(job: NodeJob) -> str:
-    """Why a job left the queue without finishing: the line after event 009 in its log."""
+    """Return why a job left the queue without finishing: the line after event 009 in its log."""
     try:
         lines = (job.folder / LOG_NAME).read_text(errors="replace").splitlines()
     except OSError:

@@ -59,7 +59,7 @@ def submit_file(plan: FleetPlan, job: NodeJob, changes: Mapping[str, object] = {
 
 
 def parallel_submit_file(plan: FleetPlan, job: NetworkJob) -> str:
-    """Return the network test's. It asks every node for no more than the smallest has."""
+    """Return the network test's submit file. It asks each node for what the smallest has."""
     smallest = Node(
         name="",
         pinned=False,
@@ -78,10 +78,10 @@ def parallel_submit_file(plan: FleetPlan, job: NetworkJob) -> str:
         "transfer_input_files": f"../../{INPUTS_NAME}, {NODES_NAME}",
         "transfer_output_files": f"{RANKS_NAME}/",
         "error": "condor.$(Node).err",
-        "allowed_execute_duration": job.deadline_s + WIND_UP_S,
+        "allowed_execute_duration": job.plan.deadline_s + WIND_UP_S,
         "periodic_hold": f"{shadows} > 1 || ({shadows} == 0 && time() - QDate > {plan.max_wait_s})",
     }
-    return submit_file(plan, NodeJob(smallest, job.folder, job.attempt), changes)
+    return submit_file(plan, NodeJob(job.folder, job.attempt, smallest), changes)
 
 
 def lacks_instructions(site: Site, node: Node) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..network_job import NetworkJob
 from ..script import SCRIPT_NAME, WIND_UP_S, job_script, rank_script
-from ..state import INPUTS_NAME, FleetPlan, Node, NodeJob
+from ..state import INPUTS_NAME, FleetJob, FleetPlan, Node, NodeJob
 from .allocation import NODES_NAME, Allocation, find_number, node_list
 from .base import Engine, JobStatus, call, pick
 
@@ -41,7 +41,7 @@ _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|unknown|not listed|.
 
 
 class Slurm(Engine):
-    settings = frozenset({"partition", "submit_option"})
+    settings = ("partition", "submit_option")
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
         within = [f"--partition={self.site.partition}"] if self.site.partition else []
@@ -66,22 +66,7 @@ class Slurm(Engine):
         return {SCRIPT_NAME: job_script(plan, job, machine='"$SLURMD_NODENAME"', enter=enter)}
 
     def commands(self, plan: FleetPlan, job: NodeJob) -> list[list[str]]:
-        node = job.node
-        minutes = math.ceil((plan.deadline_s + WIND_UP_S) / 60)
-        options = [
-            f"--job-name={job.name}",
-            f"--nodelist={node.name}",
-            *([f"--partition={node.partition}"] if node.partition else []),
-            "--nodes=1",
-            "--exclusive",
-            "--mem=0",  # all of it
-            f"--gres=gpu:{node.gpus or 1}",
-            f"--time={minutes}",
-            f"--deadline=now+{minutes + math.ceil(plan.max_wait_s / 60) + 1}minutes",
-            "--no-requeue",
-            f"--output={_log_pattern(job)}",
-        ]
-        return [["sbatch", *options, *self.site.submit_option, SCRIPT_NAME]]
+        return [_sbatch(plan, job, [job.node], plan.deadline_s, SCRIPT_NAME)]
 
     def allocation(self) -> Allocation:
         return SlurmRanks(self)
@@ -112,9 +97,6 @@ class SlurmRanks(Allocation):
 
     shares_software = True
 
-    def __init__(self, engine: Slurm) -> None:
-        self.engine = engine
-
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
         now = self.engine.nodes([node.name for node in nodes])
         return {x.name: f"Slurm says {x.status}" for x in now if _OUT_OF_SERVICE.match(x.status)}
@@ -122,7 +104,7 @@ class SlurmRanks(Allocation):
     def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
         listed = call(["sinfo", "--noheader", "--all", "--Node", "--format=%N|%o"])
         addresses = dict(line.split("|", 1) for line in listed.splitlines())
-        hosts = [addresses.get(x.name, x.name).strip() for x in job.nodes[: job.coordinators]]
+        hosts = [addresses.get(x.node.name, x.node.name).strip() for x in job.coordinators()]
         where = {"rank": '"$number"', "machine": '"$SLURMD_NODENAME"', "enter": _ENTER}
         return {
             _BATCH_NAME: _BATCH,
@@ -131,33 +113,34 @@ class SlurmRanks(Allocation):
         }
 
     def commands(self, plan: FleetPlan, job: NetworkJob) -> list[list[str]]:
-        minutes = math.ceil((job.deadline_s + WIND_UP_S) / 60)
-        partitions = ",".join(dict.fromkeys(x.partition for x in job.nodes if x.partition))
-        options = [
-            f"--job-name={job.name}",
-            f"--nodelist={','.join(node.name for node in job.nodes)}",
-            *([f"--partition={partitions}"] if partitions else []),
-            f"--nodes={len(job.nodes)}",
-            "--ntasks-per-node=1",
-            "--exclusive",
-            "--mem=0",  # all of it
-            f"--gres=gpu:{min(node.gpus or 1 for node in job.nodes)}",
-            f"--time={minutes}",
-            f"--deadline=now+{minutes + math.ceil(plan.max_wait_s / 60) + 1}minutes",
-            "--no-requeue",
-            "--no-kill",  # a node that goes down does not end the job
-            f"--output={_log_pattern(job.whole())}",
-        ]
-        return [["sbatch", *options, *plan.site.submit_option, _BATCH_NAME]]
-
-    def poll(self, job: NetworkJob) -> JobStatus:
-        return self.engine.poll([job.whole()])[0]
-
-    def cancel(self, job: NetworkJob) -> None:
-        self.engine.cancel(job.whole())
+        # With --no-kill, a node that goes down does not end the job.
+        words = ("--ntasks-per-node=1", "--no-kill")
+        return [_sbatch(plan, job, job.nodes, job.plan.deadline_s, _BATCH_NAME, *words)]
 
 
-def _log_pattern(job: NodeJob) -> str:
+def _sbatch(
+    plan: FleetPlan, job: FleetJob, nodes: Sequence[Node], deadline_s: int, script: str, *more: str
+) -> list[str]:
+    """Return the command that submits a script which takes the whole of these nodes."""
+    minutes = math.ceil((deadline_s + WIND_UP_S) / 60)
+    partitions = ",".join(dict.fromkeys(node.partition for node in nodes if node.partition))
+    options = [
+        f"--job-name={job.name}",
+        f"--nodelist={','.join(node.name for node in nodes)}",
+        *([f"--partition={partitions}"] if partitions else []),
+        f"--nodes={len(nodes)}",
+        "--exclusive",
+        "--mem=0",  # all of it
+        f"--gres=gpu:{min(node.gpus or 1 for node in nodes)}",
+        f"--time={minutes}",
+        f"--deadline=now+{minutes + math.ceil(plan.max_wait_s / 60) + 1}minutes",
+        "--no-requeue",
+        f"--output={_log_pattern(job)}",
+    ]
+    return ["sbatch", *options, *more, *plan.site.submit_option, script]
+
+
+def _log_pattern(job: FleetJob) -> str:
     """Escape the log's path. Slurm expands % anywhere in it, and drops backslashes."""
     path = str(job.folder / "slurm.log")
     return os.devnull if "\\" in path else path.replace("%", "%%")

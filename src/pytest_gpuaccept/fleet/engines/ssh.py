@@ -5,15 +5,15 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from pytest_gpuaccept.record.errors import InputError
 
-from ..archive import ArchiveError, unpack
 from ..network_job import NetworkJob
 from ..script import SCRIPT_NAME, job_script, rank_script
-from ..state import INPUTS_NAME, OUTPUT_NAME, FleetPlan, Node, NodeJob, Site
+from ..state import INPUTS_NAME, OUTPUT_NAME, FleetPlan, Node, NodeJob
 from .allocation import Allocation
+from .archive import unpack
 from .base import Engine, EngineError, JobStatus, call
 
 _TRANSFER_S = 3600
@@ -24,7 +24,7 @@ _OUT_OF_REACH = "Out of reach"
 
 
 class Ssh(Engine):
-    settings = frozenset({"ssh_config", "remote_dir"})
+    settings = ("ssh_config", "remote_dir")
     calls_at_once = 8  # sshd, as on a jump host, drops logins beyond 10 at once by default
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
@@ -43,7 +43,7 @@ class Ssh(Engine):
         steps = f"mkdir -p {folder} && cd {folder} && tar -xmof - && {{ {start}; }}"
         return [self.login(job.node.name, f"{steps} && echo {_MARK} && date +%s.%N")]
 
-    def submit(self, plan: FleetPlan, job: NodeJob) -> float:
+    def submit(self, plan: FleetPlan, job: NodeJob) -> float | None:
         [command] = self.commands(plan, job)
         inputs = ["-C", str(job.folder.parents[2]), INPUTS_NAME]
         pack = ["tar", "-chf", "-", "-C", str(job.folder), SCRIPT_NAME, *inputs]
@@ -53,7 +53,7 @@ class Ssh(Engine):
         try:
             return float(said) - time.time()  # a new node's clock is often wrong
         except ValueError:
-            return 0.0
+            return None
 
     def allocation(self) -> Allocation:
         return SshRanks(self)
@@ -72,10 +72,7 @@ class Ssh(Engine):
             call(command, stdout=archive, timeout_s=_TRANSFER_S)
             archive.seek(0)
             archive.seek(archive.read(1 << 16).find(_MARK.encode()) + len(_MARK) + 1)
-            try:
-                unpack(archive, job.output)
-            except ArchiveError as error:
-                raise EngineError(f"Its archive was refused: {error}") from None
+            unpack(archive, job.output)
 
     def _node(self, name: str) -> Node:
         query = "timeout 30 nvidia-smi --query-gpu=name --format=csv,noheader"
@@ -122,16 +119,16 @@ class Ssh(Engine):
 class SshRanks(Allocation):
     """Each rank is started like a node's job."""
 
-    def __init__(self, engine: Ssh) -> None:
-        self.engine = engine
+    engine: Ssh
 
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
         now = self.engine.nodes([node.name for node in nodes])
         return {x.name: x.status for x in now if not x.status.startswith("answers")}
 
-    def lacks_torch(self, site: Site, nodes: Sequence[Node]) -> str:
+    def lacks_torch(self, nodes: Sequence[Node]) -> str:
         """Ask the first node that answered."""
-        path = f'PATH={shlex.quote(site.environment)}/bin:"$PATH"; ' if site.environment else ""
+        environment = self.engine.site.environment
+        path = f'PATH={shlex.quote(environment)}/bin:"$PATH"; ' if environment else ""
         ask = f"{path}gpuaccept fleet rank --has-torch >&2; echo $?"
         for node in [node for node in nodes if node.status.startswith("answers")][:1]:
             if call(self.engine.login(node.name, ask)).split()[-1:] == ["1"]:
@@ -139,7 +136,7 @@ class SshRanks(Allocation):
         return ""
 
     def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
-        hosts = [self.engine.address(node.name) for node in job.nodes[: job.coordinators]]
+        hosts = [self.engine.address(rank.node.name) for rank in job.coordinators()]
         return {
             f"{number}/{SCRIPT_NAME}": rank_script(
                 plan, job, rank=str(number), machine=shlex.quote(node.name), hosts=hosts
@@ -151,13 +148,11 @@ class SshRanks(Allocation):
         return [command for rank in job.ranks() for command in self.engine.commands(plan, rank)]
 
     def submit(self, plan: FleetPlan, job: NetworkJob) -> None:
-        """The others name a rank that could not be started."""
-        errors = self._try_each(lambda rank: self.engine.submit(plan, rank), job.ranks())
-        if len(job.nodes) - len(errors) < 2:
-            raise errors[0]
+        """Start the ranks. Two are enough: they name any that could not be started."""
+        self._on_each(lambda rank: self.engine.submit(plan, rank), job.ranks(), len(job.nodes) - 2)
 
-    def poll(self, job: NetworkJob) -> JobStatus:
-        """A node that is out of reach is not waited for once all the others have ended."""
+    def status(self, job: NetworkJob) -> JobStatus:
+        """Combine the ranks' statuses. One out of reach is not waited for once the rest end."""
         ranks = self.engine.poll(job.ranks())
         heard = [status for status in ranks if not status.detail.startswith(_OUT_OF_REACH)]
         if not heard:
@@ -165,24 +160,10 @@ class SshRanks(Allocation):
         return JobStatus("running" if any(x.stage == "running" for x in heard) else "ended")
 
     def cancel(self, job: NetworkJob) -> None:
-        self._try_each(self.engine.cancel, job.ranks())
+        self._on_each(self.engine.cancel, job.ranks())
 
     def fetch(self, job: NetworkJob) -> None:
-        missing = [rank for rank in job.ranks() if not rank.output.exists()]
-        if errors := self._try_each(self.engine.fetch, missing):
-            raise errors[0]
-
-    def _try_each(
-        self, action: Callable[[NodeJob], object], ranks: list[NodeJob]
-    ) -> list[EngineError]:
-        def attempt(rank: NodeJob) -> EngineError | None:
-            try:
-                action(rank)
-            except EngineError as error:
-                return EngineError(f"{rank.node.name}: {error}")
-            return None
-
-        return [error for error in self.engine.for_each(attempt, ranks) if error]
+        self._on_each(self.engine.fetch, [rank for rank in job.ranks() if not rank.output.exists()])
 
 
 def _answer(printed: str) -> str:

@@ -67,7 +67,7 @@ class _Description(msgspec.Struct, rename="camel"):
 
 
 class Vertex(Engine):
-    settings = frozenset({"image", "region", "machine_type", "accelerator", "gpus", "bucket"})
+    settings = ("image", "region", "machine_type", "accelerator", "gpus", "bucket")
     by_hand = True
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
@@ -119,8 +119,8 @@ class Vertex(Engine):
             f"{shlex.join(describe)} > {DESCRIPTION_NAME}",
         ]
 
-    def submit(self, plan: FleetPlan, job: NodeJob) -> float:
-        return 0.0
+    def submit(self, plan: FleetPlan, job: NodeJob) -> None:
+        """Do nothing: the user runs the commands."""
 
     def poll(self, jobs: Sequence[NodeJob]) -> list[JobStatus]:
         return [_progress(job) for job in jobs]

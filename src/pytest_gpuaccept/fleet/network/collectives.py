@@ -52,7 +52,7 @@ def run_collectives(
     turns = (traffic.all_reduce, traffic.all_gather, traffic.all_to_all)
     for (name, share), turn in zip(_SHARES_OF_TIME.items(), turns, strict=True):
         speeds, done, ends = [], 0, float("inf")
-        while not traffic.anyone_says(done >= _LEAST_TURNS and time.monotonic() >= ends):
+        while not traffic.any_rank(done >= _LEAST_TURNS and time.monotonic() >= ends):
             gbps, wrong = turn(done)
             if done:
                 speeds.append(gbps)
@@ -125,7 +125,8 @@ class Traffic:
         self.received.sub_(self.pattern[self.seat.rank])
         return gbps, int(self.received.sub_(numbers).count_nonzero())
 
-    def anyone_says(self, yes: bool) -> bool:
+    def any_rank(self, yes: bool) -> bool:
+        """Return whether any rank passed True. It is also a barrier."""
         import torch.distributed as dist
 
         dist.all_reduce(self.vote.fill_(yes))
@@ -143,7 +144,7 @@ class Traffic:
 
     def _timed(self, collective: Callable[[], object]) -> float:
         """Return the Gb/s at which the others' shares of one message crossed this rank's link."""
-        self.anyone_says(False)  # so that no rank's checking is timed as another's traffic
+        self.any_rank(False)  # so that no rank's checking is timed as another's traffic
         started = time.perf_counter()
         collective()
         self._synchronize()

@@ -23,7 +23,7 @@ class Coordinator:
             self._record(entry)
 
     def run(self) -> None:
-        """Return at once if no other rank arrives: this may be the node that is cut off."""
+        """Run the test, unless no other rank arrives: then this node may be the one cut off."""
         start = self._count_ranks()
         if len(start.arrivals) < 2:
             return

@@ -54,7 +54,7 @@ class Rail:
         return self.tries.get(node, {})
 
     def is_blamed(self, node: str) -> bool:
-        """Whether the port has failed with two partners that passed elsewhere, and with all."""
+        """Say whether the port has failed with two partners that passed elsewhere, and with all."""
         return node not in self.cleared and len(self.partners(node).keys() & self.cleared) >= 2
 
     def doubtful_paths(self) -> list[Pair]:
@@ -63,7 +63,7 @@ class Rail:
 
 
 class Evidence:
-    """A journal, folded."""
+    """What a journal's entries add up to: who is present, and what each rail measured."""
 
     def __init__(self, entries: Iterable[Entry], floor_gbps: float) -> None:
         self.floor_gbps = floor_gbps
@@ -89,15 +89,14 @@ class Evidence:
             for measurement in entry.measurements:
                 self._measured(entry.rail, measurement)
 
-    @property
-    def rail_count(self) -> int:
+    def rails(self) -> list[Rail]:
+        """Return every rail that a node has or that was measured, by its number."""
         fitted = max((arrival.rails for arrival in self.arrivals.values()), default=0)
-        return max(fitted, max(self._tries, default=-1) + 1)
-
-    def rail(self, number: int) -> Rail:
-        if number not in self._rails:
-            self._rails[number] = Rail(self._tries[number], self.floor_gbps)
-        return self._rails[number]
+        numbers = range(max(fitted, max(self._tries, default=-1) + 1))
+        for number in numbers:
+            if number not in self._rails:
+                self._rails[number] = Rail(self._tries[number], self.floor_gbps)
+        return [self._rails[number] for number in numbers]
 
     def members(self, rail: int) -> list[str]:
         """Return the nodes that arrived with this rail, in the plan's order, lost or not."""

@@ -67,13 +67,13 @@ def untested(nodes: Iterable[str], why: str) -> NetworkFinding:
 
 
 class Diagnosis:
-    """`cards` says how many each node should have, where its engine knows."""
+    """Turns the evidence into findings. `cards` is each node's count, if its engine knows it."""
 
     def __init__(
         self, evidence: Evidence, settings: NetworkSettings, cards: Mapping[str, int | None]
     ) -> None:
         self.evidence, self.settings, self.cards = evidence, settings, cards
-        self.rails = [evidence.rail(number) for number in range(evidence.rail_count)]
+        self.rails = evidence.rails()
         self.adapters: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
         self.on_sockets: set[str] = set()
         for number, rail in enumerate(self.rails):
@@ -84,7 +84,7 @@ class Diagnosis:
                         self.on_sockets.add(node)
 
     def findings(self) -> list[NetworkFinding]:
-        found = [*self._ports(), *self._pairs(), *self._level(), *self._routes()]
+        found = [*self._ports(), *self._pairs(), *self._slow_rails(), *self._routes()]
         return [*found, *self._together(found), *self._untested()]
 
     def _ports(self) -> Iterator[NetworkFinding]:
@@ -143,8 +143,8 @@ class Diagnosis:
                 text, outcome = f"{text}. Tried once", "not-run" if symptom == "cut" else None
         return self._finding(kind, symptom, pair, numbers, text + _said(tries), gbps, outcome)
 
-    def _level(self) -> Iterator[NetworkFinding]:
-        """Hold the ports that are like their peers to the order, the spec and the fastest."""
+    def _slow_rails(self) -> Iterator[NetworkFinding]:
+        """Yield the rails whose ports are alike, but under the order, the spec or the fastest."""
         for number, rail in enumerate(self.rails):
             if not rail.cleared:
                 continue
@@ -172,7 +172,7 @@ class Diagnosis:
                 yield found
 
     def _routes(self) -> Iterator[NetworkFinding]:
-        """NCCL goes round a dead port, or falls back to sockets, without a word."""
+        """Yield the nodes where NCCL silently fell back to sockets, or went round a dead port."""
         arrivals = self.evidence.arrivals
         fallen = [x for x in arrivals if x in self.on_sockets and arrivals[x].rdma_ports]
         if fallen:
@@ -256,7 +256,7 @@ class Diagnosis:
         gbps: float | None = None,
         outcome: Outcome | None = None,
     ) -> NetworkFinding:
-        """Slowness only warns unless the spec says more: no real fabric has met these limits."""
+        """Make a finding. Slowness only warns by default: no real fabric has met these limits."""
         outcome = outcome or ("warn" if symptom == "slow" else "fail")
         name = INTEGRITY if symptom == "wrong" else BANDWIDTH
         value = gbps if symptom == "slow" else None

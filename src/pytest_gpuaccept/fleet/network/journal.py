@@ -18,7 +18,7 @@ Moment = Annotated[float, Meta(ge=0, lt=1e11)]  # seconds since 1970
 
 
 class Arrival(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A rank's first word. A rail is one card and the port that NCCL chooses for it."""
+    """What a rank reports as it joins. A rail is one card and the port that NCCL chooses for it."""
 
     node: str
     rails: Annotated[int, Meta(ge=0, le=_MOST_RAILS)]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.record.errors import InputError
 
-from ..engines import engine_for
+from ..engines import Engine
 from ..network_job import COORDINATORS
 from ..options import above_zero
-from ..state import NetworkPlan, Node, Site
+from ..state import NetworkPlan, Node
 from .search import MOST_PAIR_ROUNDS
 from .settings import BANDWIDTH, INTEGRITY, NetworkSettings
 from .software import NEEDS_TORCH, require_torch
@@ -19,52 +19,25 @@ _MAX_MIB = 4096
 _CPU_MIB = 16
 _USUAL_CARDS = 8  # where an engine does not count them
 _OF_NODES = {"max_parallel", "max_ready_minutes", "max_startup_percent", "keep", "any_cpu"}
+# These are for unnamed nodes, some of a node's cards, another universe, or Vertex AI.
+_NEVER = {"sample", "gpus", "universe", "machine_type", "accelerator", "region", "bucket"}
 _DEFAULTS = NetworkSettings()
 
 
 def add_network_options(parser: argparse.ArgumentParser) -> None:
-    count, amount = above_zero(int), above_zero(float)
     add = parser.add_argument_group("the network between nodes").add_argument
     add("--network-device", choices=("cuda", "cpu"), help="default cuda, with NCCL; cpu uses Gloo")
-    add(
-        "--network-gbps",
-        type=amount,
-        metavar="G",
-        help="one port's rate in Gb/s, as ordered; default from the spec",
-    )
-    add(
-        "--network-seconds",
-        type=amount,
-        metavar="S",
-        help="how long to test each pair of ports; default 5",
-    )
-    add(
-        "--network-minutes",
-        type=amount,
-        metavar="M",
-        help="how long to test all nodes together; default 5",
-    )
-    add(
-        "--network-mib", type=amount, metavar="N", help="size of a message; default 512, on CPUs 16"
-    )
-    add(
-        "--network-timeout-seconds",
-        type=amount,
-        metavar="S",
-        help="give up a pair whose traffic stops for this long; default 60",
-    )
-    add(
-        "--network-arrival-seconds",
-        type=amount,
-        metavar="S",
-        help="how long to wait for a late node; default 300",
-    )
-    add(
-        "--network-port",
-        type=count,
-        metavar="N",
-        help="use TCP ports N to N+2; by default N is between 20000 and 29999",
-    )
+    for name, metavar, summary in (
+        ("gbps", "G", "one port's rate in Gb/s, as ordered; default from the spec"),
+        ("seconds", "S", "how long to test each pair of ports; default 5"),
+        ("minutes", "M", "how long to test all nodes together; default 5"),
+        ("mib", "N", "size of a message; default 512, on CPUs 16"),
+        ("timeout-seconds", "S", "give up a pair whose traffic stops for this long; default 60"),
+        ("arrival-seconds", "S", "how long to wait for a late node; default 300"),
+    ):
+        add(f"--network-{name}", type=above_zero(float), metavar=metavar, help=summary)
+    ports = "use TCP ports N to N+2; by default N is between 20000 and 29999"
+    add("--network-port", type=above_zero(int), metavar="N", help=ports)
 
 
 def refuse_network_settings(given: argparse.Namespace, spec: Spec) -> None:
@@ -80,15 +53,27 @@ def refuse_network_settings(given: argparse.Namespace, spec: Spec) -> None:
 def refuse_node_settings(given: argparse.Namespace) -> None:
     """Refuse, for `fleet network`, what only a node's own test would use."""
     for name, value in vars(given).items():
-        if value and (name in _OF_NODES or (name.startswith("gpu_") and name != "gpu_spec")):
+        if value and _is_for_nodes(name):
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} does nothing here: fleet run --network also tests nodes.")
 
 
+def hide_refused_options(parser: argparse.ArgumentParser) -> None:
+    """Leave out of `fleet network --help` the options that it parses only to explain a refusal."""
+    parser.usage = "%(prog)s [options]"  # argparse cannot print a group that is wholly hidden
+    for action in parser._actions:
+        if _is_for_nodes(action.dest) or action.dest in _NEVER:
+            action.help = argparse.SUPPRESS
+
+
+def _is_for_nodes(name: str) -> bool:
+    return name in _OF_NODES or (name.startswith("gpu_") and name != "gpu_spec")
+
+
 def plan_network(
-    given: argparse.Namespace, spec: Spec, site: Site, nodes: Sequence[Node], install_s: int
+    given: argparse.Namespace, spec: Spec, engine: Engine, nodes: Sequence[Node], install_s: int
 ) -> NetworkPlan:
-    allocation = engine_for(site).allocation()
+    site, allocation = engine.site, engine.allocation()
     if not all(node.pinned for node in nodes):
         raise InputError("The network is tested between named nodes: leave out --sample.")
     if not 2 <= len(nodes) <= MAX_NODES:
@@ -98,7 +83,7 @@ def plan_network(
     settings = _settings(given, spec)
     require_torch(site, given.bundle, inherits_path=allocation.shares_software)
     plain = not (given.bundle or site.setup or site.prefix or given.dry_run)
-    if plain and (node := allocation.lacks_torch(site, nodes)):
+    if plain and (node := allocation.lacks_torch(nodes)):
         raise InputError(f"{node} has no PyTorch. {NEEDS_TORCH}")
     deadline_s = _longest_s(settings, nodes) + install_s
     if given.command == "network" and given.deadline_minutes:

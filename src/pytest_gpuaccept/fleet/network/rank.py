@@ -4,6 +4,7 @@ The first rank coordinates. If it never arrives or is lost, the second takes ove
 of the journal, and then the third.
 """
 
+import gc
 import os
 import resource
 import time
@@ -36,10 +37,7 @@ class Rank:
     def run(self) -> bool:
         """Return whether this rank followed a coordinator to the end."""
         os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as nvidia-smi numbers them
-        try:
-            import torch.distributed  # noqa: F401
-        except ImportError as error:
-            raise InputError(f"{error}. {NEEDS_TORCH}") from None
+        _import_torch()
         arrival = inspect_node(self.node, self.settings)
         _log(f"rank {self.number} on {self.node}: {arrival.problem or 'ready'}")
         for term, host in enumerate(self.hosts):
@@ -110,6 +108,18 @@ class Rank:
             for offset, card in enumerate(cards)
         ]
         return run_tasks(tasks, command.work)
+
+
+def _import_torch() -> None:
+    """Import it once for all workers, and keep the garbage collector off its many objects."""
+    gc.disable()
+    try:
+        import torch.distributed  # noqa: F401
+    except ImportError as error:
+        raise InputError(f"{error}. {NEEDS_TORCH}") from None
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _log(text: str) -> None:

@@ -79,7 +79,7 @@ def network_report(
         findings.append(untested((), why_unfinished or "The test did not reach its end"))
     findings.sort(key=lambda x: (-WORST_LAST.index(x.outcome), not x.names_culprit))
     outcomes = {finding.outcome for finding in findings}
-    rails = [evidence.rail(number) for number in range(evidence.rail_count)]
+    rails = evidence.rails()
     slowest: dict[str, float] = {}
     for node, gbps in (item for rail in rails for item in rail.best_gbps.items()):
         slowest[node] = min(gbps, slowest.get(node, gbps))
@@ -90,7 +90,7 @@ def network_report(
         date=next((_day(x.time) for x in reversed(entries) if isinstance(x, NetworkStart)), ""),
         device=settings.device,
         nodes=tuple(cards),
-        rails=evidence.rail_count,
+        rails=len(rails),
         rounds=evidence.rounds,
         transports=tuple(sorted({name for x in measured for name in x.transports})),
         findings=tuple(findings),
@@ -107,7 +107,7 @@ def _day(seconds: float) -> str:
 
 def _pair_figures(evidence: Evidence) -> tuple[PairFigure, ...]:
     figures: dict[Pair, list[PairFigure]] = {}
-    for rail in map(evidence.rail, range(evidence.rail_count)):
+    for rail in evidence.rails():
         for pair in ((x, y) for x, partners in rail.tries.items() for y in partners if x < y):
             tries = rail.partners(pair[0])[pair[1]]
             best = max(tries, key=lambda x: x.gbps or 0.0)
@@ -143,7 +143,7 @@ def add_to_nodes(network: NetworkReport, reports: list[NodeReport]) -> None:
 
 
 def _weigh(report: NodeReport, finding: NetworkFinding) -> None:
-    """A node fails only as the culprit. One that is merely in doubt has not passed."""
+    """Add a finding to a node. Only the culprit fails; a node in doubt is incomplete."""
     outcome: Outcome = finding.outcome
     if not finding.names_culprit:
         if outcome == "warn":
@@ -160,7 +160,7 @@ def _weigh(report: NodeReport, finding: NetworkFinding) -> None:
     )
 
 
-def coverage(networks: Sequence[NetworkReport], reports: Sequence[NodeReport]) -> Iterator[str]:
+def coverage(reports: Sequence[NodeReport]) -> Iterator[str]:
     """Yield a sentence on the nodes that no network test included."""
     if others := [x.name for x in reports if BANDWIDTH not in x.outcomes]:
         yield f"The network was not tested on {some(others)}."

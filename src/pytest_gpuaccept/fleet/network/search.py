@@ -13,13 +13,13 @@ def next_round(evidence: Evidence) -> dict[int, list[Pair]]:
     """Return the disjoint pairs to measure on each rail, or nothing once the search is over."""
     if evidence.rounds - evidence.rounds_before_start >= MOST_PAIR_ROUNDS:
         return {}
-    pairs = {number: _pairs(evidence, number) for number in range(evidence.rail_count)}
+    pairs = {n: _pairs(evidence, x, evidence.members(n)) for n, x in enumerate(evidence.rails())}
     return {number: chosen for number, chosen in pairs.items() if chosen}
 
 
 def fit_for_together(evidence: Evidence) -> list[str]:
     """Return the nodes with no port in doubt. One bad port would hide every other fault."""
-    rails = [evidence.rail(number) for number in range(evidence.rail_count)]
+    rails = evidence.rails()
     return [
         node
         for node in evidence.arrivals
@@ -28,8 +28,7 @@ def fit_for_together(evidence: Evidence) -> list[str]:
     ]
 
 
-def _pairs(evidence: Evidence, number: int) -> list[Pair]:
-    rail, members = evidence.rail(number), evidence.members(number)
+def _pairs(evidence: Evidence, rail: Rail, members: list[str]) -> list[Pair]:
     for done, pairing in enumerate(_first_pairings(members)):
         untried = [
             (one, other)

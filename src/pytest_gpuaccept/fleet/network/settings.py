@@ -29,7 +29,7 @@ class Work(Struct, frozen=True, kw_only=True):
 
 
 class NetworkSettings(Struct, frozen=True, kw_only=True):
-    """`gpuaccept fleet network --help` explains each under its option's name."""
+    """The test's settings. `gpuaccept fleet network --help` explains each."""
 
     device: Device = "cuda"
     pair_s: float = 5.0

@@ -16,7 +16,7 @@ _IN_ENVIRONMENT = "lib*/python*/site-packages/torch"
 
 
 def require_torch(site: Site, bundle: Path | None, *, inherits_path: bool) -> None:
-    """An image, a prefix or a set-up may bring it. Then a rank that lacks it says so itself."""
+    """Raise if PyTorch is missing. Under an image, prefix or set-up, only the ranks can tell."""
     if site.image or site.prefix or site.setup:
         return
     environment = Path(site.environment)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from pytest_gpuaccept.record.errors import InputError
 
 from ...state import Site
-from ..base import EngineError, call
+from ..base import EngineError, call, decode
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Kubectl:
         return call(self.command(*words), stdin=stdin)
 
     def read(self, kind: type[T], *words: str, stdin: IO[bytes] | int = DEVNULL) -> T:
-        return _decode(self.run(*words, "--output=json", stdin=stdin), kind)
+        return decode("kubectl", self.run(*words, "--output=json", stdin=stdin), kind)
 
     def get(self, kind: type[T], *words: str) -> list[T]:
         return self.read(_Listing[kind], "get", *words).items  # type: ignore[valid-type]
@@ -58,7 +58,7 @@ class Kubectl:
             shown = call(self.command("config", "view", "--minify", "--output=json"))
         except EngineError as error:
             raise InputError(f"kubectl has no context to use: {error}") from None
-        config = _decode(shown, dict[str, Any])
+        config = decode("kubectl", shown, dict[str, Any])
         [context] = config["contexts"]
         if not config.get("clusters"):
             raise InputError(f"kubectl's context {context['name']} names no cluster.")
@@ -68,10 +68,3 @@ class Kubectl:
             namespace=self.site.namespace or context["context"].get("namespace") or "default",
             api_server=config["clusters"][0]["cluster"]["server"],
         )
-
-
-def _decode(printed: str, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(printed, type=kind)
-    except msgspec.DecodeError as error:
-        raise EngineError(f"kubectl printed what cannot be read: {error}") from None

@@ -18,6 +18,9 @@ from .kubectl import Kubectl
 
 Manifest = dict[str, Any]
 
+JOB_NAME = "job.json"
+CONFIG_MAP_NAME = "config-map.json"
+MACHINE = '"$GPUACCEPT_NODE"'  # shell text for the name of the pod's node
 CONTAINER = "gpuaccept"
 GPU_RESOURCE = "nvidia.com/gpu"
 JOB_LABEL = "gpuaccept/job"
@@ -29,6 +32,11 @@ _OURS = {"app.kubernetes.io/managed-by": "gpuaccept"}
 _SERVICE_LABEL = "gpuaccept/service"
 _NOBODY = 65534
 _GIB_PER_GPU = 2
+
+
+def prologue() -> str:
+    """Return the shell text that unpacks a pod's inputs, and sends its output on exit."""
+    return Path(__file__).with_name("pod.sh").read_text()
 
 
 def job_template(kubectl: Kubectl) -> Manifest:

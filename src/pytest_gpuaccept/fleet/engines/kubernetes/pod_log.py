@@ -7,8 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from ...archive import ArchiveError, unpack
-from ..base import EngineError
+from ..archive import unpack
 
 _LONGEST_LINE = 4096
 
@@ -22,10 +21,7 @@ def unpack_log(log: IO[bytes], folder: Path) -> bool:
         with tempfile.TemporaryFile(dir=folder.parent) as archive:
             if _decode(log, archive):
                 archive.seek(0)
-                try:
-                    unpack(archive, folder)
-                except ArchiveError as error:
-                    raise EngineError(f"Its archive was refused: {error}") from None
+                unpack(archive, folder)
                 return True
     return False
 

@@ -2,46 +2,48 @@
 
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
-from ...network_job import NetworkJob
+from ...network_job import COORDINATORS, NetworkJob
 from ...script import SCRIPT_NAME, rank_script
 from ...state import FleetPlan, Node, NodeJob
 from ..allocation import Allocation
-from ..base import Engine, EngineError, JobStatus
+from ..base import EngineError, JobStatus
 from . import inventory, manifest
-from .jobs import CONFIG_MAP_NAME, JOB_NAME, MACHINE, Jobs, pod_prologue
+from .manifest import CONFIG_MAP_NAME, JOB_NAME, MACHINE, prologue
 from .objects import Resource
 from .progress import SILENT
+
+if TYPE_CHECKING:
+    from .engine import Kubernetes
 
 SERVICE_NAME = "service.json"
 
 
 class KubernetesRanks(Allocation):
-    def __init__(self, engine: Engine, jobs: Jobs) -> None:
-        self.engine, self.jobs = engine, jobs
+    engine: "Kubernetes"
 
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
-        tolerations = self.jobs.template["spec"]["template"]["spec"].get("tolerations", [])
-        listed = self.jobs.kubectl.get(Resource, "nodes")
+        tolerations = self.engine.template["spec"]["template"]["spec"].get("tolerations", [])
+        listed = self.engine.kubectl.get(Resource, "nodes")
         found = {x.metadata.name: inventory.obstacles(x, tolerations) for x in listed}
         whys = {node.name: found.get(node.name, ["not in the cluster"]) for node in nodes}
         return {name: ", ".join(why) for name, why in whys.items() if why}
 
     def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
-        ranks = job.ranks()
-        hosts = [f"{rank.name}.{job.name}" for rank in ranks[: job.coordinators]]
+        hosts = [f"{rank.name}.{job.name}" for rank in job.coordinators()]
         files = {}
-        for number, rank in enumerate(ranks):
-            made = manifest.job_manifest(self.jobs.template, plan, rank, job.deadline_s)
-            if number < job.coordinators:
+        for number, rank in enumerate(job.ranks()):
+            made = manifest.job_manifest(self.engine.template, plan, rank, job.plan.deadline_s)
+            if number < COORDINATORS:
                 manifest.join_service(made, job.name)
             files[f"{number}/{JOB_NAME}"] = json.dumps(made, indent=2)
             files[f"{number}/{SCRIPT_NAME}"] = rank_script(
-                plan, job, rank=str(number), machine=MACHINE, hosts=hosts, enter=pod_prologue()
+                plan, job, rank=str(number), machine=MACHINE, hosts=hosts, enter=prologue()
             )
         return files
 
@@ -52,55 +54,44 @@ class KubernetesRanks(Allocation):
             SERVICE_NAME,
             *(f"{number}/{CONFIG_MAP_NAME}" for number in numbers),
         ]
-        return [self.jobs.kubectl.command("create", f"--filename={path}") for path in paths]
+        return [self.engine.kubectl.command("create", f"--filename={path}") for path in paths]
 
     def submit(self, plan: FleetPlan, job: NetworkJob) -> None:
         """Create the ConfigMaps last: no pod starts without its own, so all start together."""
         ranks = job.ranks()
-        owners = self.engine.for_each(lambda rank: self.jobs.create(rank.folder / JOB_NAME), ranks)
+        owners = self.engine.for_each(
+            lambda rank: self.engine.create(rank.folder / JOB_NAME), ranks
+        )
         service = manifest.headless_service(job.name)
-        self.jobs.create_owned(job.folder / SERVICE_NAME, service, owners[: job.coordinators])
+        self.engine.create_owned(job.folder / SERVICE_NAME, service, owners[:COORDINATORS])
         pairs = zip(ranks, owners, strict=True)
-        self.engine.for_each(lambda pair: self.jobs.send_files(*pair), pairs)
+        self.engine.for_each(lambda pair: self.engine.send_files(*pair), pairs)
 
-    def poll(self, job: NetworkJob) -> JobStatus:
+    def status(self, job: NetworkJob) -> JobStatus:
         # The stage and detail on record are the whole job's, and say nothing of one rank.
         ranks = [
             replace(rank, attempt=msgspec.structs.replace(rank.attempt, stage="queued", detail=""))
             for rank in job.ranks()
         ]
-        statuses = dict(zip((x.name for x in job.nodes), self.jobs.poll(ranks), strict=True))
+        statuses = dict(zip((x.name for x in job.nodes), self.engine.poll(ranks), strict=True))
         return overall(statuses, job.plan.settings.arrival_s)
 
     def cancel(self, job: NetworkJob) -> None:
-        self._for_all(self.jobs.cancel, job)
+        self._on_each(self.engine.cancel, job.ranks())
 
     def fetch(self, job: NetworkJob) -> None:
-        """Only a coordinator's Job is worth keeping for a log that is out of reach."""
-        coordinators = job.ranks()[: job.coordinators]
+        """Fetch each rank. Only a coordinator's Job is kept for a log that is out of reach."""
+        coordinators = job.coordinators()
 
         def fetch_rank(rank: NodeJob) -> None:
             try:
-                self.jobs.fetch(rank)
+                self.engine.fetch(rank)
             except EngineError:
                 if rank in coordinators:
                     raise
-                self.jobs.delete(rank)
+                self.engine.delete(rank)
 
-        self._for_all(fetch_rank, job)
-
-    def _for_all(self, action: Callable[[NodeJob], None], job: NetworkJob) -> None:
-        """Act on every rank, and only then raise the first error."""
-
-        def error_of(rank: NodeJob) -> str:
-            try:
-                action(rank)
-            except EngineError as error:
-                return f"{rank.node.name}: {error}"
-            return ""
-
-        if errors := list(filter(None, self.engine.for_each(error_of, job.ranks()))):
-            raise EngineError(errors[0])
+        self._on_each(fetch_rank, job.ranks())
 
 
 def overall(ranks: dict[str, JobStatus], arrival_s: float) -> JobStatus:

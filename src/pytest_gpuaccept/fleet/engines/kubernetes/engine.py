@@ -11,35 +11,81 @@ from pathlib import Path
 
 from pytest_gpuaccept.record.errors import InputError
 
-from ...archive import MAX_BYTES
-from ...state import NodeJob
-from ..base import EngineError, JobStatus, call
-from . import manifest
+from ...script import SCRIPT_NAME, job_script
+from ...state import FleetPlan, Node, NodeJob, Site
+from ..allocation import Allocation
+from ..archive import MAX_BYTES
+from ..base import Engine, EngineError, JobStatus, call, pick
+from . import inventory, manifest
 from .kubectl import Kubectl
-from .manifest import CONTAINER, JOB_LABEL, Manifest
+from .manifest import CONFIG_MAP_NAME, CONTAINER, JOB_LABEL, JOB_NAME, Manifest
 from .objects import ClusterEvent, Metadata, Resource
 from .pod_log import unpack_log
 from .progress import eviction, has_started, of_pod, progress
+from .ranks import KubernetesRanks
 
-JOB_NAME = "job.json"
-CONFIG_MAP_NAME = "config-map.json"
-MACHINE = '"$GPUACCEPT_NODE"'  # shell text for the name of the pod's node
 _TRANSFER_S = 600
 _ATTACH_S = 20
 
 
-def pod_prologue() -> str:
-    """Return the shell text that unpacks a pod's inputs, and sends its output on exit."""
-    return Path(__file__).with_name("pod.sh").read_text()
+class Kubernetes(Engine):
+    settings = (
+        "image",
+        "kubeconfig",
+        "context",
+        "namespace",
+        "selector",
+        "cpus",
+        "memory_gib",
+        "submit_option",
+    )
+    calls_at_once = 16
+    max_input_bytes = manifest.MAX_INPUT_BYTES
 
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.kubectl = Kubectl(site)
 
-class Jobs:
-    def __init__(self, kubectl: Kubectl) -> None:
-        self.kubectl = kubectl
+    def fix_defaults(self) -> None:
+        self.site = self.kubectl.site = self.kubectl.resolved_site
+
+    def nodes(self, names: Sequence[str]) -> list[Node]:
+        listed = self.kubectl.get(Resource, "nodes", f"--selector={self.site.selector}")
+        return pick([inventory.describe(x) for x in listed if inventory.has_gpus(x)], names)
+
+    def inventory_warning(self, node: Node) -> str:
+        return "" if node.status == "ready" else node.status
+
+    def files(self, plan: FleetPlan, job: NodeJob) -> dict[str, str]:
+        if self.site.keep:
+            raise InputError("--keep does nothing with kubernetes: see gpuaccept fleet label.")
+        made = manifest.job_manifest(self.template, plan, job, plan.deadline_s)
+        return {
+            JOB_NAME: json.dumps(made, indent=2),
+            SCRIPT_NAME: job_script(plan, job, machine=manifest.MACHINE, enter=manifest.prologue()),
+        }
+
+    def commands(self, plan: FleetPlan, job: NodeJob) -> list[list[str]]:
+        """Return both commands. The ConfigMap names the Job's UID, so is written in between."""
+        names = (JOB_NAME, CONFIG_MAP_NAME)
+        return [self.kubectl.command("create", f"--filename={name}") for name in names]
+
+    def submit(self, plan: FleetPlan, job: NodeJob) -> None:
+        self.send_files(job, self.create(job.folder / JOB_NAME))
+
+    def allocation(self) -> Allocation:
+        return KubernetesRanks(self)
+
+    def drain_command(self, node: str, *, busy: bool) -> list[str]:
+        if busy:  # A cordon would keep this test out too.
+            words = ["taint", "node", node, f"{manifest.RESERVING_TAINT}:NoSchedule"]
+        else:
+            words = ["cordon", node]
+        return self.kubectl.command(*words)
 
     @cached_property
     def template(self) -> Manifest:
-        if not self.kubectl.site.image:
+        if not self.site.image:
             raise InputError("Kubernetes needs an --image that holds this product.")
         return manifest.job_template(self.kubectl)
 

@@ -5,16 +5,14 @@ import tarfile
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from .base import EngineError
+
 MAX_BYTES = 4 << 30
 MAX_FILES = 10_000
 
 
-class ArchiveError(Exception):
-    """The archive is cut off, too large, or holds what no run writes."""
-
-
 def unpack(archive: IO[bytes], folder: Path) -> None:
-    """Replace `folder` with the archive's files, or raise and leave it as it was."""
+    """Replace `folder` with the archive's files, or raise EngineError and leave it as it was."""
     draft = folder.with_suffix(".new")
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -24,7 +22,7 @@ def unpack(archive: IO[bytes], folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
         draft.rename(folder)
     except (tarfile.TarError, OSError, EOFError, ValueError) as error:
-        raise ArchiveError(str(error)) from None
+        raise EngineError(f"Its archive was refused: {error}") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
@@ -34,15 +32,15 @@ def _extract(members: tarfile.TarFile, folder: Path) -> None:
     for count, member in enumerate(members, 1):
         total_bytes += member.size
         if count > MAX_FILES or total_bytes > MAX_BYTES:
-            raise ArchiveError(f"it has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB")
+            raise ValueError(f"it has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GiB")
         name = PurePosixPath(member.name)
         if name.is_absolute() or ".." in name.parts:
-            raise ArchiveError(f"{member.name!r} lies outside its folder")
+            raise ValueError(f"{member.name!r} lies outside its folder")
         if member.isdir():
             continue
         content = members.extractfile(member) if member.isfile() else None
         if content is None:
-            raise ArchiveError(f"{member.name!r} is not a plain file")
+            raise ValueError(f"{member.name!r} is not a plain file")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("wb") as file:
             shutil.copyfileobj(content, file)
