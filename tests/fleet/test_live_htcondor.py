@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 from support import engines
-from support.fleets import AWKWARD, read_survey, remarks, verdicts
+from support.fleets import AWKWARD, read_survey, remarks, replayed_gate, verdicts
 from support.htcondor_pool import condor_path, htcondor
+from support.namespaces import need_torch
 
 from pytest_gpuaccept.fleet.engines.htcondor_submit import submit_file
 from pytest_gpuaccept.fleet.state import Attempt, FleetPlan, Node, NodeJob, Site
@@ -21,12 +22,14 @@ DOCS = Path(__file__).parents[2] / "docs/fleet.md"
 
 
 def settings(cluster):
-    """gpu3 takes no job. The other two have the manual's STARTD_CRON and START settings."""
+    """gpu3 takes no job. The others are dedicated, with the manual's STARTD_CRON and START."""
     publish = cluster.write(
         "publish",
         f"#!/bin/sh\nexport PATH=/usr/bin:/bin XDG_CACHE_HOME={cluster.folder}\n"
-        f'[ -d "$3" ] || exit 0\n'
-        f'exec {cluster.venv}/bin/gpuaccept simulate -- gpuaccept "$@"\n',
+        # Each node's ClassAd is worked out once, when its run has been kept.
+        '[ -e "$3"/*/result.json ] || exit 0\n'
+        f'[ -s "$3.ad" ] || {cluster.venv}/bin/gpuaccept simulate -- gpuaccept "$@" >"$3.ad"\n'
+        'cat "$3.ad"\n',
         0o755,
     )
     manual = re.findall(r"^START.*\n", DOCS.read_text(), re.MULTILINE)
@@ -35,6 +38,10 @@ def settings(cluster):
         f"STARTD_CRON_GPUACCEPT_ARGS = fleet classad {cluster.folder}/kept/$(NODE)\n"
         "STARTD_CRON_GPUACCEPT_PERIOD = 8s\n"
         "N3.START = false\n"
+        "SCHEDD_NAME = pool@localhost\n"
+        "STARTD_ATTRS = DedicatedScheduler\n"
+        'N1.DedicatedScheduler = "DedicatedScheduler@pool@localhost"\n'
+        'N2.DedicatedScheduler = "DedicatedScheduler@pool@localhost"\n'
         f"SINGULARITY = {APPTAINER}\n"
         f'SINGULARITY_BIND_EXPR = "{" ".join(borrowed(cluster))}"\n'
     )
@@ -51,13 +58,13 @@ def borrowed(cluster):
 
 @pytest.fixture(scope="module")
 def pool():
-    with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
+    with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings, with_torch=True) as cluster:
         yield cluster
 
 
 def run(pool, *words, wait_minutes=1):
     # --any-cpu, since the machine that runs these tests may be an old one.
-    usual = ("--engine=htcondor", "--gpu-tier=gate", "--poll-seconds=0.5", "--any-cpu")
+    usual = ("--engine=htcondor", "--gpu-tier=gate", "--poll-seconds=2", "--any-cpu")
     return pool.fleet("run", *usual, f"--max-wait-minutes={wait_minutes}", *words)
 
 
@@ -71,7 +78,7 @@ def test_list_gives_each_node_s_cards(pool):
 
 def test_three_nodes_are_shown_truly_and_publish_their_verdicts(pool):
     out = pool.folder / f"fleet, {AWKWARD}"
-    simulated = pool.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
+    simulated = pool.simulated(gpu2=replayed_gate(pool.folder, fails=True))
     keep = f"--keep={pool.folder}/kept"
     done = run(pool, f"--out={out}", keep, *simulated, wait_minutes=0.5)
     assert done.returncode == 1, done.stdout + done.stderr
@@ -99,7 +106,6 @@ def test_three_nodes_are_shown_truly_and_publish_their_verdicts(pool):
     left = lambda: pool.run("condor_q", "-af", "RequestGPUs", "NumJobStarts").stdout  # noqa: E731
     engines.wait_for(lambda: left() == "1 0\n", "only the job that wants a GPU to be kept out")
     pool.run("condor_rm", "-all")
-    pool.run("rm", "-r", "kept")  # spares the other tests the cron jobs' load
     pool.run(*shlex.split(read_survey(out)["nodes"]["gpu2.test"]["suggestion"]))
     pool.run("condor_drain", "-cancel", "gpu2.test")
 
@@ -139,18 +145,32 @@ def test_held_and_evicted_jobs_are_reported_with_their_reason(pool):
     run(pool, "--nodes=gpu[1-2]", f"--out={out}", "--setup=exec sleep 600", "--detach")
     started = lambda: len(list(pool.folder.glob("execute/*/*/output/receipt"))) == 2  # noqa: E731
     engines.wait_for(started, "both jobs")
-    busy = lambda: pool.fleet("list", "--engine=htcondor").stdout.count("2 of 2 GPUs in use") == 2  # noqa: E731
-    engines.wait_for(busy, "both nodes to be listed as busy")
+    taken = ("condor_status", "-constraint", "PartitionableSlot && GPUs == 0", "-af", "Machine")
+    engines.wait_for(lambda: len(pool.run(*taken).stdout.split()) == 2, "both nodes' updates")
+    assert pool.fleet("list", "--engine=htcondor").stdout.count("2 of 2 GPUs in use") == 2
 
     def job_on(node):
         return ("-constraint", f'regexp("@{node}", RemoteHost)')
 
     pool.run("condor_hold", "-reason", "the rack is being moved", *job_on("gpu1"))
     pool.run("condor_vacate_job", *job_on("gpu2"))
-    assert pool.fleet("run", f"--resume={out}", "--poll-seconds=0.5").returncode == 10
+    assert pool.fleet("run", f"--resume={out}", "--poll-seconds=2").returncode == 10
     assert set(verdicts(out).values()) == {"no-report"}
     assert "Held: the rack is being moved" in remarks(out, "gpu1.test")
     assert "Evicted" in remarks(out, "gpu2.test")
+
+
+def test_the_parallel_universe_runs_the_network_test_s_ranks_on_loopback(pool):
+    need_torch()
+    out = pool.folder / f"network, {AWKWARD}"
+    quick = ("--network-device=cpu", "--network-seconds=0.2", "--network-minutes=0.005")
+    where = ("--engine=htcondor", f"--out={out}", f"--environment={pool.venv}")
+    limits = ("--network-mib=1", "--max-wait-minutes=2", "--poll-seconds=2")
+    done = pool.fleet("network", *where, *quick, *limits)
+    assert done.returncode == 10, done.stdout + done.stderr
+    assert verdicts(out) == {"gpu1.test": "pass", "gpu2.test": "pass", "gpu3.test": "incomplete"}
+    assert "gpu3.test was not fully tested: HTCondor's parallel universe" in done.stdout
+    assert pool.run("condor_q", "-af", "ClusterId").stdout == ""
 
 
 def dry_run(tmp_path, name="gpu1", **site):

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import time
 from importlib.util import find_spec
 
 import psutil
@@ -16,6 +15,7 @@ from support.fleets import (
     read_page,
     read_survey,
     remarks,
+    replayed_gate,
     replaying,
     save,
     verdicts,
@@ -102,13 +102,17 @@ def labels_of(site, node):
     return {name[10:]: text for name, text in labels.items() if name.startswith("gpuaccept/")}
 
 
-def until_it_says(fleet, out, text):
-    def said():
-        time.sleep(0.5)
-        printed = fleet("collect", out)[1]
-        return text in printed and printed
+def wait_until_shown(site, kind, text):
+    """Wait for a pod or an event to hold this text. Asking through kubectl costs far more."""
+    wait_for(lambda: text in json.dumps(site.api("GET", f"{NAMESPACE}/{kind}")), text)
 
-    return wait_for(said, text)
+
+def run_to_the_end(site, fleet, out, nodes, *words):
+    """Submit, wait until each node's pod has ended, and only then follow the fleet."""
+    fleet("run", f"--nodes={','.join(nodes)}", f"--out={out}", *words, "--detach")
+    ended = f"{NAMESPACE}/pods?fieldSelector=status.phase!=Pending,status.phase!=Running"
+    wait_for(lambda: len(site.api("GET", ended)["items"]) == len(nodes), "the pods' end", 400)
+    return fleet("run", "--resume", out)
 
 
 def test_the_cluster_listens_only_on_loopback(site):
@@ -133,9 +137,9 @@ def test_list_gives_each_node_s_cards_and_what_keeps_a_pod_off_it(fleet):
 def test_a_healthy_and_a_faulty_node_are_shown_truly(site, fleet):
     out = site.folder / f"fleet, {AWKWARD}"
     spec = site.write(f"{AWKWARD}.toml", '[order]\ncount = 2\nnumber = "$(GPUACCEPT_NODE)"\n')
-    simulated = site.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")[:2]
-    options = ("--selector=rack=a", "--nodes=gpu[1-2]", f"--gpu-spec={spec}", *simulated)
-    code, printed = fleet("run", f"--out={out}", *options)
+    simulated = site.simulated(gpu2=replayed_gate(site.folder, fails=True))
+    options = ("--selector=rack=a", f"--gpu-spec={spec}", *simulated)
+    code, printed = run_to_the_end(site, fleet, out, ["gpu1", "gpu2"], *options)
     assert code == 1, printed
     assert verdicts(out) == {"gpu1": "pass", "gpu2": "fail"}
     assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu2")
@@ -152,7 +156,7 @@ def test_a_healthy_and_a_faulty_node_are_shown_truly(site, fleet):
 
 def test_a_cancelled_run_still_sends_its_journal_and_frees_its_busy_node(site, fleet):
     first, second = site.folder / "first", site.folder / "second"
-    waits = ("--gpu-wait=600", *site.simulated(gpu1="fault=--fault=busy")[:2])
+    waits = ("--gpu-wait=600", *site.simulated(gpu1="fault=--fault=busy"))
     fleet("run", "--nodes=gpu1", f"--out={first}", *waits, "--detach")
     pod = pod_on(site, "gpu1")
     assert pod["spec"]["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "2"}
@@ -160,7 +164,9 @@ def test_a_cancelled_run_still_sends_its_journal_and_frees_its_busy_node(site, f
     wait_for(lambda: journal.exists() and '"check"' in journal.read_text(), "the run")
 
     fleet("run", "--nodes=gpu1", f"--out={second}", "--detach")
-    printed = until_it_says(fleet, second, "Insufficient nvidia.com/gpu")
+    wait_until_shown(site, "pods", "Insufficient")
+    printed = fleet("collect", second)[1]
+    assert "Insufficient nvidia.com/gpu" in printed
     assert "Its pod stays pending" in printed
     assert "taint node gpu1 gpuaccept/reserved:NoSchedule" in printed
 
@@ -170,12 +176,8 @@ def test_a_cancelled_run_still_sends_its_journal_and_frees_its_busy_node(site, f
     assert "Cancelled" in remarks(first, "gpu1")
 
 
-def test_a_node_that_takes_no_pod_or_hides_a_card_does_not_pass(site, fleet, tmp_path):
-    out, runs = tmp_path / "out", replaying(site.folder / "runs")
-    fleet("run", "--nodes=lame", f"--out={out}", runs)
-    assert "Only 2 of its 3 cards were tested" in remarks(out, "lame")
-
-    out = tmp_path / "pending"
+def test_a_node_that_takes_no_pod_does_not_pass(site, fleet, tmp_path):
+    out, runs = tmp_path / "pending", replaying(site.folder / "runs")
     code, printed = fleet("run", "--nodes=gpu3", f"--out={out}", "--max-wait-minutes=0.08", runs)
     assert code == 10
     assert "gpu3 may never report: tainted repair" in printed
@@ -197,7 +199,8 @@ def test_an_image_that_cannot_be_pulled_is_retried_and_then_given_up(
     site, fleet, tmp_path, monkeypatch
 ):
     fleet("run", "--nodes=gpu1", f"--out={tmp_path}", "--image=typo.invalid/x", "--detach")
-    assert "1 queued" in until_it_says(fleet, tmp_path, "Its image cannot be pulled")
+    wait_until_shown(site, "pods", "ImagePullBackOff")
+    assert "1 queued (gpu1: Its image cannot be pulled" in fleet("collect", tmp_path)[1]
     monkeypatch.setattr(site.kubelet, "pulling_for_s", 700)
     code, printed = fleet("run", "--resume", tmp_path, "--poll-seconds=1")
     assert (code, verdicts(tmp_path)) == (10, {"gpu1": "no-report"})
@@ -228,7 +231,9 @@ def test_each_kind_of_quota_is_named(site, fleet, tmp_path):
         )
         pods, jobs = tmp_path / "pods", tmp_path / "jobs"
         fleet("run", "--nodes=gpu1", f"--out={pods}", WAITS, "--detach")
-        until_it_says(fleet, pods, "The namespace's quota keeps its pod out: exceeded quota: small")
+        wait_until_shown(site, "events", "exceeded quota")
+        printed = fleet("collect", pods)[1]
+        assert "The namespace's quota keeps its pod out: exceeded quota: small" in printed
         assert fleet("run", "--nodes=gpu2", f"--out={jobs}")[0] == 10
         assert "Could not be submitted" in remarks(jobs, "gpu2")
         assert "exceeded quota: small, requested: count/jobs.batch=1" in remarks(jobs, "gpu2")
@@ -307,7 +312,7 @@ def network(site, fleet, out, *words):
 def test_real_ranks_meet_through_the_service_and_name_one_that_never_starts(
     site, fleet, tmp_path, monkeypatch
 ):
-    late = ("--network-arrival-seconds=20", "--poll-seconds=5")
+    late = ("--network-arrival-seconds=20", "--poll-seconds=10")
     with monkeypatch.context() as patch:
         patch.setattr(site.kubelet, "silent", {"lame"})
         code, printed = network(site, fleet, tmp_path, "--nodes=gpu[1-3],lame", *late)
@@ -335,6 +340,7 @@ def test_a_cancelled_network_test_leaves_nothing(site, fleet, tmp_path):
 
 def test_labels_need_their_own_role_and_can_be_selected_on(site, fleet, tmp_path):
     fleet("run", "--nodes=gpu1,lame", f"--out={tmp_path}", replaying(site.folder / "runs"))
+    assert "Only 2 of its 3 cards were tested" in remarks(tmp_path, "lame")
     code, printed = fleet("label", tmp_path, "--nodes=gpu1")
     assert (code, "gpu1 could not be labelled" in printed) == (1, True)
 

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 from support import engines
-from support.fleets import AWKWARD, read_survey, remarks, verdicts
+from support.fleets import AWKWARD, read_survey, remarks, replayed_gate, verdicts
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
@@ -17,7 +17,7 @@ def site():
 
 
 def run(site, *words):
-    return site.fleet("run", "--engine=slurm", "--gpu-tier=gate", "--poll-seconds=0.5", *words)
+    return site.fleet("run", "--engine=slurm", "--gpu-tier=gate", "--poll-seconds=1", *words)
 
 
 def test_list_gives_each_node_s_cards(site):
@@ -29,7 +29,7 @@ def test_list_gives_each_node_s_cards(site):
 
 def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     out = site.folder / f"fleet {AWKWARD}"
-    simulated = site.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
+    simulated = site.simulated(gpu2=replayed_gate(site.folder, fails=True))
     done = run(site, f"--out={out}", "--max-wait-minutes=0.4", *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"gpu1": "pass", "gpu2": "fail", "gpu3": "no-report"}
@@ -55,8 +55,9 @@ def test_a_job_that_is_cancelled_leaves_the_queue_and_frees_its_busy_node(site):
     engines.wait_for(lambda: "reservation" in site.fleet("collect", second).stdout, "a reason")
     site.run(*shlex.split(read_survey(second)["nodes"]["gpu1"]["suggestion"]))
 
-    assert [site.fleet("cancel", folder).returncode for folder in (second, first)] == [0, 0]
+    assert site.fleet("cancel", second).returncode == 0
+    assert site.fleet_command("cancel", first).returncode == 0
     assert site.run("squeue", "--noheader").stdout == ""
-    assert site.fleet("collect", first).returncode == 10
+    assert site.fleet_command("collect", first).returncode == 10
     assert verdicts(first) == {"gpu1": "incomplete"}
     assert "Cancelled" in remarks(first, "gpu1")

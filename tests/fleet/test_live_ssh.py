@@ -2,7 +2,7 @@
 
 import pytest
 from support import engines
-from support.fleets import AWKWARD, read_page, read_survey, remarks, verdicts
+from support.fleets import AWKWARD, read_page, read_survey, remarks, replayed_gate, verdicts
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("ssh")]
 
@@ -15,12 +15,12 @@ def site():
 
 def run(site, *words):
     where = ("--engine=ssh", f"--ssh-config={site.ssh_config}", f"--remote-dir=~/{AWKWARD}")
-    return site.fleet("run", *where, "--gpu-tier=gate", *words)
+    return site.fleet("run", *where, "--gpu-tier=gate", "--poll-seconds=2", *words)
 
 
 def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     out = site.folder / f"fleet {AWKWARD}"
-    simulated = site.simulated(node02="fault=--fault=uncorrectable-ecc:1")
+    simulated = site.simulated(node02=replayed_gate(site.folder, fails=True))
     done = run(site, "--nodes=node[01-02],dead", f"--out={out}", *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"node01": "pass", "node02": "fail", "dead": "no-report"}
@@ -32,8 +32,9 @@ def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     times = read_survey(out)["nodes"]["node01"]["readiness"]
     assert 0 < times["first_kernel_s"] <= times["paid_s"]
     assert not list(site.folder.rglob("pwned"))
+    assert len(list((site.folder / AWKWARD).iterdir())) == 2, "the jobs ran in the login's home"
 
-    site.simulated()  # the card has been replaced
+    site.simulated(node02=replayed_gate(site.folder, fails=False))  # the card has been replaced
     site.fleet("run", f"--again={out}", "--poll-seconds=0.5")
     nodes = read_survey(out)["nodes"]
     assert (nodes["node02"]["verdict"], nodes["node02"]["earlier"]) == ("pass", ["fail"])

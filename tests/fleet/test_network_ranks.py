@@ -8,12 +8,14 @@ import pytest
 from support.namespaces import need_torch
 
 SCRIPT = """
-import os, signal, sys, threading
+import gc, os, signal, sys, threading
+gc.disable()  # it would add a third to the import
 import msgspec, torch, torch.distributed as dist
 from pytest_gpuaccept.fleet.network import collectives, workers
 from pytest_gpuaccept.fleet.network.coordinator import combine
 from pytest_gpuaccept.fleet.network.settings import Work
 from pytest_gpuaccept.selfcheck.network import two_ranks
+gc.freeze()
 
 def pair(name, second=lambda: None, timeout_s=60):
     def store(first):

@@ -74,6 +74,7 @@ def test_run_pairs_only_the_nodes_that_passed_and_again_takes_in_a_mended_one(ca
     assert not (OUT / "network/2").exists(), "nothing is left that could be tested"
 
     save(node_run(3), Path("runs", "c"))
+    program("gpuaccept", "#!/bin/sh\nexec sleep 600\n")  # these ranks are only to be cancelled
     fleet("run", "--again", OUT, "--detach")
     assert (network()["finished"], network()["earlier"]) == (False, ["incomplete"])
     assert fleet("cancel", OUT) == 0

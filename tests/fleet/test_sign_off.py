@@ -152,7 +152,8 @@ def simulated_node(name, serials, fault=""):
 
 @needs_openssh
 def test_a_swap_on_simulated_nodes_from_the_first_run_to_verify(capsys):
-    simulated_node("node01", [serial(1, 0), serial(1, 1)])
+    keep(node_run(1, scope="gate", source="simulation"), "runs/node01")  # only node02 is the point
+    Path("node01.sh").write_text(f"cp -r {shlex.quote(str(Path.cwd()))}/runs/node01 output/run")
     simulated_node("node02", [serial(2, 0), OLD], "--fault=needs-reset:1")
     Path("strict.toml").write_text('[order]\ncount = 2\n[limits."fleet.retest"]\nseverity = "fail"')
     prefix = f'--prefix=sh {shlex.quote(str(Path.cwd()))}/"$GPUACCEPT_NODE".sh'

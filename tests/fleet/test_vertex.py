@@ -57,7 +57,8 @@ def test_machines_that_are_not_sold_on_demand_wait_for_a_flex_start(machine, str
 
 
 WITH_GOOGLE_S_TYPES = """
-import json, sys
+import gc, json, sys
+gc.disable()
 from google.cloud.aiplatform_v1 import types
 spec, job = types.CustomJobSpec.from_json(sys.argv[1]), types.CustomJob.from_json(sys.argv[2])
 print(json.dumps({
@@ -66,6 +67,7 @@ print(json.dumps({
     "provisioning_s": (job.start_time - job.create_time).seconds,
     "accelerators": list(types.AcceleratorType.__members__),
 }))
+gc.freeze()
 """
 
 

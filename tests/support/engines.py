@@ -3,6 +3,7 @@
 Every node is this machine. Their cards exist in the scheduler's inventory and in the simulator.
 """
 
+import io
 import os
 import shlex
 import shutil
@@ -12,13 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
 import pytest_gpuaccept
+from pytest_gpuaccept.cli import main
 
 ENGINES = Path(os.environ.get("GPUACCEPT_ENGINES", "/opt/gpuaccept-engines"))
 IS_ROOT = os.geteuid() == 0
@@ -88,6 +91,21 @@ class Cluster:
         return done
 
     def fleet(self, *words):
+        """Run `gpuaccept fleet`: in this process, unless it needs another user or namespace."""
+        if self.user or self.prefix:
+            return self.fleet_command(*words)
+        out, err = io.StringIO(), io.StringIO()
+        with (
+            mock.patch.dict(os.environ, self.environment, clear=True),
+            pytest.MonkeyPatch.context() as patch,
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
+            patch.chdir(self.folder)
+            code = main(["fleet", *map(str, words)])
+        return subprocess.CompletedProcess(words, code, out.getvalue(), err.getvalue())
+
+    def fleet_command(self, *words):
         return self.run(self.venv / "bin/gpuaccept", "fleet", *words, check=False)
 
     def start(self, *command):
@@ -109,7 +127,7 @@ class Cluster:
             f'case $GPUACCEPT_NODE in\n{cases}esac\nexec gpuaccept simulate $fault -- "$@"\n',
             0o755,
         )
-        return [f"--environment={self.venv}", f"--prefix={script}", "--poll-seconds=0.5"]
+        return [f"--environment={self.venv}", f"--prefix={script}"]
 
     def stop(self):
         """Ends the daemons, their descendants, and any job that bears this cluster's mark."""
@@ -166,7 +184,10 @@ def sshd(network=None):
             "sshd_config",
             f"Port {port}\nHostKey {folder}/host\nPidFile none\nUsePAM no\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
-            f"SetEnv HOME={folder} {_OWNER_VARIABLE}={folder} PATH={folder}/bin:/usr/bin:/bin\n",
+            f"SetEnv HOME={folder} {_OWNER_VARIABLE}={folder} PATH={folder}/bin:/usr/bin:/bin\n"
+            # A login would else begin in the real home.
+            'ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"\n'
+            "KexAlgorithms curve25519-sha256\n",  # the default takes far more CPU
         )
         cluster.write("known_hosts", "node " + (folder / "host.pub").read_text())
         places = {"node": ([], "127.0.0.1")}

@@ -3,6 +3,7 @@
 import csv
 import json
 import shlex
+import socket
 from html.parser import HTMLParser
 
 from support.journals import MadeUpRun, made_up_card
@@ -47,6 +48,15 @@ def replaying(runs):
     run = f'{shlex.quote(str(runs))}/"$GPUACCEPT_NODE"'
     steps = f'cp -r {run} output/run && printf "%s\\n" "$@" >output/arguments'
     return "--prefix=" + shlex.join(["sh", "-c", steps, "replay"])
+
+
+def replayed_gate(folder, *, fails):
+    """Shell text that, in place of a test, hands in a made-up gate run of this machine."""
+    run = node_run(2, source="simulation", scope="gate", hostname=socket.gethostname())
+    if fails:
+        run.fail("ecc.uncorrected", 1, value=2)
+    saved = save(run, folder / ("failed-run" if fails else "passed-run"))
+    return f"cp -r {shlex.quote(str(saved))} output/run; exit {int(fails)}"
 
 
 def read_survey(folder):

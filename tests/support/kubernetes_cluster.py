@@ -7,7 +7,8 @@ import http.client
 import json
 import secrets
 import ssl
-from contextlib import closing, contextmanager, suppress
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from support.engines import ENGINES, find, free_port, new_cluster, wait_for
@@ -20,20 +21,23 @@ _CONTROLLERS = "job,garbagecollector,serviceaccount,resourcequota"
 
 
 class Api:
-    """The API server, as its administrator."""
+    """The API server, as its administrator, over one connection."""
 
     def __init__(self, port, token, certificate):
-        self.port, self.token = port, token
-        self.tls = ssl.create_default_context(cafile=certificate)
+        self.token, self._lock = token, threading.Lock()
+        tls = ssl.create_default_context(cafile=certificate)
+        self._server = http.client.HTTPSConnection("127.0.0.1", port, context=tls, timeout=60)
+
+    def close(self):
+        self._server.close()
 
     def __call__(self, method, path, body=None):
         """Return the reply, or None where the object does not exist."""
         kind = "strategic-merge-patch+json" if method == "PATCH" else "json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": f"application/{kind}"}
-        server = http.client.HTTPSConnection("127.0.0.1", self.port, context=self.tls, timeout=60)
-        with closing(server):
-            server.request(method, path, body and json.dumps(body), headers)
-            reply = server.getresponse()
+        with self._lock:
+            self._server.request(method, path, body and json.dumps(body), headers)
+            reply = self._server.getresponse()
             text = reply.read()
         if reply.status == 404:
             return None
@@ -45,6 +49,7 @@ class Api:
         """The controller manager waits only 10 s for this, and then exits."""
         with suppress(OSError):
             return self("GET", "/healthz")
+        return self.close()
 
 
 @contextmanager
@@ -86,6 +91,7 @@ def kubernetes():
         _wait_for_daemon(cluster, manager, lambda: cluster.api("GET", account))
         with Kubelet(cluster, certificate, key) as cluster.kubelet:
             yield cluster
+        cluster.api.close()
         server.kill()  # it would wait for its watchers
 
 
@@ -111,6 +117,8 @@ def _start_api_server(cluster, programs, port, tokens):
     cluster.start(
         programs["etcd"],
         f"--data-dir={folder}/etcd",
+        "--unsafe-no-fsync",
+        *("--heartbeat-interval=500", "--election-timeout=2500"),  # it has no peer to watch
         *(f"--{option}-client-urls={store}" for option in ("listen", "advertise")),
         *(f"--{option}-peer-urls={peer}" for option in ("listen", "initial-advertise")),
         f"--initial-cluster=default={peer}",
@@ -137,6 +145,7 @@ def _start_api_server(cluster, programs, port, tokens):
         "--service-cluster-ip-range=192.0.2.0/24",
         f"--token-auth-file={cluster.write('tokens.csv', users, 0o600)}",
         "--authorization-mode=RBAC",
+        "--enable-priority-and-fairness=false",
         "--kubelet-preferred-address-types=InternalIP",
         "--disable-admission-plugins=TaintNodesByCondition",  # no node controller would lift them
         f"--audit-policy-file={cluster.write('audit.json', json.dumps(audit))}",

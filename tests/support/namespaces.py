@@ -27,7 +27,6 @@ class Namespaces:
     def __init__(self, names, mbit):
         self.names, self.mbit = names, mbit
         self._holders = {}
-        self._undo = []
 
     def address(self, name, network=0):
         return f"10.77.{network}.{254 if name == HUB else self.names.index(name) + 1}"
@@ -38,12 +37,10 @@ class Namespaces:
 
     def throttle(self, name, mbit):
         self._limit(name, "data", mbit)
-        self._undo.append(lambda: self._limit(name, "data", self.mbit))
 
     def cut(self, name):
         """The node's link stays up, and its switch port passes nothing."""
         self._run(HUB, "ip", f"link set data-{name} nomaster")
-        self._undo.append(lambda: self._run(HUB, "ip", f"link set data-{name} master data"))
 
     def slow_path(self, one, other, mbit):
         """Route these two nodes' traffic, and no other, over a slow link of its own."""
@@ -53,11 +50,6 @@ class Namespaces:
             route = f"route add {self.address(far, 1)} dev detour src {self.address(near, 1)}"
             self._run(near, "ip", "link set detour up", f"{route} congctl reno")
             self._limit(near, "detour", mbit)
-        self._undo.append(lambda: self._run(one, "ip", "link delete detour"))
-
-    def mend(self):
-        while self._undo:
-            self._undo.pop()()
 
     def build(self):
         own = Path("/proc/self/ns/net").readlink()
