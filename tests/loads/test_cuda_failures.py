@@ -51,7 +51,7 @@ def test_a_missing_numba_names_the_install_command():
         compute_load.first_kernel()
 
     with pytest.raises(SoftwareError, match=r"pip install '\.\[cu12\]'"):
-        on_simulator(load)
+        on_simulator(load, fresh=True)
 
 
 def test_missing_libraries_exhausted_memory_and_a_faulting_kernel_are_told_apart():

@@ -1,4 +1,4 @@
-"""The loads on simulated cards. Each process is dear, so each tries several things."""
+"""The loads on simulated cards."""
 
 import itertools
 import math
@@ -51,7 +51,8 @@ def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
             "free_mib": compute_load.first_kernel().free_mib,
         }
 
-    found = on_simulator(loads, "--gpus=3", "--oddity=display-watchdog", "--driver=525.60.13")
+    machine = ("--gpus=3", "--oddity=display-watchdog", "--driver=525.60.13")
+    found = on_simulator(loads, *machine, fresh=True)
     assert (found["launch"].wrong, found["launch"].free_mib) == (0, found["free_mib"])
     assert [(x.wrong, x.missed_sms, x.elements > 0) for x in found["kernels"]] == [(0, 0, True)] * 5
     assert [(x.wrong_words, x.first_offset) for x in found["memory"]] == [(0, None)] * 5
@@ -269,8 +270,9 @@ def test_offsets_past_32_bits_are_reported_on_a_192_gb_card():
 def test_unified_memory_is_taken_only_to_half_of_what_the_host_has_free(tmp_path):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/meminfo").write_text("MemTotal: 65536 kB\nMemAvailable:   20480 kB\n")
-    options = ("--oddity=unified-memory", f"--overlay={tmp_path}")
-    first = on_simulator(lambda: next(memory_load.sweep_memory(1, 0)), *options)
+    first = on_simulator(
+        lambda: next(memory_load.sweep_memory(1, 0)), "--oddity=unified-memory", overlay=tmp_path
+    )
     assert 9 << 20 < first.tested_bytes <= 10 << 20
 
 

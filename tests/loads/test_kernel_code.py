@@ -42,6 +42,7 @@ def cubins_for(architectures):
         }
         ((_, elementwise),) = kernels.power().functions.values()
         built["power"] = elementwise.compile((types.float32[::1],) * 3)
+        os.environ.pop("GPUACCEPT_CUDA_PTX")  # these never run, so the simulator need keep no PTX
         return {
             sm: {name: bytes(x.library.get_cubin(divmod(sm, 10)).code) for name, x in built.items()}
             for sm in architectures

@@ -6,18 +6,15 @@ import re
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.runs import NO_KERNEL, run
+from support.runs import NO_FRAMEWORK, NO_KERNEL, run, write
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not find_spec("tensorflow"), reason="only a run that trains can pass"),
-]
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+TRAINING = ("resnet.", "training.")
 
 
 def install_example(site):
@@ -29,16 +26,28 @@ def install_example(site):
         catalogue.write("\n" + (example / "catalogue.toml").read_text())
 
 
+def copy_without_training(done, folder):
+    """Copy the journal as if training had not been required, since `baseline` needs a pass."""
+    lines = []
+    for entry in map(json.loads, (done.folder / "journal.jsonl").read_text().splitlines()):
+        if entry["kind"] == "plan":
+            entry["required"] = [x for x in entry["required"] if not x[0].startswith(TRAINING)]
+        if entry["kind"] != "check" or not entry["check"]["name"].startswith(TRAINING):
+            lines.append(json.dumps(entry) + "\n")
+    write(folder, "journal.jsonl", "".join(lines))
+
+
 def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     install_example(tmp_path / "site")
-    env = {"PYTHONPATH": str(tmp_path / "site")}
+    env = {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path / "site", ROOT / "tests/support")))}
 
     def gpuaccept(*arguments):
         command = [sys.executable, "-m", "pytest_gpuaccept", *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
 
-    done = run(tmp_path, "--gpu-minutes=0.1", machine=["--gpus=1"], env=env)
-    assert (done.code, done.check("echo.speed", 0)["outcome"]) == (0, "pass")
+    done = run(tmp_path, "--gpu-minutes=0.1", *NO_FRAMEWORK, machine=["--gpus=1"], env=env)
+    assert all(name.startswith(TRAINING) for name, _ in done.with_outcome("fail", "not-run"))
+    assert done.check("echo.speed", 0)["outcome"] == "pass"
     judged = [(x["tier"], x["outcome"]) for x in done.judged("echo.integrity", 0)]
     assert judged == [("standard", "pass"), ("soak", "pass")]
     assert ("Echoes while hot", "soak") in [(x["name"], x["tier"]) for x in done.entries("step")]
@@ -49,8 +58,10 @@ def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     )
 
     assert json.loads(gpuaccept("limits", "RTX 4090", "--json"))["echo.speed"]["warn_below"] == 10
-    assert re.search(r'"echo.speed"\]\nat_least = \d', gpuaccept("baseline", "out"))
+    copy_without_training(done, tmp_path / "passed")
+    gpuaccept("report", "passed")
+    assert re.search(r'"echo.speed"\]\nat_least = \d', gpuaccept("baseline", "passed"))
     run(tmp_path, "--gpu-tier=gate", *NO_KERNEL, machine=["--gpus=1"], out="gate")
     assert re.search(r"figure echo.speed: .* echoes/s", gpuaccept("compare", "out", "gate"))
-    gpuaccept("fleet", "report", "out", "--out=fleet")
+    gpuaccept("fleet", "report", "passed", "--out=fleet")
     assert "Echo speed" in (tmp_path / "fleet/fleet.html").read_text()

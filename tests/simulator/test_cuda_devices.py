@@ -10,7 +10,8 @@ from pathlib import Path
 import pynvml
 import pytest
 from support.ptx_kernels import kernel
-from support.simulated_cuda import allocate, call, in_child, launch, result, simulated, use_card
+from support.simulated_cuda import allocate, call, launch, result, simulated, use_card
+from support.simulated_loads import in_child
 
 # Card 2 has fallen off the bus, so CUDA's own order is 3, 1, 0.
 REORDERED = ("--gpus=4", "--oddity=reordered", "--fault=off-the-bus:2")

@@ -1,92 +1,36 @@
-"""Runs a test's body in a fresh process under `gpuaccept simulate`, and wraps the driver for it."""
+"""Runs a test's body in a new process on a simulated machine, and wraps the driver for it."""
 
-import atexit
 import ctypes
 import functools
 import inspect
-import json
 import os
 import runpy
-import signal
-import subprocess
-import sys
-import tempfile
-import traceback
-from pathlib import Path
 
 import numpy as np
-import pytest
 from cuda.bindings import driver, nvjitlink
+from support.simulated_loads import on_simulator
 
 MIB = 1 << 20
-DEADLINE_S = 300
 PTX_HEADER = ".version 7.0\n.target sm_70\n.address_size 64\n"
 
 
 def simulated(*options, **environment):
-    """The test runs on a machine with these options. Its parameters must be plain data."""
+    """The test runs on a machine with these options."""
 
     def decorate(test):
+        path, name = inspect.getfile(test), test.__name__
+
         @functools.wraps(test)
         def run_there(**parameters):
-            machine = _machine(options)
-            request = [inspect.getfile(test), test.__name__, parameters, environment]
-            print(json.dumps(request), file=machine.stdin, flush=True)
-            status, output = json.loads(machine.stdout.readline())
-            if status:
-                pytest.fail(f"status {status}\n{output}", pytrace=False)
+            def body():
+                os.environ.update(environment)
+                inspect.unwrap(runpy.run_path(path)[name])(**parameters)
+
+            on_simulator(body, *options)
 
         return run_there
 
     return decorate
-
-
-@functools.cache
-def _machine(options):
-    simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", *options]
-    machine = subprocess.Popen(
-        [*simulate, "--", sys.executable, __file__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-    )
-    atexit.register(machine.communicate)
-    return machine
-
-
-def _serve():
-    """Imports once and forks for each test. CUDA itself is started only in the children."""
-    sys.path[0] = str(Path(__file__).parents[1])
-    load = functools.cache(runpy.run_path)
-    for line in sys.stdin:
-        path, name, parameters, environment = json.loads(line)
-        test = functools.partial(inspect.unwrap(load(path)[name]), **parameters)
-        print(json.dumps(in_child(test, environment)), flush=True)
-
-
-def in_child(function, environment=()):
-    """The exit status and the output of a forked process that calls the function."""
-    with tempfile.TemporaryFile("w+") as output:
-        if (child := os.fork()) == 0:
-            for stream in (1, 2):
-                os.dup2(output.fileno(), stream)
-            os.environ.update(environment)
-            signal.alarm(DEADLINE_S)
-            os._exit(_status_of(function))
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        output.seek(0)
-        return status, output.read()
-
-
-def _status_of(function):
-    try:
-        function()
-    except BaseException as error:
-        report = traceback.TracebackException.from_exception(error, limit=-3, capture_locals=True)
-        print(*report.format(), file=sys.stderr, flush=True)
-        return 1
-    return 0
 
 
 def result(function, *arguments):
@@ -160,7 +104,3 @@ def launch(kernel, *arguments, blocks=1, threads=1, stream=0):
     queued = result("cuLaunchKernel", kernel, *shape, 0, stream, pointers.ctypes.data, 0)
     values[:] = 0  # a driver that had not copied them would now be caught
     return queued
-
-
-if __name__ == "__main__":
-    _serve()
