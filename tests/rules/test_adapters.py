@@ -348,7 +348,7 @@ def test_loopback_passes_only_on_traffic_that_the_ports_counted(tree, counts, bu
     before = {name: read_traffic(name) for name in names(ports)}
     for n, words in enumerate(counts):  # of four bytes
         tree.count(f"mlx5_{n}", port_xmit_data=words, port_rcv_data=words)
-    crossed = loopback.moved(before, {name: read_traffic(name) for name in before})
-    check = loopback.unproven(crossed, 1000)
+    crossed = loopback.bytes_crossed(before, {name: read_traffic(name) for name in before})
+    check = loopback.check_traffic(crossed, 1000)
     check = check or loopback.speed(bus_gbps, crossed, 1000, cards, ports, read_host(tree.root))
     assert check.outcome == outcome, check.summary

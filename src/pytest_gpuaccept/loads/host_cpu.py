@@ -46,7 +46,7 @@ class HostCpu(Load):
 
     @contextmanager
     def beside(self, soak: SoakRun) -> Iterator[None]:
-        """Load all cores but one for each card to be fed by."""
+        """Load the cores, leaving one free to feed each card."""
 
         def take(wrong: int) -> None:
             self._reported = True

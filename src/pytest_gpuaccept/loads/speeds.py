@@ -68,7 +68,7 @@ class Speeds(Generic[K]):
         weigh, first = partial(self._spec.apply, bounded=bounded), rule(self.first)
         if not _is_slow(weigh(first)):
             return first
-        if rule(again := self._again()).value is None:
+        if not (again := self._again()) or rule(again).value is None:
             return _unconfirmed(first, "it could not be measured again", weigh)
         second = rule({key: max(x, again.get(key, x)) for key, x in self.first.items()})
         if not _is_slow(weigh(second)):

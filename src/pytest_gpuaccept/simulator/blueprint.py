@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_gpuaccept.record.errors import InputError
 
@@ -15,16 +15,14 @@ from .layout import DEFINES, STRUCTS, Part, assign
 _JUNK_NAME = b"\xf8\x95\xa0\x81\x8e\xf8\x91\x80\x81\x89"
 
 
-@dataclass(frozen=True)
-class Xid:
+class Xid(NamedTuple):
     at_s: float
     gpu: int
     code: int
     text: str
 
 
-@dataclass(frozen=True)
-class Blueprint:
+class Blueprint(NamedTuple):
     """A simulated machine. `cards` are all those on the bus, and `conditions` count them so."""
 
     driver: Part
@@ -62,7 +60,7 @@ class Blueprint:
                 _apply(placed.condition, card)
         listed, peer = self.listed, card.nvlink.peer
         card.nvlink.peer = listed.index(peer) if peer in listed else len(listed)
-        cards.settle(card, len(listed))
+        cards.derive_fields(card, len(listed))
         return card
 
     def xids(self) -> list[Xid]:
@@ -89,11 +87,8 @@ class Blueprint:
 
     def _begun(self, moment_s: float) -> list[Placed]:
         """List the conditions in force, each once: several faults may bring the same one along."""
-        begun: list[Placed] = []
-        for placed in self.conditions:
-            if placed.begins_s <= moment_s and placed not in begun:
-                begun.append(placed)
-        return begun
+        begun = [placed for placed in self.conditions if placed.begins_s <= moment_s]
+        return [placed for at, placed in enumerate(begun) if placed not in begun[:at]]
 
 
 def _apply(condition: Condition, card: Part) -> None:

@@ -39,10 +39,10 @@ def name_card(card: Part, name: str) -> None:
     """Name the card. A model of the card table brings its specification, but no free memory."""
     assign(card, {"name": name})
     for model in boards_named(name)[:1]:
-        specify(card, model)
+        set_model(card, model)
 
 
-def specify(card: Part, model: Model) -> None:
+def set_model(card: Part, model: Model) -> None:
     card.capability_major, card.capability_minor = model.capability
     card.sm_count, card.vram_bytes = model.sm_count, model.vram_gib * 1024 * MIB
     card.bus_bits = model.bus_bits or card.bus_bits
@@ -83,8 +83,8 @@ def pci_address(card: Part) -> str:
     return f"{card.pcie.domain:04x}:{card.pcie.bus:02x}:{card.pcie.device:02x}.0"
 
 
-def settle(card: Part, gpu_count: int) -> None:
-    """Fill in what follows from the rest of a finished description."""
+def derive_fields(card: Part, gpu_count: int) -> None:
+    """Set the fields that follow from the rest of a finished description."""
     if not card.nvlink.switched and card.nvlink.peer >= gpu_count:
         card.nvlink.active = 0  # the odd card out has nothing to be bridged to
     if card.integrated:

@@ -1,4 +1,4 @@
-"""The one process beside the command: it logs Xids on time, and clears up when the command ends.
+"""A background process that logs Xids on time, and removes the state folder after the command.
 
 The launcher becomes the command, so that signals and the exit code need no passing on, and so
 cannot clear up itself. The caretaker keeps the command's output open until it has done so: whoever
@@ -22,7 +22,7 @@ _POLL_S, _XID_POLL_S = 0.1, 0.02
 
 
 def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) -> None:
-    """Returns once the Xids that are there from the start are in the log."""
+    """Start the process, and return once the Xids that are there from the start are logged."""
     command_pid = os.getpid()
 
     def detach() -> None:
@@ -30,7 +30,10 @@ def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) ->
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         os.environ[SIMULATION_VARIABLE] = str(folder)
-        machine = _open_machine(machine_library)
+        machine = ctypes.CDLL(str(machine_library))
+        machine.machine_open.restype = machine.machine_is_due.restype = ctypes.c_bool
+        if not machine.machine_open():
+            raise RuntimeError("the stand-ins cannot map the simulated machine")
         waiting = _raise_due(machine, xids)
         # A second fork, so that the command has no child that it did not start.
         _fork(lambda: _watch(command_pid, folder, machine, waiting))
@@ -50,16 +53,8 @@ def _fork(work: Callable[[], None]) -> int:
     os._exit(0)
 
 
-def _open_machine(library: Path) -> ctypes.CDLL:
-    machine = ctypes.CDLL(str(library))
-    machine.machine_open.restype = machine.machine_is_due.restype = ctypes.c_bool
-    if not machine.machine_open():
-        raise RuntimeError("the stand-ins cannot map the simulated machine")
-    return machine
-
-
 def _raise_due(machine: ctypes.CDLL, xids: Sequence[Xid]) -> Sequence[Xid]:
-    """Returns those still to come."""
+    """Log the Xids that are due, and return the rest."""
     while xids and machine.machine_is_due(ctypes.c_double(xids[0].at_s)):
         machine.machine_raise_xid(xids[0].gpu, xids[0].code, xids[0].text.encode())
         xids = xids[1:]

@@ -19,7 +19,7 @@ COMPILE_TIMEOUT_S = 300
 
 
 def cache_folder() -> Path:
-    """Where compiled things are kept between runs. It is safe to delete."""
+    """Return the folder that keeps compiled code between runs. It is safe to delete."""
     home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
     folder = Path(home, "gpuaccept", "simulator").absolute()
     try:
@@ -32,7 +32,7 @@ def cache_folder() -> Path:
 
 
 def nvidia_header(name: str) -> Path:
-    """A header such as nvml.h or cuda.h, from whichever of NVIDIA's wheels holds it."""
+    """Find a header such as nvml.h or cuda.h, in whichever of NVIDIA's wheels holds it."""
     for entry in sys.path:
         for header in sorted(Path(entry).glob(f"nvidia/*/include/{name}")):
             return header
@@ -49,7 +49,7 @@ def build_library(
     flags: Sequence[str] = (),
     libraries: Sequence[Path] = (),
 ) -> Path:
-    """A shared library, alone in its folder of the cache.
+    """Build a shared library, alone in its folder of the cache, unless it is there already.
 
     It is rebuilt when a source, a flag, one of `headers`, or a header beside a source or beside
     machine.h changes. `libraries` are earlier results of this function, to be linked against.
@@ -67,7 +67,7 @@ def build_library(
 
 
 def machine_library() -> Path:
-    """The functions of machine.h. Every stand-in links to this, so a process holds one copy."""
+    """Build the functions of machine.h. All stand-ins link to them, so a process has one copy."""
     return build_library("libsimulated-machine.so", sorted(C_FOLDER.glob("*.c")))
 
 
@@ -80,7 +80,7 @@ def fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
 
 
 def compile_library(library: Path, arguments: Sequence[str]) -> None:
-    """Builds aside and renames, so that a parallel run never loads half a library."""
+    """Compile to a draft and rename it, so that a parallel run never loads half a library."""
     compiler = _compiler()
     with tempfile.TemporaryDirectory(dir=cache_folder(), prefix="building-") as scratch:
         draft = Path(scratch, library.name)

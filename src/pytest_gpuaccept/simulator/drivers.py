@@ -67,7 +67,7 @@ def cuda_version(version: str) -> int:
 
 
 def nvml_library(branch: int | None) -> Path:
-    """libnvidia-ml without the symbols that are newer than this driver; with all, for None."""
+    """Build libnvidia-ml without the symbols that are newer than this driver; for None, all."""
     too_new = [
         symbol
         for symbol, added in _ADDED_IN_BRANCH.items()
@@ -83,5 +83,5 @@ def nvml_library(branch: int | None) -> Path:
 
 
 def default_version() -> str:
-    """One that serves the installed CUDA libraries, so that a plain rehearsal passes."""
+    """Return a driver that serves the installed CUDA libraries, so that a rehearsal passes."""
     return _FOR_CUDA_13 if (installed_cuda_major() or 0) >= 13 else DEFAULT_VERSION

@@ -1,4 +1,4 @@
-"""Sets up a simulated machine, and becomes the command that runs on it."""
+"""Sets up a simulated machine, and replaces this process with the command."""
 
 import ctypes
 import mmap
@@ -34,13 +34,13 @@ def launch(blueprint: Blueprint, command: Sequence[str], extra_files: Path | Non
     try:
         fill_state_folder(folder, blueprint, libraries, extra_files)
         start_caretaker(folder, machine_library(), blueprint.xids())
-        _become(program, command, environment)
+        _execute(program, command, environment)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _find_program(name: str) -> str:
-    """Programs beside this interpreter come first, so that no environment need be activated."""
+    """Find a program, first beside this interpreter, so that no environment need be activated."""
     program = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
     if program is None:
         raise InputError(f"cannot run {name!r}: there is no such program, or it is not executable")
@@ -77,7 +77,7 @@ def _put_first(environment: dict[str, str], variable: str, folder: Path) -> None
         environment[variable] = os.pathsep.join([str(folder), *folders])
 
 
-def _become(program: str, command: Sequence[str], environment: dict[str, str]) -> NoReturn:
+def _execute(program: str, command: Sequence[str], environment: dict[str, str]) -> NoReturn:
     # Python ignores these two, and what is ignored stays so across exec.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

@@ -65,7 +65,7 @@ def write_overlay(root: Path, blueprint: Blueprint) -> None:
 
 
 def add_files(root: Path, source: Path) -> None:
-    """A user's own files and links, without their modes, so that all can be removed again."""
+    """Copy a user's files and links, without their modes, so that all can be removed again."""
     if not source.is_dir():
         raise InputError(f"--overlay={source} is not a folder")
     try:
@@ -86,7 +86,7 @@ def add_files(root: Path, source: Path) -> None:
 
 
 def _write_slot(root: Path, card: Part, number: int, *, bound: bool) -> None:
-    """The card, inside the port that leads to it, as sysfs nests them."""
+    """Write the card's sysfs folder, inside that of the PCIe port which leads to it."""
     pcie, address = card.pcie, pci_address(card)
     bridge = root / f"sys/devices/pci{pcie.domain:04x}:{max(0, pcie.bus - 1):02x}"
     port = bridge / f"{bridge.name.removeprefix('pci')}:1f.{number % 8}"

@@ -13,7 +13,7 @@ from pytest_gpuaccept.probes.plausible import FABRIC_TROUBLES
 from pytest_gpuaccept.record.card import Card, Process, State
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.host import Driver
-from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+from pytest_gpuaccept.record.reading import Absent, known, known_or
 
 from . import cards, drivers
 from .layout import ABSENT, DEFINES, STRUCTS, Part, assign
@@ -25,67 +25,68 @@ _RECOVERY_ACTIONS = {"None": 0, "Reset": 1, "Reboot": 2, "Drain P2P": 3, "Drain 
 _FABRIC_STATES = {"not started": 1, "in progress": 2, "ready": 3}
 _FABRIC_HEALTH_BITS = (1 << 0, 1 << 2, 1 << 4, 1 << 6, 2 << 8)
 
-# Each reading's field in `struct card`, and the NVML call (after nvmlDeviceGet) that gives it
+# Each reading's field in `struct card`, and the NVML call (after nvmlDevice) that gives it
 # alone. Where it is absent, that call is refused; with no such call, the field is ABSENT.
 _READINGS: dict[str, tuple[str | None, str | None]] = {
-    "uuid": (None, "UUID"),
-    "name": ("name", "Name"),
-    "serial": ("serial", "Serial"),
-    "part_number": ("part_number", "BoardPartNumber"),
-    "vbios": ("vbios", "VbiosVersion"),
-    "module": ("module", "ModuleId"),
-    "pci": (None, "PciInfo"),
+    "uuid": (None, "GetUUID"),
+    "name": ("name", "GetName"),
+    "serial": ("serial", "GetSerial"),
+    "part_number": ("part_number", "GetBoardPartNumber"),
+    "vbios": ("vbios", "GetVbiosVersion"),
+    "module": ("module", "GetModuleId"),
+    "pci": (None, "GetPciInfo"),
     "pci_device_id": ("pcie.device_id", None),
-    "capability": (None, "CudaComputeCapability"),
-    "vram_mib": (None, "MemoryInfo"),
-    "bus_bits": ("bus_bits", "MemoryBusWidth"),
-    "max_sm_mhz": ("power.max_sm_mhz", "MaxClockInfo"),
-    "max_memory_mhz": ("power.max_memory_mhz", "MaxClockInfo"),
-    "default_power_limit_w": ("power.default_limit_mw", "PowerManagementDefaultLimit"),
-    "pcie_max_gen": ("pcie.max_gen", "MaxPcieLinkGeneration"),
-    "pcie_max_width": ("pcie.max_width", "MaxPcieLinkWidth"),
+    "capability": (None, "GetCudaComputeCapability"),
+    "vram_mib": (None, "GetMemoryInfo"),
+    "bus_bits": ("bus_bits", "GetMemoryBusWidth"),
+    "max_sm_mhz": ("power.max_sm_mhz", "GetMaxClockInfo"),
+    "max_memory_mhz": ("power.max_memory_mhz", "GetMaxClockInfo"),
+    "default_power_limit_w": ("power.default_limit_mw", "GetPowerManagementDefaultLimit"),
+    "pcie_max_gen": ("pcie.max_gen", "GetMaxPcieLinkGeneration"),
+    "pcie_max_width": ("pcie.max_width", "GetMaxPcieLinkWidth"),
     "slowdown_c": ("cooling.slowdown_c", None),
     "shutdown_c": ("cooling.shutdown_c", None),
     "max_operating_c": ("cooling.max_operating_c", None),
     "memory_max_c": ("cooling.memory_max_c", None),
     "slowdown_margin_c": ("cooling.slowdown_margin_c", None),
     "shutdown_margin_c": ("cooling.shutdown_margin_c", None),
-    "mig_enabled": ("mig_enabled", "MigMode"),
-    "vgpu": ("vgpu", "VirtualizationMode"),
+    "mig_enabled": ("mig_enabled", "GetMigMode"),
+    "vgpu": ("vgpu", "GetVirtualizationMode"),
     "temperature_c": ("recording.core_c", None),
-    "margin_c": ("recording.margin_c", "MarginTemperature"),
+    "margin_c": ("recording.margin_c", "GetMarginTemperature"),
     "memory_temperature_c": ("recording.memory_c", None),
-    "fans_percent": (None, "FanSpeed"),
-    "power_w": ("recording.power_mw", "PowerUsage"),
-    "power_limit_w": ("power.limit_mw", "EnforcedPowerLimit"),
+    "fans_percent": (None, "GetFanSpeed"),
+    "power_w": ("recording.power_mw", "GetPowerUsage"),
+    "power_limit_w": ("power.limit_mw", "GetEnforcedPowerLimit"),
     "sm_mhz": ("recording.sm_mhz", None),
     "memory_mhz": ("recording.memory_mhz", None),
-    "clock_events": ("recording.clock_events", "CurrentClocks"),
-    "utilization_percent": ("recording.utilization_percent", "UtilizationRates"),
-    "processes": (None, "ComputeRunningProcesses"),
-    "pcie_gen": ("recording.pcie_gen", "CurrPcieLinkGeneration"),
-    "pcie_width": ("pcie.width", "CurrPcieLinkWidth"),
-    "pcie_replays": ("pcie.replays.count", "PcieReplayCounter"),
-    "ecc_enabled": ("ecc.enabled", "EccMode"),
+    "clock_events": ("recording.clock_events", "GetCurrentClocks"),
+    "utilization_percent": ("recording.utilization_percent", "GetUtilizationRates"),
+    "processes": (None, "GetComputeRunningProcesses"),
+    "pcie_gen": ("recording.pcie_gen", "GetCurrPcieLinkGeneration"),
+    "pcie_width": ("pcie.width", "GetCurrPcieLinkWidth"),
+    "pcie_replays": ("pcie.replays.count", "GetPcieReplayCounter"),
+    "ecc_enabled": ("ecc.enabled", "GetEccMode"),
     "corrected_errors": ("ecc.corrected.count", None),
     "uncorrected_errors": ("ecc.uncorrected", None),
     "lifetime_corrected_errors": ("ecc.lifetime_corrected", None),
     "lifetime_uncorrected_errors": ("ecc.lifetime_uncorrected", None),
-    "sram_threshold_exceeded": ("ecc.sram_threshold_exceeded", "SramEccErrorStatus"),
-    "remapped_correctable": ("ecc.remapped_correctable", "RemappedRows"),
+    "sram_threshold_exceeded": ("ecc.sram_threshold_exceeded", "GetSramEccErrorStatus"),
+    "remapped_correctable": ("ecc.remapped_correctable", "GetRemappedRows"),
     "remapped_uncorrectable": ("ecc.remapped_uncorrectable", None),
     "remap_pending": ("ecc.remap_pending", None),
     "remap_failed": ("ecc.remap_failed", None),
     "retired_single_bit": ("ecc.retired_single_bit", None),
     "retired_double_bit": ("ecc.retired_double_bit", None),
-    "retirement_pending": ("ecc.retirement_pending", "RetiredPagesPendingStatus"),
-    "fabric": (None, "GpuFabricInfo"),
-    "licensed": ("licensed", "GridLicensableFeatures"),
+    "retirement_pending": ("ecc.retirement_pending", "GetRetiredPagesPendingStatus"),
+    "fabric": (None, "GetGpuFabricInfo"),
+    "licensed": ("licensed", "GetGridLicensableFeatures"),
+    "inforom_valid": (None, "ValidateInforom"),
 }
 
 
 def read_recording(path: Path) -> tuple[Part, list[Part]]:
-    """The capture's `struct driver` and each `struct card`."""
+    """Read a capture into a `struct driver` and a `struct card` for each card."""
     capture = read_captures([path])
     if not isinstance(capture.kernel_events, Absent):
         raise InputError(f"{path} is a kernel log; only nvidia-smi -q output can be simulated")
@@ -95,7 +96,7 @@ def read_recording(path: Path) -> tuple[Part, list[Part]]:
 
 
 def _driver(recorded: Driver) -> Part:
-    """CUDA itself stays that of the default driver, so that work runs above the oldest capture."""
+    """Describe the driver. CUDA stays the default driver's, so that loads run on any capture."""
     driver = STRUCTS["driver"](cuda_version=drivers.cuda_version(drivers.DEFAULT_VERSION))
     assign(driver, {"version": known_or(recorded.version, "")})
     cuda = known(recorded.cuda)
@@ -108,14 +109,14 @@ def _card(recorded: Card, state: State) -> Part:
     card = cards.healthy_card(recorded.index)
     card.is_recording = True
     if model := model_of(recorded):
-        cards.specify(card, model)
+        cards.set_model(card, model)
     readings = asdict(recorded) | asdict(state)
     card.lost = isinstance(recorded.name, Absent) and recorded.name.why == "lost"
     if not card.lost:
         _copy_readings(card, readings)
     _copy_identity(card, recorded)
     _copy_use(card, recorded, state)
-    _copy_standing(card, state)
+    _copy_health(card, state)
     # Links are woken by load, and no capture says how far.
     card.pcie.loaded_gen = card.pcie.max_gen
     return card
@@ -125,7 +126,7 @@ def _copy_readings(card: Part, readings: Mapping[str, Any]) -> None:
     for name, (field, call) in _READINGS.items():
         reading = readings[name]
         if isinstance(reading, Absent) and call:
-            _refuse(card, f"Get{call}", _NVML_ERRORS.get(reading.why, _NOT_SUPPORTED))
+            _refuse(card, call, _NVML_ERRORS.get(reading.why, _NOT_SUPPORTED))
         elif field:
             in_watts = name.endswith("_w") and not isinstance(reading, Absent)
             _set(card, field, round(reading * 1000) if in_watts else known_or(reading, ABSENT))
@@ -164,7 +165,7 @@ def _stranger(process: Process) -> dict[str, Any]:
     }
 
 
-def _copy_standing(card: Part, state: State) -> None:
+def _copy_health(card: Part, state: State) -> None:
     if fabric := known(state.fabric):
         # Any other words are those of a registration that completed, and failed or is unhealthy.
         card.nvlink.fabric_state = _FABRIC_STATES.get(fabric, _FABRIC_STATES["ready"])
@@ -173,14 +174,8 @@ def _copy_standing(card: Part, state: State) -> None:
         card.nvlink.fabric_health = sum(bits for words, bits in troubles if words in fabric)
     action = known(state.recovery_action)
     card.recovery_action = _RECOVERY_ACTIONS.get(action, 1) if action else ABSENT
-    if not card.lost and (error := _inforom_error(state.inforom_valid)):
-        _refuse(card, "ValidateInforom", error)
-
-
-def _inforom_error(valid: Reading[bool]) -> int:
-    if isinstance(valid, Absent):
-        return _NVML_ERRORS.get(valid.why, _NOT_SUPPORTED)
-    return 0 if valid else _CORRUPTED_INFOROM
+    if not card.lost and state.inforom_valid is False:
+        _refuse(card, "ValidateInforom", _CORRUPTED_INFOROM)
 
 
 def _refuse(card: Part, call: str, error: int) -> None:

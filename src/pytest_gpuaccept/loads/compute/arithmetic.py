@@ -23,7 +23,7 @@ _PERIOD = 1_000_003
 
 
 def check_kernels() -> Iterator[KernelResult]:
-    for check in (_power, _reduction, _integers, _fill_then_verify, _multiprocessors):
+    for check in (_power, _reduction, _integers, _fill_then_verify, check_multiprocessors):
         with Device() as device:
             result = check(device)
         yield result
@@ -88,7 +88,7 @@ def _integers(device: Device) -> KernelResult:
 
 
 def _fill_then_verify(device: Device) -> KernelResult:
-    """Proves the kernels that check the other loads: they write rightly, and see a wrong bit."""
+    """Test the kernels that check the other loads: they must write rightly, and see a bad bit."""
     buffer = device.allocate(min(32 * MIB, usable_bytes(device) // 64 // 4096 * 4096))
     pattern, tally = Pattern(kernels.RANDOM, seed=4), ErrorCounter(device)
     expected = pattern.on_host(buffer.size)
@@ -101,7 +101,3 @@ def _fill_then_verify(device: Device) -> KernelResult:
     wrong += int(np.count_nonzero(buffer.read(np.uint64) != ~expected))
     detail = "a pattern, its complement and one planted error"
     return KernelResult("fill and verify", 2 * expected.size, wrong, detail=detail)
-
-
-def _multiprocessors(device: Device) -> KernelResult:
-    return check_multiprocessors(device, launches=8)

@@ -1,4 +1,4 @@
-"""The same sums on every multiprocessor, which names one that gets them wrong."""
+"""Runs the same sums on every multiprocessor, and names any that gets them wrong."""
 
 from importlib import metadata
 
@@ -45,7 +45,7 @@ def first_kernel() -> Launch:
         )
 
 
-def check_multiprocessors(device: Device, launches: int) -> KernelResult:
+def check_multiprocessors(device: Device, launches: int = 8) -> KernelResult:
     """Launch so many times, and a few more while any multiprocessor has not been reached."""
     blocks = device.sm_count * _BLOCKS_PER_SM
     expected = kernels.scrambled(np.arange(THREADS, dtype=np.uint64))

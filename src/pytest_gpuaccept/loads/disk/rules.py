@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.loads.speeds import no_work
 from pytest_gpuaccept.probes.nvme import DriveHealth
 from pytest_gpuaccept.record.check import WORST_LAST, Check, Limit, Outcome, judge
 
@@ -55,8 +54,6 @@ def speeds_of(result: DiskPass) -> dict[str, float]:
 
 
 def judge_slower(mbps: Mapping[str, float]) -> Check:
-    if not mbps:
-        return no_work(SPEED)
     slower = min(mbps, key=mbps.__getitem__)
     return judge(SPEED, mbps[slower], _FLOOR, unit="MB/s", seen=f"The {slower} was the slower")
 

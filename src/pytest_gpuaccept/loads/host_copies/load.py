@@ -13,7 +13,7 @@ from pytest_gpuaccept.loads.base import Load, SoakPhase
 from pytest_gpuaccept.loads.job import Job
 from pytest_gpuaccept.loads.memory.load import AS_WRITTEN
 from pytest_gpuaccept.loads.products.load import MatrixProducts
-from pytest_gpuaccept.loads.speeds import Speeds, no_work
+from pytest_gpuaccept.loads.speeds import Speeds
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit, judge
 from pytest_gpuaccept.record.reading import known_or
@@ -97,8 +97,6 @@ def judge_copies(*results: Copies) -> Check:
 
 
 def _against_floor(floor: Limit, gbps: Mapping[str, float]) -> Check:
-    if not gbps:
-        return no_work(_SPEED)
     slower = min(gbps, key=gbps.__getitem__)
     return judge(_SPEED, gbps[slower], floor, unit="GB/s", seen=f"Copies {slower}")
 

@@ -89,7 +89,8 @@ class Collectives(Load):
             return rules.all_reduce(gbps[cards], [station.history for station in cards])
 
         for cards in speeds.first:
-            self._note(self.runner.record(speeds.confirmed(partial(rule, cards)), None))
+            check = self.runner.record(speeds.confirmed(partial(rule, cards)), None)
+            self.has_failed |= check.outcome == "fail"
 
     def soak(self, soak: SoakRun) -> None:
         if not self._went_wrong:
@@ -110,10 +111,7 @@ class Collectives(Load):
         stations, results, trouble = self.runner.together(_SUM)
         for check in filter(None, (trouble, *(record(rules.sums(x), None) for x in results))):
             self._went_wrong |= check.outcome in ("fail", "not-run")
-            self._note(check)
+            self.has_failed |= check.outcome == "fail"
         for result in filter(None, results):
             self.recorder.write(Software(versions={"NCCL": result.version}))
         return stations, results
-
-    def _note(self, check: Check) -> None:
-        self.has_failed |= check.outcome == "fail"

@@ -22,7 +22,7 @@ _AS_SENT = Limit(at_most=0, origin="what was sent")
 def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[CardHistory]) -> Check:
     if not any(copy.target == ordinal for copy in copies):
         return unmeasured("p2p.integrity", Absent("not-run", "No copy was sent to this card"))
-    bad = _own(ordinal, [copy for copy in copies if copy.wrong_words])
+    bad = _blamed_on(ordinal, [copy for copy in copies if copy.wrong_words])
     seen = f"A copy {_route(bad[0], histories)} succeeded but was wrong" if bad else ""
     wrong = sum(copy.wrong_words for copy in bad)
     return judge("p2p.integrity", wrong, _AS_SENT, unit="wrong words", seen=seen)
@@ -30,7 +30,8 @@ def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[Card
 
 def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[CardHistory]) -> Check:
     checks = {copy: _copy_speed(copy, histories) for copy in copies if copy.direct}
-    slow = _own_slow(ordinal, [x for x, check in checks.items() if check.is_finding], histories)
+    missed = [copy for copy, check in checks.items() if check.is_finding]
+    slow = _slowed_by(ordinal, missed, histories)
     fast = [x for x in checks if ordinal in (x.source, x.target) and not checks[x].is_finding]
     if not slow and not fast:
         failed = (copy for copy, check in checks.items() if check.outcome == "fail")
@@ -52,7 +53,7 @@ def all_reduce(bus_gbps: float, histories: Sequence[CardHistory]) -> Check:
     return judge("collective.allreduce", bus_gbps, floor, unit="GB/s")
 
 
-def _own(ordinal: int, bad: list[PeerCopy]) -> list[PeerCopy]:
+def _blamed_on(ordinal: int, bad: list[PeerCopy]) -> list[PeerCopy]:
     """Blame the one card that every bad copy touches, if there is one; else each receiver."""
     common = set.intersection(*({copy.source, copy.target} for copy in bad)) if bad else set()
     if len(common) == 1:
@@ -60,14 +61,14 @@ def _own(ordinal: int, bad: list[PeerCopy]) -> list[PeerCopy]:
     return [copy for copy in bad if copy.target == ordinal]
 
 
-def _own_slow(
+def _slowed_by(
     ordinal: int, slow: list[PeerCopy], histories: Sequence[CardHistory]
 ) -> list[PeerCopy]:
     """Blame a slow copy on an end that lacks NVLinks, and otherwise as any bad copy."""
     lacking = {at for at, card in enumerate(histories) if nvlink.lacks_links(card, histories)}
     unexplained = [copy for copy in slow if lacking.isdisjoint((copy.source, copy.target))]
     explained = [copy for copy in slow if ordinal in lacking & {copy.source, copy.target}]
-    return explained + _own(ordinal, unexplained)
+    return explained + _blamed_on(ordinal, unexplained)
 
 
 def _copy_speed(copy: PeerCopy, histories: Sequence[CardHistory]) -> Check:

@@ -9,7 +9,7 @@ from pytest_gpuaccept.loads.base import Load
 from pytest_gpuaccept.loads.job import KERNELS, Job, Role
 from pytest_gpuaccept.loads.links import AllReduce
 from pytest_gpuaccept.loads.links.rules import NO_NCCL, sums
-from pytest_gpuaccept.loads.speeds import Speeds, no_work
+from pytest_gpuaccept.loads.speeds import Speeds
 from pytest_gpuaccept.probes.adapters import read_traffic
 from pytest_gpuaccept.record.check import Check, unmeasured
 from pytest_gpuaccept.record.reading import Absent, known
@@ -33,15 +33,14 @@ class Loopback(Load):
             return
         self._stations = [x for x in self.runner.ready if not known(x.card.mig_enabled)]
         cards, host = [station.card for station in self._stations], self.runner.rig.survey.host
-        ports = rules.ports_for(cards, fabric_ports(host, self.recorder.spec.order))
+        fabric = fabric_ports(host, self.recorder.spec.order)
+        ports = rules.ports_for(cards, fabric)
         if (why := rules.why_impossible(cards, ports)) is not None:
-            self._cannot(why)
+            self._record_unable(why)
         elif first := self._sum(ports):
             result, crossed = first
 
             def rule(gbps: Mapping[str, float]) -> Check:
-                if not gbps:
-                    return no_work(NAME)
                 return rules.speed(gbps[NAME], crossed, result.card_bytes, cards, ports, host)
 
             def again() -> dict[str, float]:
@@ -50,7 +49,6 @@ class Loopback(Load):
             speeds = Speeds(self.recorder.spec, {NAME: result.bus_gbps}, again)
             self.runner.record(speeds.confirmed(rule), None)
             used = rules.used(crossed, result.card_bytes)
-            fabric = fabric_ports(host, self.recorder.spec.order)
             if idle := [x.name for x in fabric if x.port.is_active and x.name not in used]:
                 self.recorder.not_tested(f"Traffic through {', '.join(idle)}: it took other ports.")
 
@@ -65,22 +63,21 @@ class Loopback(Load):
         before = {name: read_traffic(name) for name in names}
         if self.runner.run(self._stations, job, (), results.append):
             return None
-        crossed = rules.moved(before, {name: read_traffic(name) for name in names})
+        crossed = rules.bytes_crossed(before, {name: read_traffic(name) for name in names})
         if (result := results[0]) is None:
-            self._cannot(NO_NCCL)
+            self._record_unable(NO_NCCL)
             return None
         if result.wrong:
             seen = f"{_STEP} succeeded, but its sums were wrong"
             self.runner.record(replace(sums(result), seen=seen), None)
-        if trouble := rules.unproven(crossed, result.card_bytes):
+        if trouble := rules.check_traffic(crossed, result.card_bytes):
             self.runner.record(trouble, None)
             return None
         self.recorder.measure_speed(NAME, result.bus_gbps, None)
         return result, crossed
 
-    def _cannot(self, why: Absent) -> None:
+    def _record_unable(self, why: Absent) -> None:
         """Record why it cannot run. That leaves no pass where the user's own spec asked for it."""
-        is_required = self.recorder.spec.loopback == "required"
-        self.runner.record(
-            unmeasured(NAME, replace(why, why="not-run") if is_required else why), None
-        )
+        if self.recorder.spec.loopback == "required":
+            why = replace(why, why="not-run")
+        self.runner.record(unmeasured(NAME, why), None)

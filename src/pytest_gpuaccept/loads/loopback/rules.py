@@ -34,7 +34,7 @@ def ports_for(cards: Sequence[Card], fabric: Sequence[AdapterPort]) -> list[Adap
     return [each for each in alike if any(each in nearest(card, alike) for card in cards)]
 
 
-def moved(before: Traffic, after: Traffic) -> dict[str, int]:
+def bytes_crossed(before: Traffic, after: Traffic) -> dict[str, int]:
     """Return the bytes that each port both sent and received, where its counters can be read."""
     return {
         name: max(0, min(last[0] - first[0], last[1] - first[1]))
@@ -43,7 +43,7 @@ def moved(before: Traffic, after: Traffic) -> dict[str, int]:
     }
 
 
-def unproven(crossed: Mapping[str, int], card_bytes: int) -> Check | None:
+def check_traffic(crossed: Mapping[str, int], card_bytes: int) -> Check | None:
     """Return not-run unless the counters show the traffic.
 
     Each card of a ring sends `card_bytes` to the next. Neighbours that share an adapter need no

@@ -19,7 +19,7 @@ _THROUGH_ADAPTERS = {
 
 
 def all_reduce(ports: Sequence[str]) -> AllReduce | None:
-    """NCCL reads its settings once, so this needs a process in which it has not yet run."""
+    """Sum through these ports. NCCL reads its settings once, so it must not have run yet."""
     device_count()  # sets the other loads' variables, once
     os.environ.update(_THROUGH_ADAPTERS)
     os.environ.setdefault("NCCL_IB_HCA", "=" + ",".join(ports))  # "=": these very names

@@ -1,5 +1,4 @@
 /* Who uses each card, and what their work has done to it. */
-#include "physics.h"
 #include "shared.h"
 
 #include <math.h>
@@ -59,26 +58,12 @@ struct history machine_history(int gpu) {
     return history;
 }
 
-struct sensors machine_sensors(int gpu) {
-    struct history history = machine_history(gpu);
-    return physics_sensors(machine_card(gpu), &history);
-}
-
-int machine_working_sm_mhz(int gpu) {
-    struct history history = machine_history(gpu);
-    return physics_working_sm_mhz(machine_card(gpu), &history);
-}
-
 int machine_read_power_mw(int gpu) {
     int64_t reads = ++lock_card(gpu)->power_reads;
     unlock();
     int glitch_mw = machine_card(gpu)->power.glitch_mw;
     return glitch_mw && reads % READS_BETWEEN_GLITCHES == 3 ? glitch_mw
                                                             : machine_sensors(gpu).power_mw;
-}
-
-int machine_short_power_mw(int gpu, const struct history *history, double age_s) {
-    return physics_short_power_mw(machine_card(gpu), history, history->updated_s - age_s);
 }
 
 bool machine_is_lost(int gpu) {

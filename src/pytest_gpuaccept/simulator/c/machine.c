@@ -106,10 +106,6 @@ const struct card *machine_card(int gpu) {
     return &current_stage()->cards[gpu];
 }
 
-int machine_cuda_order(int position) {
-    return machine_driver()->fastest_is_last ? machine->gpu_count - 1 - position : position;
-}
-
 /* ---- Locks ---- */
 
 struct flock set_byte(int command, short type, off_t byte) {

@@ -35,7 +35,7 @@ struct driver {
     double start_up_s;             /* added to nvmlInit, to cuInit and to each new context */
     int32_t pid_offset;            /* in a container NVML gives the host's process ids... */
     bool hides_processes;          /* ...or none */
-    bool fastest_is_last; /* CUDA's own order is the reverse of NVML's: see machine_cuda_order */
+    bool fastest_is_last;          /* CUDA's own order is the reverse of NVML's */
 };
 
 /* What is wrong with a card, where only running work on it can show that. */
@@ -279,8 +279,6 @@ int machine_gpu_count(void);
 /* The driver and the card as they are now: ask again at each use, since a fault may begin late. */
 const struct driver *machine_driver(void);
 const struct card *machine_card(int gpu);
-/* The card at this place in CUDA's default order. CUDA_DEVICE_ORDER=PCI_BUS_ID is NVML's order. */
-int machine_cuda_order(int position);
 bool machine_is_lost(int gpu);
 bool machine_bit_is_stuck(int gpu);
 

@@ -1,5 +1,5 @@
 /* Heat, clocks and wear. What takes a real card minutes takes seconds here. */
-#include "physics.h"
+#include "shared.h"
 
 #include <math.h>
 
@@ -82,7 +82,7 @@ static int thermal_events(const struct card *card, const struct history *history
     return regulating || memory_is_too_hot(card, history) ? SW_THERMAL : 0;
 }
 
-int physics_working_sm_mhz(const struct card *card, const struct history *history) {
+static int working_sm_mhz(const struct card *card, const struct history *history) {
     int events = card->is_recording ? 0 : thermal_events(card, history);
     double share = 1;
     if (events & HW_THERMAL)
@@ -94,6 +94,11 @@ int physics_working_sm_mhz(const struct card *card, const struct history *histor
     return (int)(share * (stuck_mhz ? stuck_mhz : power->loaded_sm_mhz));
 }
 
+int machine_working_sm_mhz(int gpu) {
+    struct history history = machine_history(gpu);
+    return working_sm_mhz(machine_card(gpu), &history);
+}
+
 static double mean_draw_mw(const struct power *power, bool computing) {
     double idle_mw = 0.1 * power->default_limit_mw, capped_mw = 0.98 * power->limit_mw;
     if (!computing)
@@ -102,12 +107,13 @@ static double mean_draw_mw(const struct power *power, bool computing) {
     return power->stuck_clock_share ? fmin(stuck_mw, capped_mw) : capped_mw;
 }
 
-int physics_short_power_mw(const struct card *card, const struct history *history, double at_s) {
+int machine_short_power_mw(int gpu, const struct history *history, double age_s) {
+    const struct card *card = machine_card(gpu);
     if (card->is_recording)
         return card->recording.power_mw;
     if (!card->power.has_sensor)
         return ABSENT;
-    double loaded_s = at_s - history->computing_since_s;
+    double at_s = history->updated_s - age_s, loaded_s = at_s - history->computing_since_s;
     bool computing = loaded_s >= 0 && at_s < history->busy_until_s[WORK_COMPUTE];
     double overshoot = computing && loaded_s < OVERSHOOT_S ? OVERSHOOT : 1;
     return (int)(overshoot * mean_draw_mw(&card->power, computing));
@@ -126,7 +132,9 @@ static int margin_c(const struct cooling *cooling, int temperature_c) {
                                    : cooling->max_operating_c - temperature_c;
 }
 
-struct sensors physics_sensors(const struct card *card, const struct history *history) {
+struct sensors machine_sensors(int gpu) {
+    const struct card *card = machine_card(gpu);
+    const struct history now = machine_history(gpu), *history = &now;
     if (card->is_recording)
         return card->recording;
     const struct power *power = &card->power;
@@ -139,7 +147,7 @@ struct sensors physics_sensors(const struct card *card, const struct history *hi
         .margin_c = margin_c(&card->cooling, core_c(card, history)),
         .memory_c = card->cooling.has_memory_sensor ? memory_c(card, history) : ABSENT,
         .power_mw = power->has_sensor ? (int)draw_mw : ABSENT,
-        .sm_mhz = awake ? physics_working_sm_mhz(card, history) : IDLE_SM_MHZ,
+        .sm_mhz = awake ? working_sm_mhz(card, history) : IDLE_SM_MHZ,
         .memory_mhz = awake ? power->max_memory_mhz : IDLE_MEMORY_MHZ,
         .clock_events = power->standing_events | load_events | thermal_events(card, history),
         .utilization_percent = computing ? 100 : power->idle_utilization_percent,

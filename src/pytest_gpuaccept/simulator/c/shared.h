@@ -1,4 +1,4 @@
-/* What machine.c lends to clients.c, and to no stand-in. */
+/* What the files of the machine's library share, and hide from the stand-ins. */
 #pragma once
 
 #include "machine.h"
@@ -15,5 +15,7 @@ void unlock(void);
 struct flock set_byte(int command, short type, off_t byte);
 /* For a caller that holds the lock. */
 void log_xid(int gpu, int code, const char *text);
+/* Moves a history on to `now_s`. Each busy period in it began no later than its last update. */
+void physics_advance(const struct card *card, struct history *history, double now_s);
 
 #pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -19,12 +20,12 @@ FOLDER = Path(__file__).parent
 
 
 def libraries() -> list[Path]:
-    """What belongs on the library path."""
+    """Build the libraries that belong on the library path."""
     return [_driver(), _link_tap()]
 
 
 def environment() -> dict[str, str]:
-    """What the command's environment needs, besides the library path."""
+    """Return the variables that the command needs, besides the library path."""
     # LD_PRELOAD has no way to quote a space or a colon, but it does search the library path.
     tap = _link_tap().name if set(str(_link_tap())) & set(" :") else str(_link_tap())
     preloads = [tap, *os.environ.get("LD_PRELOAD", "").replace(":", " ").split()]
@@ -44,11 +45,12 @@ def environment() -> dict[str, str]:
 
 @functools.cache
 def _driver() -> Path:
+    errors = re.findall(r"(CUDA_ERROR_\w+) += \d", nvidia_header("cuda.h").read_text("latin-1"))
     return build_library(
         "libcuda.so.1",
         sorted((FOLDER / "driver").glob("*.c")),
         headers=[nvidia_header("cuda.h"), FOLDER / "cubin.h", ptx.HEADER_FOLDER / "kernel.h"],
-        flags=["-Wl,-Bsymbolic", "-ldl"],
+        flags=["-Wl,-Bsymbolic", "-ldl", "-DERRORS=" + "".join(f"NAMED({x})" for x in errors)],
         libraries=[machine_library()],
     )
 
@@ -59,7 +61,7 @@ def _link_tap() -> Path:
 
 
 def _companions() -> list[Path]:
-    """The libraries that the driver loads as it starts. They are on no search path."""
+    """Build cuBLAS and NCCL, which the driver loads as it starts. They are on no search path."""
     major = installed_cuda_major() or 12
     headers = [nvidia_header("cuda.h"), FOLDER / "driver" / "services.h"]
     linked = [_driver(), machine_library()]

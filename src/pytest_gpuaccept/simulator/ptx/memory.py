@@ -22,7 +22,7 @@ def _raw(type: str) -> str:
 
 
 def _cell(instruction: Instruction, scope: Scope, operand: str, type: str, count: int = 1) -> str:
-    """C that declares `cell`, a checked pointer to `count` values at the operand's address."""
+    """Return C that declares `cell`, a checked pointer to `count` values at the operand."""
     base, _, offset = operand.strip("[]").replace(" ", "").partition("+")
     address = f"{scope.read(base, 'u64')} + {offset or 0}"
     size = count * bits(type) // 8

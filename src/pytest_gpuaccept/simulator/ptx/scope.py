@@ -71,7 +71,7 @@ class Scope:
         return [self.read(each, instruction.type) for each in instruction.operands[1:]]
 
     def pause(self, reason: str) -> str:
-        """C that lets the block's other threads catch up, and goes on from here afterwards."""
+        """Return C that lets the block's other threads catch up, and then goes on from here."""
         if not self.function.is_kernel:
             raise Unsupported("threads that wait for each other inside a called function")
         self.pauses += 1
@@ -88,7 +88,7 @@ class Scope:
 
     @property
     def lasting_registers(self) -> list[str]:
-        """Those to keep over a pause. One that a single stretch uses is a temporary."""
+        """The registers to save over a pause: all but those that a single stretch uses."""
         return [name for name, used_in in self._stretches_of.items() if len(used_in) > 1]
 
     def _bits_of(self, operand: str) -> str:

@@ -43,7 +43,7 @@ class Instruction:
         return self.types[-1]
 
     def has(self, *modifiers: str) -> str | None:
-        """The first of these modifiers that the instruction carries."""
+        """Return the first of these modifiers that the instruction carries."""
         return next((each for each in modifiers if each in self.modifiers), None)
 
 
@@ -88,7 +88,7 @@ def is_float(type: str) -> bool:
 
 
 def elements(operand: str) -> list[str]:
-    """The parts of `{a, b}` or `(a, b)`; a plain operand is its own only part."""
+    """Split `{a, b}` or `(a, b)` into its parts. A plain operand is its own only part."""
     return [part.strip() for part in operand.strip("{}() \t\n").split(",") if part.strip()]
 
 

@@ -28,7 +28,7 @@ _FOR_INTEGERS = {**_FOR_ANY_TYPE, **integers.INSTRUCTIONS}
 
 
 def translate(ptx: str) -> str:
-    """C for `runtime.h` that does what the PTX does. Raises Unsupported where it could not."""
+    """Translate PTX into C that includes `runtime.h`, or raise Unsupported."""
     module = parse(ptx)
     variables = [*module.variables, *(v for each in module.functions for v in each.variables)]
     in_device_memory = [each for each in variables if each.space in ("global", "const")]
@@ -61,7 +61,7 @@ def _in(space: str, variables: Iterable[Variable]) -> list[Variable]:
 
 
 def _lay_out(variables: Iterable[Variable]) -> tuple[dict[str, int], int]:
-    """Each variable's offset, and the bytes that they take together."""
+    """Return each variable's offset, and the bytes that they take together."""
     offsets, end = {}, 0
     for variable in variables:
         offsets[variable.name] = end + -end % variable.alignment

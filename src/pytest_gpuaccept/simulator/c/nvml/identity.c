@@ -5,28 +5,18 @@
 
 #define NVIDIA_VENDOR_ID 0x10de
 
-nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned size) {
-    return give_text(name, size, REACH(device, name)->name);
-}
+#define TEXT_CALL(name, text)                                                                      \
+    nvmlReturn_t name(nvmlDevice_t device, char *answer, unsigned size) {                          \
+        const struct card *card = REACH(device, answer);                                           \
+        return give_text(answer, size, text);                                                      \
+    }
 
-nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned size) {
-    const struct card *card = REACH(device, uuid);
-    bool whole = device->instance == WHOLE_CARD;
-    return give_text(uuid, size, whole ? card->uuid.text : card->mig[device->instance].text);
-}
-
-nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char *serial, unsigned size) {
-    return give_text(serial, size, REACH(device, serial)->serial);
-}
-
-nvmlReturn_t nvmlDeviceGetBoardPartNumber(nvmlDevice_t device, char *number, unsigned size) {
-    return give_text(number, size, REACH(device, number)->part_number);
-}
-
-nvmlReturn_t nvmlDeviceGetVbiosVersion(nvmlDevice_t device, char *version, unsigned size) {
-    return give_text(version, size, REACH(device, version)->vbios);
-}
-
+TEXT_CALL(nvmlDeviceGetName, card->name)
+TEXT_CALL(nvmlDeviceGetUUID,
+          device->instance == WHOLE_CARD ? card->uuid.text : card->mig[device->instance].text)
+TEXT_CALL(nvmlDeviceGetSerial, card->serial)
+TEXT_CALL(nvmlDeviceGetBoardPartNumber, card->part_number)
+TEXT_CALL(nvmlDeviceGetVbiosVersion, card->vbios)
 NUMBER_CALL(nvmlDeviceGetIndex, unsigned, device->gpu)
 NUMBER_CALL(nvmlDeviceGetMinorNumber, unsigned, device->gpu)
 NUMBER_CALL(nvmlDeviceGetModuleId, unsigned, card->module)

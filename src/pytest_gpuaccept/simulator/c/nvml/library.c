@@ -95,9 +95,7 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned size) {
 nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int *version) {
     TRY(reach_driver(version));
     const struct driver *driver = machine_driver();
-    return give_number((unsigned *)version, driver->recorded_cuda_version
-                                                ? driver->recorded_cuda_version
-                                                : driver->cuda_version);
+    return give_number((unsigned *)version, driver->recorded_cuda_version ?: driver->cuda_version);
 }
 
 nvmlReturn_t nvmlSystemGetCudaDriverVersion(int *version) {

@@ -1,40 +1,9 @@
-// The names of the results that this driver can give.
+// The names of results. build.py defines ERRORS as NAMED(error) for each one in cuda.h.
 #include "driver.h"
 
-#define NAMED(error) [CUDA_ERROR_##error] = "CUDA_ERROR_" #error
+#define NAMED(result) [result] = #result,
 
-static const char *const NAMES[] = {
-    [CUDA_SUCCESS] = "CUDA_SUCCESS",
-    NAMED(INVALID_VALUE),
-    NAMED(OUT_OF_MEMORY),
-    NAMED(NOT_INITIALIZED),
-    NAMED(DEVICE_UNAVAILABLE),
-    NAMED(NO_DEVICE),
-    NAMED(INVALID_DEVICE),
-    NAMED(INVALID_IMAGE),
-    NAMED(INVALID_CONTEXT),
-    NAMED(NO_BINARY_FOR_GPU),
-    NAMED(ECC_UNCORRECTABLE),
-    NAMED(PEER_ACCESS_UNSUPPORTED),
-    NAMED(INVALID_PTX),
-    NAMED(OPERATING_SYSTEM),
-    NAMED(INVALID_HANDLE),
-    NAMED(NOT_FOUND),
-    NAMED(NOT_READY),
-    NAMED(ILLEGAL_ADDRESS),
-    NAMED(LAUNCH_TIMEOUT),
-    NAMED(PEER_ACCESS_ALREADY_ENABLED),
-    NAMED(PEER_ACCESS_NOT_ENABLED),
-    NAMED(CONTEXT_IS_DESTROYED),
-    NAMED(HOST_MEMORY_ALREADY_REGISTERED),
-    NAMED(MISALIGNED_ADDRESS),
-    NAMED(LAUNCH_FAILED),
-    NAMED(NOT_SUPPORTED),
-    NAMED(SYSTEM_NOT_READY),
-    NAMED(SYSTEM_DRIVER_MISMATCH),
-    NAMED(COMPAT_NOT_SUPPORTED_ON_DEVICE),
-    NAMED(UNKNOWN),
-};
+static const char *const NAMES[] = {NAMED(CUDA_SUCCESS) ERRORS};
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
     *name = error < COUNT(NAMES) ? NAMES[error] : NULL;

@@ -13,10 +13,10 @@ static struct device whole(int gpu) {
 
 static int list_cards(struct device *cards) {
     const char *order = getenv("CUDA_DEVICE_ORDER");
-    bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0;
-    int count = 0;
-    for (int position = 0; position < machine_gpu_count(); position++) {
-        int gpu = by_bus ? position : machine_cuda_order(position);
+    bool by_bus = order && strcmp(order, "PCI_BUS_ID") == 0; // which is NVML's order
+    int count = 0, last = machine_gpu_count() - 1;
+    for (int position = 0; position <= last; position++) {
+        int gpu = by_bus || !machine_driver()->fastest_is_last ? position : last - position;
         if (!machine_is_lost(gpu) && whole(gpu).gpu >= 0)
             cards[count++] = whole(gpu);
     }
