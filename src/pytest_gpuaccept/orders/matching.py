@@ -1,4 +1,4 @@
-"""Cards that were found against cards that were listed, for one machine or a whole delivery."""
+"""Compares the cards found with those listed, for one machine or a whole delivery."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class NodeMatch(Struct, frozen=True, kw_only=True):
 
     @property
     def is_wrong(self) -> bool:
-        """A card whose serial cannot be read may be one of those missing."""
+        """Whether a card is surely wrong. One with no readable serial may be a missing one."""
         return bool(self.extra or self.misplaced) or len(self.missing) > self.unreadable
 
     @property

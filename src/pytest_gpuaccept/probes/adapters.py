@@ -48,7 +48,9 @@ def read_adapters(gpu_addresses: Iterable[str] = ()) -> Reading[tuple[Adapter, .
     """List the adapters, less the virtual functions of those that are listed themselves."""
     if not os.path.lexists(system_path("/sys/class")):
         return UNSUPPORTED
-    folders = sorted(entries(_class_folder()), key=lambda x: (len(x.name), x.name))
+    folders = sorted(
+        entries(system_path("/sys/class/infiniband")), key=lambda x: (len(x.name), x.name)
+    )
     addresses = {_address(folder / "device") for folder in folders} - {""}
     own = [x for x in folders if _address(x / "device/physfn") not in addresses]
     boards = [_address(folder / "device").partition(".")[0] for folder in own]
@@ -152,10 +154,6 @@ def _address(link: Path) -> str:
     return pci.pci_address(Path(os.path.realpath(link)).name) or ""
 
 
-def _class_folder() -> Path:
-    return system_path("/sys/class/infiniband")
-
-
 def _port_folder(name: str) -> Path:
     adapter, _, number = name.rpartition(":")
-    return _class_folder() / adapter / "ports" / number
+    return system_path("/sys/class/infiniband") / adapter / "ports" / number

@@ -20,7 +20,7 @@ _ADDRESS = re.compile(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{2}):([0-9a-f]{2})(?:\.([0
 
 
 def pci_address(text: str) -> str | None:
-    """An address as sysfs writes it. NVML pads the domain, and Xid lines omit the function."""
+    """Write an address as sysfs does. NVML pads the domain, and Xid lines omit the function."""
     if not (match := _ADDRESS.fullmatch(text.strip())):
         return None
     domain, bus, device, function = match.groups("0")
@@ -41,7 +41,7 @@ def gpus_on_bus() -> Reading[tuple[PciGpu, ...]]:
 
 
 def gpu_on_link(address: str) -> str | None:
-    """The card whose link has this port, or this function of the card, at one end."""
+    """Find the card at the other end of this port's link, or that has this function."""
     for gpu in known_or(gpus_on_bus(), ()):
         port_names = [port.name for port in _ports_above(gpu.pci)[:1]]
         if address in port_names or address.partition(".")[0] == gpu.pci.partition(".")[0]:

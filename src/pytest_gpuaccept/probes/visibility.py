@@ -26,7 +26,7 @@ def visible_cards(
     select: str | None = None,
     cuda_order: CudaOrder = lambda: None,
 ) -> tuple[Visible, ...]:
-    """The cards to test, by index. Lost ones are among them, so that they are seen to fail."""
+    """Return the cards to test, by index. Lost ones are included, so that they fail."""
     usable = [card for card in cards if not _withheld(card)]
     if not usable:
         return ()
@@ -67,7 +67,7 @@ def _allowed(cards: list[Card], environ: Mapping[str, str], cuda_order: CudaOrde
     ]
     if len(set(assumed)) < len(assumed) and not any(map(_lost, cards)):
         return []  # CUDA shows nothing to a process that names a device twice
-    if not ordinals or _order_is_plain(cards, ordinals, environ) or (seen := cuda_order()) is None:
+    if not ordinals or _order_is_known(cards, ordinals, environ) or (seen := cuda_order()) is None:
         return assumed
     # CUDA passes over a lost card, and a job that was given it must still hear of it.
     lost = {card.index for card in cards if _lost(card)}
@@ -89,7 +89,7 @@ def _entries(value: str, card_count: int) -> list[int | str]:
     return entries
 
 
-def _order_is_plain(cards: list[Card], ordinals: list[int], environ: Mapping[str, str]) -> bool:
+def _order_is_known(cards: list[Card], ordinals: list[int], environ: Mapping[str, str]) -> bool:
     """Whether CUDA's order is known without starting it, which can take seconds."""
     if any(_lost(card) or card.mig_enabled is True for card in cards):
         return False

@@ -11,7 +11,7 @@ _HIDDEN_WORK_MIB = 1024
 
 
 def strangers(processes: Sequence[Process], our_pids: Collection[int]) -> list[Process]:
-    """Compute processes that are not ours. Desktop processes are not strangers.
+    """Return the compute processes that are not ours. Desktop processes do not count.
 
     In a container the driver lists the host's ids, which match none of ours. Then only the
     count tells, and any of those listed may be the stranger.

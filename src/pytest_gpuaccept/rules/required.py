@@ -19,7 +19,7 @@ def required(scope: Tier, gpus: Sequence[int], ordered: Collection[str]) -> Iter
 
 
 def long_enough(soak_s: float, minimum_s: float) -> Check:
-    """Check the soak's length. A short one found no fault, so it is incomplete, not failed."""
+    """Check the soak's length. A short one makes the run incomplete, and fails nothing."""
     enough, minutes = soak_s >= minimum_s, soak_s // 6 / 10  # never rounded up
     asked = f"The spec asks for a soak of {minimum_s / 60:g} min, after the other checks"
     return Check(

@@ -31,7 +31,7 @@ class SensorPeak:
 
 
 class Streak:
-    """How many samples running something has held."""
+    """Counts the consecutive samples in which a condition held."""
 
     def __init__(self) -> None:
         self.current = self.longest = 0
@@ -62,7 +62,7 @@ class SustainedMinimum:
 
 
 class CounterRise:
-    """How an error counter rose during the run. Its lifetime value is another matter."""
+    """Tracks an error counter's rise during the run, whatever its lifetime value."""
 
     WINDOW_S = 60.0
 
@@ -108,7 +108,7 @@ class Mean:
 
 
 class Drift:
-    """A speed's first and last values."""
+    """Keeps a speed's first and last values, to compare early with late."""
 
     KEPT = 120
     FEWEST = 6

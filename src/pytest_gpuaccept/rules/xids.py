@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.record.check import Check, Outcome, unmeasured, worst
 from pytest_gpuaccept.record.host import KernelEvent
-from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading
+from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading, known_or
 
 # The catalogue orders a reset, a reboot or a repair for each of these.
 _FATAL = {
@@ -42,16 +42,12 @@ class XidLog:
 
     def __init__(self) -> None:
         self.check = unmeasured("kernel.xid", NOT_CAPTURED)
-        self._was_read = False
 
     def add(self, events: Reading[Iterable[KernelEvent]], *, during_own_load: bool = False) -> None:
-        if isinstance(events, Absent):
-            if not self._was_read:
-                self.check = unmeasured("kernel.xid", events)
-            return
-        if not self._was_read:
-            self._was_read, self.check = True, Check(name="kernel.xid", outcome="pass")
-        for event in events:
+        if self.check.outcome in ("not-run", "not-available"):  # the log has not been read yet
+            clean = Check(name="kernel.xid", outcome="pass")
+            self.check = unmeasured("kernel.xid", events) if isinstance(events, Absent) else clean
+        for event in known_or(events, ()):
             found = _weigh(event, during_own_load)
             if found.is_finding:
                 weightiest = worst(self.check, found)

@@ -62,7 +62,7 @@ class DriverLines:
             self._explained.add(_address(match))
         return self._probe(line) if "NVRM:" in line else None
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         self._probe_message = ""
         self._explained.clear()
 

@@ -60,7 +60,7 @@ class HardwareErrors:
             return replace(event, earlier_boot=self._of_previous_boot)
         return None
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
         self._corrected.clear()
 
     def _machine_check(self, line: str, status: int) -> KernelEvent:

@@ -30,7 +30,7 @@ class KernelLog:
         except OSError as error:
             return Absent("error", f"the kernel log can no longer be read: {error}")
         if first:
-            self._reader.expect_news(alike_kept=_ALIKE_IN_A_RUN)
+            self._reader.reset_counts(alike_kept=_ALIKE_IN_A_RUN)
         return _attributed_to_cards(events)
 
     def close(self) -> None:

@@ -41,8 +41,8 @@ class EventReader:
         self._withdrawn_at: dict[str, int] = {}  # and before each card's last "no action needed"
         self._uptime_s = 0
 
-    def expect_news(self, *, alike_kept: int) -> None:
-        """Count afresh, so that an old flood cannot hide the same event when it comes anew."""
+    def reset_counts(self, *, alike_kept: int) -> None:
+        """Reset the counts, so that an old flood cannot hide the same event when it comes anew."""
         self._seen.clear()
         self._alike_kept = alike_kept
 
@@ -58,16 +58,16 @@ class EventReader:
     def _read_line(self, line: str) -> None:
         if self._uptime_restarts(line) or begins_a_boot(line):
             self._booted_at, self._starting_at = len(self._events), None
-            self._hardware.start_afresh()
-            self._start_afresh()
+            self._hardware.reset()
+            self._reset()
         if "Nvlink Core is being initialized" in line:
             self._starting_at = len(self._events)
-            self._start_afresh()
+            self._reset()
         elif "NVRM: loading NVIDIA" in line:
             # The driver announces itself after it has probed the cards: what it found is current.
             self._loaded_at = len(self._events) if self._starting_at is None else self._starting_at
             self._starting_at, self.saw_driver_load = None, True
-            self._start_afresh()
+            self._reset()
         elif event := self._driver.read(line) or self._hardware.read(line) or self._bus.read(line):
             self._add(event)
         elif is_unexplained(line):
@@ -80,9 +80,9 @@ class EventReader:
         before_s, self._uptime_s = self._uptime_s, now_s
         return now_s < before_s - _OUT_OF_ORDER_S
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._seen.clear()
-        self._driver.start_afresh()
+        self._driver.reset()
 
     def _add(self, event: KernelEvent) -> None:
         if event.at_probe and self._starting_at is None:

@@ -66,8 +66,8 @@ def ordered_adapters(order: Order, host: Host) -> list[Adapter]:
     """Return one device for each board of the ordered model; with no model, of the fabric."""
     ports = [x for x in all_ports(host) if not x.adapter.manages_nvswitch]
     if order.adapter_model:
-        wanted = _squeezed(order.adapter_model) or None
-        ports = [x for x in ports if wanted in map(_squeezed, (x.adapter.model, *x.kind[:2]))]
+        wanted = {_squeezed(order.adapter_model)} - {""}
+        ports = [x for x in ports if wanted & set(map(_squeezed, (x.adapter.model, *x.kind[:2])))]
     else:
         ports = fabric_ports(host, order) or ports
     boards = {x.adapter.pci.partition(".")[0] or x.adapter.name: x.adapter for x in ports}
