@@ -2,11 +2,17 @@
 
 import csv
 import json
+import os
 import re
 from pathlib import Path
 
 import pytest
-from support.runs import NO_KERNEL, judge_capture, run
+from support.in_process import run_here
+from support.judged import Judged, certify
+from support.runs import NO_KERNEL, run
+from support.simulated_machine import blueprint_of, on_machine
+
+from pytest_gpuaccept.simulator.drivers import nvml_library
 
 CAPTURES = Path(__file__).parents[3] / "shared" / "captures"
 WEIGHTS = {
@@ -25,6 +31,7 @@ FACTS = ("mig-enabled", "ecc-off")  # every card labelled ecc-off is a workstati
 # The labels do not cover these: some rigs do mix VBIOS versions, and one file was edited.
 UNLABELLED_WARNINGS = {"gpu.firmware", "gpu.identity"}
 NOT_FROM_NVML = ("driver.", "gpu.count", "gpu.responsive", "compute.", "kernel.", "run.")
+AS_TYPED = "v100-sxm3_410.xml"  # judged and served by new processes, as a user starts them
 QUICK = ("h100-x8_580.xml", "rtx2080ti-x4_545.txt", "v100-sxm3_410.xml", "dmesg_xid79")
 
 
@@ -45,10 +52,12 @@ def labelled(table, suffix=""):
 
 def judge(folder, row):
     capture = CAPTURES / row["file"]
-    if any(x in row["file"] for x in QUICK):  # these few also show the command as a user starts it
+    if AS_TYPED in row["file"]:
         done = run(folder, f"--gpu-capture={capture}", machine=None)
+    elif any(x in row["file"] for x in QUICK):
+        done = run_here(folder, f"--gpu-capture={capture}")
     else:
-        done = judge_capture(folder, capture)
+        done = certify(folder, capture)
     assert done.result["source"] == "capture"
     assert done.code == (1 if done.with_outcome("fail") else 10)
     assert "The suite itself failed" not in json.dumps(done.result)
@@ -81,12 +90,29 @@ def test_labelled_faults_are_found_and_nothing_else_fails(tmp_path, row):
 
 def assert_simulator_agrees(folder, row, from_file):
     machine = [f"--capture={CAPTURES / row['file']}"]
-    served = run(folder, "--gpu-tier=gate", *NO_KERNEL, machine=machine, out="served")
+    if AS_TYPED in row["file"]:
+        served = findings(run(folder, "--gpu-tier=gate", *NO_KERNEL, machine=machine, out="served"))
+    else:
+        libraries = nvml_library(blueprint_of(machine).branch).parent
+        served = on_machine(machine, lambda _: live_findings(libraries))
     both = [
-        {x for x in findings(done) if not x[0].startswith(NOT_FROM_NVML)}
-        for done in (served, from_file)
+        {x for x in found if not x[0].startswith(NOT_FROM_NVML)}
+        for found in (served, findings(from_file))
     ]
     assert both[0] == both[1]
+
+
+def live_findings(libraries):
+    """Make the gate's checks of readings as a live run does, through its workers."""
+    os.environ["LD_LIBRARY_PATH"] = str(libraries)
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    judged = Judged()
+    for gpu in judged.machine.gpus:
+        gpu.check("gpu.identity")
+    judged.rig.close()
+    assert judged.outcomes("gpu.reachable") == {"pass"}
+    worst = {(x.name, x.gpu, judged.rig.recorder.outcome(x.name, x.gpu)) for x in judged.checks}
+    return {x for x in worst if x[2] in ("warn", "fail")}
 
 
 @pytest.mark.parametrize("row", labelled("EXPECTED-kernel.tsv"))
@@ -105,7 +131,7 @@ def test_fatal_lines_fail_their_card_and_no_others_do(tmp_path, row):
 
 
 def test_real_machines_eight_cards_have_their_temperatures_judged(tmp_path, captures):
-    done = run(tmp_path, f"--gpu-capture={captures / 'smi/h100-x8_580.xml'}", machine=None)
+    done = certify(tmp_path, captures / "smi/h100-x8_580.xml")
     checks = [done.check("thermal.core", gpu) for gpu in range(8)]
     assert {check["outcome"] for check in checks} == {"pass"}
     assert all(20 < check["value"] < check["limit"]["at_most"] < 95 for check in checks)

@@ -4,8 +4,8 @@ import csv
 from pathlib import Path
 
 import pytest
+from support.in_process import run_here
 from support.judged import Judged
-from support.runs import run
 
 CASES = Path(__file__).parents[3] / "shared" / "cases" / "captures"
 pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")
@@ -29,7 +29,7 @@ def test_each_case_gives_its_result(row):
 
 
 def test_card_that_never_started_is_not_counted_as_tested(tmp_path):
-    done = run(tmp_path, f"--gpu-capture={CASES}/04-init-failed-card-missing.txt", machine=None)
+    done = run_here(tmp_path, f"--gpu-capture={CASES}/04-init-failed-card-missing.txt")
     assert (done.code, done.with_outcome("fail")) == (1, {("gpu.reachable", 2)})
     assert "2 of 3 cards tested" in done.output
     assert "unexpected WPR2 already up" in done.certificate  # not understood, and so named

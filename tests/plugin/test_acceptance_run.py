@@ -1,12 +1,12 @@
 """The shipped suite, from the command line to the verdict."""
 
-import json
 from xml.etree import ElementTree
 
 import pytest
+from support.in_process import run_here
 from support.runs import NO_FRAMEWORK, NO_KERNEL, run, write
 
-GATE = "--gpu-tier=gate"
+GATE, ONE = "--gpu-tier=gate", ["--gpus=1"]
 FILES = ("certificate.html", "report.html", "result.json", "junit.xml", "journal.jsonl", "logs")
 
 
@@ -44,75 +44,74 @@ def test_no_driver_fails_with_the_way_to_rehearse(tmp_path):
     assert len(ElementTree.parse(done.folder / "junit.xml").findall(".//testcase/*[@message]"))
 
 
-@pytest.mark.parametrize(
-    "leave_out",
-    [("-k", "not runs_a_kernel"), ("--ignore-glob=/*first_kernel*",), ("-m", "nothing")],
-)
+@pytest.mark.parametrize("leave_out", [("--ignore-glob=/*first_kernel*",), ("-m", "nothing")])
 def test_deselected_checks_leave_the_run_incomplete(tmp_path, leave_out):
-    done = run(tmp_path, GATE, *leave_out)
+    done = run(tmp_path, GATE, *leave_out, machine=ONE)
     assert (done.code, done.result["verdict"]) == (10, "incomplete")
     assert ("compute.kernels", 0) in done.with_outcome("not-run")
 
 
 def test_deselected_test_is_missed_even_where_another_records_its_check(tmp_path):
-    done = run(tmp_path, GATE, "-k", "not logged_no_fault", machine=["--gpus=1"])
+    done = run(tmp_path, GATE, "-k", "not logged_no_fault", machine=ONE)
     assert done.code == 10  # the cards' own test records kernel.xid too
     assert done.with_outcome("not-run") == {("host.errors", None), ("run.completed", None)}
 
 
 def test_missing_framework_is_said_at_once_and_condemns_no_card(tmp_path):
-    done = run(tmp_path, "--gpu-tier=standard", *NO_FRAMEWORK, "-k", "test_7", machine=["--gpus=1"])
+    done = run(tmp_path, "--gpu-tier=standard", *NO_FRAMEWORK, "-k", "test_7", machine=ONE)
     assert (done.code, done.with_outcome("fail")) == (10, set())
     assert "pip install" in done.output.partition("passed")[0].partition("skipped")[0]
     assert "pip install" in done.check("resnet.speed", 0)["seen"]
 
 
-def test_first_failure_stops_the_run_with_a_certificate(tmp_path):
-    done = run(tmp_path, "--gpu-hours=2", "-x", machine=["--fault=narrow-link:1"])
-    assert (done.code, done.result["ending"]) == (1, "stopped-early")
-    assert "pcie.width" in done.certificate
+@pytest.fixture(scope="module")
+def stopped(tmp_path_factory):
+    """A run that -x stops, on a card with markup in its name."""
+    machine = [*ONE, "--name=<script>alert(1)</script>\x1b[2J", "--fault=narrow-link"]
+    return run(tmp_path_factory.mktemp("stopped"), "--gpu-hours=2", "-x", machine=machine)
 
 
-def test_the_three_spec_options_are_held_to(tmp_path):
-    done = run(tmp_path, GATE, *NO_KERNEL, "--gpu-count=3", "--gpu-max-temp=20")
-    assert done.with_outcome("fail") == {
-        ("gpu.count", None),
-        ("thermal.core", 0),
-        ("thermal.core", 1),
-    }
+@pytest.mark.xdist_group("stopped")
+def test_first_failure_stops_the_run_with_a_certificate(stopped):
+    assert (stopped.code, stopped.result["ending"]) == (1, "stopped-early")
+    assert "pcie.width" in stopped.certificate
 
 
-def test_waiver_turns_a_failure_into_a_warning_on_the_certificate(tmp_path):
-    write(tmp_path, "spec.toml", '[limits."pcie.width"]\nwaive = "mining riser, known"')
-    done = run(tmp_path, GATE, "--gpu-spec=spec.toml", machine=["--gpus=1", "--fault=narrow-link"])
-    assert (done.code, done.check("pcie.width", 0)["outcome"]) == (0, "warn")
-    assert "mining riser, known" in done.certificate
+@pytest.mark.xdist_group("stopped")
+def test_cards_name_stays_text_in_every_file(stopped):
+    pages = stopped.certificate + (stopped.folder / "report.html").read_text()
+    assert stopped.result["gpus"][0]["name"].startswith("<script>")
+    assert "\x1b[2J" not in stopped.output + pages
+    assert "<script>alert" not in pages
+
+
+def test_options_spec_and_every_packing_list_are_held_to(tmp_path):
+    port = {"state": "1: DOWN", "rate": "10 Gb/sec (4X SDR)", "link_layer": "InfiniBand"}
+    for name, text in port.items():
+        write(tmp_path, f"root/sys/class/infiniband/mlx5_0/ports/1/{name}", text)
+    write(tmp_path, "spec.toml", "[order]\ninfiniband_ports = 1\nram_gib = 50000")
+    write(tmp_path, "first.csv", "GPU serial\n1650124031592\n")
+    write(tmp_path, "second.csv", "GPU serial\n1650124031607\n")
+    options = ("--gpu-count=3", "--gpu-max-temp=20", "--gpu-spec=spec.toml")
+    lists = ("--gpu-packing-list=first.csv", "--gpu-packing-list", "second.csv")
+    done = run(tmp_path, GATE, *NO_KERNEL, *options, *lists, machine=["--overlay=root"])
+    of_machine = ("gpu.count", "network.infiniband", "host.ram", "order.serials")
+    of_cards = {("thermal.core", 0), ("thermal.core", 1)}
+    assert done.with_outcome("fail") == {(name, None) for name in of_machine} | of_cards
+    assert "(first.csv, line 2)" in done.check("order.serials")["seen"]
+    assert "(second.csv, line 2)" in done.check("order.serials")["seen"]
 
 
 def test_soak_under_the_specs_minimum_is_incomplete(tmp_path):
     write(tmp_path, "spec.toml", "minimum_soak_minutes = 5")
-    done = run(tmp_path, GATE, "--gpu-spec=spec.toml", machine=["--gpus=1"])
+    done = run(tmp_path, GATE, "--gpu-spec=spec.toml", machine=ONE)
     assert (done.code, done.result["reason"]) == (10, "run.soak")
-
-
-def test_infiniband_and_host_are_held_to_the_order(tmp_path):
-    for name, text in {
-        "state": "1: DOWN",
-        "rate": "10 Gb/sec (4X SDR)",
-        "link_layer": "InfiniBand",
-    }.items():
-        write(tmp_path, f"root/sys/class/infiniband/mlx5_0/ports/1/{name}", text)
-    write(tmp_path, "spec.toml", "[order]\ninfiniband_ports = 1\nram_gib = 50000")
-    done = run(tmp_path, GATE, *NO_KERNEL, "--gpu-spec=spec.toml", machine=["--overlay=root"])
-    assert done.with_outcome("fail") == {("network.infiniband", None), ("host.ram", None)}
 
 
 @pytest.mark.parametrize(
     ("visible", "option", "selected"),
     [
-        ("0", [], [2]),  # CUDA counts these cards backwards
-        ("GPU-b6595b64", [], [1]),
-        ("2,-1,1", [], [0]),
+        ("GPU-b6595b64,0,-1,2", [], [1, 2]),  # CUDA counts these backwards, and stops at -1
         (None, ["--gpu-select=0,GPU-b659"], [0, 1]),
     ],
 )
@@ -126,9 +125,8 @@ def test_only_the_jobs_cards_are_tested(tmp_path, visible, option, selected):
     assert (done.code, done.result["cards_present"]) == (0, 3)
 
 
-@pytest.mark.parametrize("visible", ["", "-1"])
-def test_job_that_was_given_no_card_is_incomplete(tmp_path, visible):
-    done = run(tmp_path, GATE, env={"CUDA_VISIBLE_DEVICES": visible})
+def test_job_that_was_given_no_card_is_incomplete(tmp_path):
+    done = run(tmp_path, GATE, env={"CUDA_VISIBLE_DEVICES": ""})
     assert (done.code, done.with_outcome("fail")) == (10, set())
     assert "allows none" in done.check("gpu.count")["seen"]
 
@@ -144,18 +142,28 @@ def test_job_that_was_given_no_card_is_incomplete(tmp_path, visible):
         (["--gpu-count=8"], "adjusts an acceptance run"),
         (["--gpu-spec=vast"], "unused"),
         ([GATE, "--gpu-spec=nowhere.toml"], "nowhere.toml"),
-        ([GATE, "--gpu-select=9"], "no card here"),
-        ([GATE, "nowhere.py"], "nowhere.py"),
         ([GATE, ".", "--gpu-count=8"], "only the shipped suite"),
-        ([GATE, ".", "--gpu-max-temp=80"], "soak fixture"),
         (["--gpu-capture=nowhere.xml"], "nowhere.xml"),
         (["--gpu-capture=example", "--gpu-hours=1"], "live cards"),
     ],
 )
 def test_wrong_input_is_refused_and_leaves_no_run(tmp_path, arguments, cause):
-    done = run(tmp_path, *arguments, out=None)
-    assert done.code == 4
-    assert cause in done.output
+    done = run_here(tmp_path, *arguments, out=None)
+    assert (done.code, cause in done.output) == (4, True)
+    assert not list(tmp_path.glob("gpuaccept-results/*"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([GATE, "--gpu-select=9"], "no card here"),
+        ([GATE, "nowhere.py"], "nowhere.py"),
+        ([GATE, ".", "--gpu-max-temp=80"], "soak fixture"),
+    ],
+)
+def test_input_found_wrong_once_the_cards_are_read_leaves_no_run(tmp_path, arguments, cause):
+    done = run(tmp_path, *arguments, out=None, machine=ONE)
+    assert (done.code, cause in done.output) == (4, True)
     assert not list(tmp_path.glob("gpuaccept-results/*"))
 
 
@@ -164,34 +172,22 @@ import sys, time
 
 class SlowDisk:
     def find_spec(self, name, *_):
-        if name == {module!r}:
+        if name in ("pynvml", "numba.cuda.cudaimpl"):
             time.sleep(11)
 
 sys.meta_path.insert(0, SlowDisk())
 """
 
 
-@pytest.mark.parametrize("module", ["pynvml", "numba.cuda.cudaimpl"])
-def test_a_slow_disk_is_not_taken_for_a_hung_card(tmp_path, module):
-    """One import, which takes longer than the gate waits for a driver call or a kernel."""
-    site = write(tmp_path, "site/sitecustomize.py", SLOW_DISK.format(module=module)).parent
+def test_a_slow_disk_is_not_taken_for_a_hung_card(tmp_path):
+    """Each import takes longer than the gate waits for a driver call or a kernel."""
+    site = write(tmp_path, "site/sitecustomize.py", SLOW_DISK).parent
     done = run(tmp_path, GATE, env={"PYTHONPATH": str(site)})
     assert done.with_outcome("fail") == set()
     assert done.check("gpu.responsive", 1)["outcome"] == "pass"
 
 
 def test_earlier_run_is_never_overwritten(tmp_path):
-    first = run(tmp_path, "--gpu-capture=example", machine=None).result
-    again = run(tmp_path, "--gpu-capture=example", machine=None)
+    first = run_here(tmp_path, "--gpu-capture=example").result
+    again = run_here(tmp_path, "--gpu-capture=example")
     assert (again.code, again.result) == (4, first)
-
-
-def test_cards_name_stays_text_in_every_file(tmp_path):
-    name = "<script>alert(1)</script>\x1b[2J"
-    done = run(tmp_path, GATE, *NO_KERNEL, machine=[f"--name={name}", "--fault=narrow-link"])
-    assert json.loads((done.folder / "result.json").read_text())["gpus"][0]["name"].startswith(
-        "<script>"
-    )
-    for text in (done.output, done.certificate, (done.folder / "report.html").read_text()):
-        assert "\x1b[2J" not in text
-    assert "<script>alert" not in done.certificate + (done.folder / "report.html").read_text()

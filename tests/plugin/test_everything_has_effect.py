@@ -10,6 +10,7 @@ from itertools import zip_longest
 from types import SimpleNamespace
 
 import pytest
+from support.in_process import run_here
 from support.runs import NO_KERNEL, run, write
 
 from pytest_gpuaccept.limits.order import SECTION_KEYS
@@ -126,6 +127,10 @@ WITH_VALUES = [flag for flag, action in FLAGS.items() if action.nargs != 0]
 
 def gate_with(folder, given):
     """Run the gate with these options and keys."""
+    return run(folder, *arguments_for(folder, given), machine=MACHINE)
+
+
+def arguments_for(folder, given):
     write(folder, "list.csv", "GPU serial\n1650124031592\n")
     write(
         folder, "more.py", "import pytest\n@pytest.mark.gpu_tier(tier='gate')\ndef test_more(): 0"
@@ -143,7 +148,7 @@ def gate_with(folder, given):
             lines.append(f"{name} = {value}")
     if lines:
         flags.append(f"--gpu-spec={write(folder, 'spec.toml', chr(10).join(lines))}")
-    return run(folder, GATE, *NO_KERNEL, *flags, machine=MACHINE)
+    return GATE, *NO_KERNEL, *flags
 
 
 def shown(result, where):
@@ -190,19 +195,19 @@ def test_training_key_is_named_as_unused_by_the_gate(results, key):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_it_is_refused_where_it_would_change_nothing(tmp_path, name):
-    done = gate_with(tmp_path, {name: REFUSED[name]})
+    done = run_here(tmp_path, *arguments_for(tmp_path, {name: REFUSED[name]}))
     assert (done.code, name.removeprefix("order.") in done.output) == (4, True)
 
 
 @pytest.mark.xdist_group("walk")
 def test_gpu_tier_gpu_capture_and_gpu_out(results, tmp_path):
-    done = run(tmp_path, "--gpu-capture=example", machine=None, out="elsewhere")
+    done = run_here(tmp_path, "--gpu-capture=example", out="elsewhere")
     assert (results[None]["scope"], done.result["source"]) == ("gate", "capture")
 
 
 def test_gpu_keep(tmp_path):
     for name in ("first", "second"):
-        done = run(tmp_path, GATE, *NO_KERNEL, "--gpu-keep=1", machine=["--gpus=1"], out=name)
+        done = run_here(tmp_path, "--gpu-capture=example", "--gpu-keep=1", out=name)
         assert [x.name for x in tmp_path.iterdir()] == [name]
     assert "--gpu-keep deleted 1 older run" in done.output
 

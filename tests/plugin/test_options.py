@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.in_process import run_here
 from support.runs import run, write
 
 GATE, ONE = "--gpu-tier=gate", ["--gpus=1"]
 IN_GATE = "import pytest\npytestmark = pytest.mark.gpu_tier('gate')\n"
 PASSES = IN_GATE + "def test_free(gpu): gpu.check('site.free_memory', 1, at_least=0)\n"
+OF_MACHINE = "def test_it(machine): pass"  # collecting it reads no driver
 FORKED = "def pytest_addoption(parser): parser.addoption('--forked', action='store_true')"
 
 
@@ -20,16 +22,61 @@ def own(folder, text, *arguments, spec=None, **options):
     return run(folder, "test_mine.py", *arguments, **{"machine": ONE, **options})
 
 
-def test_specs_folder_runs_every_file_of_tests_and_imports_no_other(tmp_path):
+KERNEL = """
+import numpy as np
+from sizes import N
+
+def total(n):
+    from numba import cuda
+
+    @cuda.jit
+    def double(a):
+        a[cuda.grid(1)] *= 2
+
+    values = cuda.to_device(np.arange(n))
+    double[1, n](values)
+    return values.copy_to_host().sum()
+
+def test_kernel(gpu):
+    gpu.check("my.sum", gpu.run(total, N), equals=N * (N - 1), unit="units")
+"""
+SITE_SPEC = """
+tests = ["site"]
+limits.site_checks.severity = "fail"
+limits."pcie.width".waive = "mining riser, known"
+"""
+
+
+@pytest.fixture(scope="module")
+def with_spec(tmp_path_factory):
+    """A gate on a card with a narrow link, under a spec that waives it and adds a site's tests."""
+    folder = tmp_path_factory.mktemp("with_spec")
     for name in ("site_test", "site_checks", "deep/[more]", "test_usual"):
         test = f"def test_it(machine): machine.check({name!r}, True)"
-        write(tmp_path, f"site/{name}.py", IN_GATE + test)
-    write(tmp_path, "site/helper.py", "def testbed(): pass\nraise SystemExit")
-    write(tmp_path, "spec.toml", 'tests = ["site"]\nlimits.site_checks.severity = "fail"')
-    done = run(tmp_path, GATE, "--gpu-spec=spec.toml", machine=ONE)
-    passed = {name for name, _ in done.with_outcome("pass")}
+        write(folder, f"site/{name}.py", IN_GATE + test)
+    write(folder, "site/helper.py", "def testbed(): pass\nraise SystemExit")
+    write(folder, "site/test_kernel.py", IN_GATE + KERNEL)
+    write(folder, "site/sizes.py", "N = 32")
+    write(folder, "spec.toml", SITE_SPEC)
+    return run(folder, GATE, "--gpu-spec=spec.toml", machine=[*ONE, "--fault=narrow-link"])
+
+
+@pytest.mark.xdist_group("with_spec")
+def test_specs_folder_runs_every_file_of_tests_and_imports_no_other(with_spec):
+    passed = {name for name, _ in with_spec.with_outcome("pass")}
     assert {"site_test", "site_checks", "deep/[more]", "test_usual"} <= passed
-    assert done.code == 0
+    assert (with_spec.code, with_spec.result["scope"]) == (0, "gate")
+
+
+@pytest.mark.xdist_group("with_spec")
+def test_specs_test_runs_its_own_kernel(with_spec):
+    assert with_spec.check("my.sum", 0)["value"] == 992
+
+
+@pytest.mark.xdist_group("with_spec")
+def test_waiver_turns_a_failure_into_a_warning_on_the_certificate(with_spec):
+    assert (with_spec.code, with_spec.check("pcie.width", 0)["outcome"]) == (0, "warn")
+    assert "mining riser, known" in with_spec.certificate
 
 
 def test_every_entry_that_had_no_effect_is_named_and_leaves_no_pass(tmp_path):
@@ -68,8 +115,6 @@ def test_own_tests_do_not_pass_for_an_order_or_for_hours_that_were_not_spent(tmp
     [
         ('limits."site.free_memory".at_most = 5', 0, "1 passed"),
         ('limits."site.free_memroy".at_most = 5', 4, "did you mean site.free_memory"),
-        ("order.count = 8", 4, "[order] (count) is unused"),
-        ("minimum_soak_minutes = 5", 4, "minimum_soak_minutes is unused"),
     ],
 )
 def test_own_suite_uses_its_spec_or_refuses_it(tmp_path, entry, code, said):
@@ -77,19 +122,23 @@ def test_own_suite_uses_its_spec_or_refuses_it(tmp_path, entry, code, said):
     assert (done.code, said in done.output) == (code, True)
 
 
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        ("order.count = 8", "[order] (count) is unused"),
+        ("minimum_soak_minutes = 5", "minimum_soak_minutes is unused"),
+    ],
+)
+def test_own_suite_refuses_what_only_an_acceptance_run_reads(tmp_path, entry, said):
+    write(tmp_path, "test_mine.py", OF_MACHINE)
+    write(tmp_path, "spec.toml", f'tests = ["test_mine.py"]\n{entry}')
+    done = run_here(tmp_path, "test_mine.py", "--gpu-spec=spec.toml", out=None)
+    assert (done.code, said in done.output) == (4, True)
+
+
 def test_own_suite_can_pick_a_test_that_needs_no_gpu(tmp_path):
     write(tmp_path, "test_mine.py", PASSES + "def test_plain(): pass")
     assert run(tmp_path, "test_mine.py::test_plain", out=None, machine=ONE).code == 0
-
-
-def test_every_packing_list_is_read(tmp_path):
-    write(tmp_path, "first.csv", "GPU serial\n1650124031592\n")
-    write(tmp_path, "second.csv", "GPU serial\n1650124031607\n")
-    lists = ("--gpu-packing-list=first.csv", "--gpu-packing-list", "second.csv")
-    done = run(tmp_path, GATE, "-k", "as_ordered", *lists, machine=["--gpus=2"])
-    seen = done.check("order.serials")["seen"]
-    assert "(first.csv, line 2)" in seen
-    assert "(second.csv, line 2)" in seen
 
 
 @pytest.mark.parametrize(
@@ -109,13 +158,14 @@ def test_every_packing_list_is_read(tmp_path):
 )
 def test_option_that_would_drop_work_is_refused(tmp_path, arguments, said):
     write(tmp_path, "forking.py", FORKED)
-    done = run(tmp_path, GATE, *arguments, machine=None)
+    done = run_here(tmp_path, GATE, *arguments)
     assert (done.code, said in done.output, done.folder.exists()) == (4, True, False)
 
 
 def test_own_gpu_test_is_not_forked(tmp_path):
-    write(tmp_path, "conftest.py", FORKED)
-    done = own(tmp_path, PASSES, "--forked", out=None)
+    write(tmp_path, "forking.py", FORKED)
+    write(tmp_path, "test_mine.py", OF_MACHINE)
+    done = run_here(tmp_path, "test_mine.py", "-p", "forking", "--forked", out=None)
     assert (done.code, "cannot be --forked" in done.output) == (4, True)
 
 
@@ -125,12 +175,6 @@ def test_listing_the_tests_includes_a_specs_and_gives_no_verdict(tmp_path):
     done = run(tmp_path, GATE, "--gpu-spec=spec.toml", "--co", machine=ONE)
     assert "test_free[gpu0]" in done.output
     assert (done.code, "PASS" in done.output, done.folder.exists()) == (0, False, False)
-
-
-def test_xfail_does_not_excuse_a_missing_gpu(tmp_path):
-    test = "import pytest\n@pytest.mark.xfail\ndef test_card(gpu): assert False"
-    assert own(tmp_path, test, "--gpu-required", out=None, machine=["--fault=no-driver"]).code == 1
-    assert own(tmp_path, test, "--gpu-required", out=None).code == 0
 
 
 def test_help_works_in_a_clone():
@@ -147,7 +191,7 @@ def test_run_needs_none_of_pytests_optional_plugins(tmp_path):
 
 @pytest.mark.parametrize("name", ["~run $HOME ${HOME} %HOME% %s {0}"])
 def test_every_file_goes_to_a_folder_whatever_its_name(tmp_path, name):
-    run(tmp_path, "--gpu-capture=example", f"--gpu-out={name}", out=None, machine=None)
+    run_here(tmp_path, "--gpu-capture=example", f"--gpu-out={name}", out=None)
     assert {"junit.xml", "report.html"} <= {x.name for x in (tmp_path / name).iterdir()}
     assert [x.name for x in tmp_path.iterdir() if x.name != ".hypothesis"] == [name]
 

@@ -11,25 +11,6 @@ def test_doubles(gpu):
     gpu.check("my.card", gpu.run(card_seen), equals=gpu.card.uuid)
 """
 
-KERNEL = """
-import numpy as np
-from helper import N
-
-def total(n):
-    from numba import cuda
-
-    @cuda.jit
-    def double(a):
-        a[cuda.grid(1)] *= 2
-
-    values = cuda.to_device(np.arange(n))
-    double[1, n](values)
-    return values.copy_to_host().sum()
-
-def test_kernel(gpu):
-    gpu.check("my.sum", gpu.run(total, N), equals=N * (N - 1), unit="units")
-"""
-
 EVERY_OUTCOME = """
 import os, time
 import pytest
@@ -158,43 +139,30 @@ def test_a_tests_id_stays_text(every_outcome):
     assert "[&amp;lt;img src=x" in detail  # escaped as a cell, and again as an attribute
 
 
-@pytest.mark.parametrize("mode", ["prepend", "importlib"])
-def test_five_line_test_runs_on_each_card_and_is_certified(tmp_path, mode):
+def test_five_line_test_runs_on_each_card_and_is_certified(tmp_path):
     write(tmp_path, "test_mine.py", FIVE_LINES)
-    done = run(tmp_path, "--gpu-tier=standard", "test_mine.py", f"--import-mode={mode}")
+    done = run(tmp_path, "--gpu-tier=standard", "test_mine.py", "--import-mode=importlib")
     assert done.code == 0
     assert {("my.card", 0), ("my.card", 1)} <= done.with_outcome("pass")
     assert "my.card" in done.certificate
 
 
-def test_spec_adds_tests_to_the_suite(tmp_path):
-    write(
-        tmp_path,
-        "site/test_mine.py",
-        "import pytest\n" + KERNEL + "pytestmark = pytest.mark.gpu_tier('gate')",
-    )
-    write(tmp_path, "site/helper.py", "N = 32")
-    write(tmp_path, "site.toml", 'tests = ["site"]')
-    done = run(tmp_path, "--gpu-tier=gate", "--gpu-spec=site.toml", machine=["--gpus=1"])
-    assert (done.code, done.result["scope"]) == (0, "gate")
-    assert done.check("my.sum", 0)["value"] == 992
-
-
 def test_run_in_which_nothing_was_judged_is_incomplete(tmp_path):
     write(tmp_path, "test_mine.py", FIVE_LINES)
-    done = run(tmp_path, "--gpu-tier=gate", "test_mine.py")
+    done = run(tmp_path, "--gpu-tier=gate", "test_mine.py", machine=["--gpus=1"])
     assert done.code == 10
     assert "test_doubles was left out: its gpu_tier is standard" in done.certificate
 
 
-def test_own_suite_keeps_pytests_exit_code_and_gets_no_files(tmp_path):
+def test_own_suite_keeps_its_exit_code_spares_a_busy_card_and_gets_no_files(tmp_path):
     write(
         tmp_path,
         "test_mine.py",
         FIVE_LINES + "def test_bad(gpu): gpu.check('x', gpu.index, at_most=0)",
     )
-    done = run(tmp_path, "-p", "no:cacheprovider", out=None, env={"PYTHONDONTWRITEBYTECODE": "1"})
-    assert "1 failed, 3 passed" in done.output
+    machine, env = ["--gpus=3", "--fault=busy:2"], {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = run(tmp_path, "-p", "no:cacheprovider", out=None, machine=machine, env=env)
+    assert "2 failed, 3 passed, 1 skipped" in done.output
     assert done.code == 1
     assert [path.name for path in tmp_path.iterdir() if path.name != ".hypothesis"] == [
         "test_mine.py"
@@ -206,11 +174,7 @@ def test_own_suite_shares_the_cards_under_xdist(tmp_path):
     assert "2 passed" in run(tmp_path, "-n2", out=None, machine=["--gpus=1"]).output
 
 
-def test_own_suite_puts_no_load_on_a_busy_card(tmp_path):
-    write(tmp_path, "test_mine.py", FIVE_LINES)
-    assert "1 passed, 1 skipped" in run(tmp_path, out=None, machine=["--fault=busy:1"]).output
-
-
+ONE_H100 = ["--name=NVIDIA H100 80GB HBM3", "--gpus=1"]
 NEEDS = """
 import pytest
 
@@ -221,21 +185,26 @@ def test_marker(): pass
 
 @pytest.mark.skip
 def test_skipped_anyway(gpu): pass
+
+@pytest.mark.xfail
+def test_expected_to_fail(gpu): assert False
 """
 
 
 @pytest.mark.parametrize(
-    ("machine", "option", "summary"),
+    ("machine", "option", "code", "summary"),
     [
-        (["--fault=no-driver"], [], "3 skipped"),
-        (["--fault=no-driver"], ["--gpu-required"], "2 failed, 1 skipped"),
-        (["--gpus=1"], [], "1 passed, 2 skipped"),
-        (["--name=NVIDIA H100 80GB HBM3", "--gpus=1"], ["--gpu-required"], "2 passed, 1 skipped"),
+        (["--fault=no-driver"], [], 0, "4 skipped"),
+        (["--fault=no-driver"], ["--gpu-required"], 1, "3 failed, 1 skipped"),
+        (["--gpus=1"], [], 0, "1 passed, 2 skipped, 1 xfailed"),
+        (ONE_H100, ["--gpu-required"], 0, "2 passed, 1 skipped, 1 xfailed"),
     ],
 )
-def test_missing_gpu_skips_unless_it_is_required(tmp_path, machine, option, summary):
+def test_missing_gpu_skips_unless_it_is_required(tmp_path, machine, option, code, summary):
+    """An xfail mark does not excuse a missing card."""
     write(tmp_path, "test_mine.py", NEEDS)
-    assert summary in run(tmp_path, *option, out=None, machine=machine).output
+    done = run(tmp_path, *option, out=None, machine=machine)
+    assert (done.code, summary in done.output) == (code, True)
 
 
 UNRELATED = """

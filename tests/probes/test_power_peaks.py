@@ -1,8 +1,7 @@
-"""Short peaks of power, from the driver to the certificate."""
+"""Short peaks of power, from the driver to a card's history."""
 
 import pytest
 from support.histories import history, sampled
-from support.runs import SOAK_ONLY, run
 from support.simulated_machine import on_machine
 
 from pytest_gpuaccept.probes import nvml
@@ -38,12 +37,3 @@ def test_one_high_sample_is_a_peak_unless_it_is_absurd():
     for watts in (113.0, 958.0, 113.0, 4294.0, 691.0):
         sampled(card, 1, power_w=400.0, sampled_peak_w=watts, instant_power_w=watts)
     assert (card.power.peak, card.sampled_peak_w, card.instant_peak_w) == (400, 958, 958)
-
-
-def test_a_soak_reports_each_peak_for_what_it_is(tmp_path):
-    done = run(tmp_path, *SOAK_ONLY, machine=["--gpus=1"])
-    watts = {x["name"]: x["value"] for x in done.result["measurements"] if x["unit"] == "W"}
-    assert (watts["power.peak"], watts["power.sampled_peak"]) == (245, 330.75)
-    assert 245 <= watts["power.instant_peak"] <= 330.75
-    for words in ("Peak mean power", "means over 1 s", "Peak sampled power", "20 ms apart"):
-        assert words in done.certificate

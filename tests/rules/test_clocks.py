@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.histories import history, later, sampled
-from support.runs import run
+from support.in_process import run_here
 
 from pytest_gpuaccept.record.card import Process
 from pytest_gpuaccept.record.reading import UNSUPPORTED
@@ -96,6 +96,6 @@ def test_a_capture_of_a_busy_card_only_warns(readings, warns):
 
 @pytest.mark.skipif(not GB10_CAPTURE.exists(), reason="../shared/cases is not beside this clone")
 def test_a_real_gb10_stuck_at_799_mhz_is_found(tmp_path):
-    done = run(tmp_path, f"--gpu-capture={GB10_CAPTURE}", machine=None)
+    done = run_here(tmp_path, f"--gpu-capture={GB10_CAPTURE}")
     check = done.check("throttle.clocks", 0)
     assert (done.code, check["outcome"], check["value"]) == (10, "warn", 799)

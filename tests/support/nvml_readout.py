@@ -1,9 +1,10 @@
 """Runs the NVML probe on a simulated machine, in a process of its own, and brings the readings."""
 
-import pickle
 import subprocess
 import sys
 from types import SimpleNamespace
+
+from support.simulated_machine import on_machine
 
 from pytest_gpuaccept.probes import nvml
 
@@ -14,17 +15,16 @@ def run_simulated(options, *python_arguments):
 
 
 def read_simulated(*options):
-    return pickle.loads(run_simulated(options, __file__))
+    return on_machine(options, _read)
 
 
-if __name__ == "__main__":
+def _read(bench):
     driver = nvml.read_driver()
     indexes = range(driver.card_count)
-    readout = SimpleNamespace(
+    return SimpleNamespace(
         driver=driver,
         watching=[nvml.watch_xids(index) for index in indexes],
         cards=[nvml.read_card(index) for index in indexes],
         states=[nvml.read_state(index) for index in indexes],
         pulses=[nvml.read_pulse(index) for index in indexes],
     )
-    pickle.dump(readout, sys.stdout.buffer)
