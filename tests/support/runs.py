@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 from support.warm_start.warm_popen import TAG
 
 from pytest_gpuaccept.simulator.layout import STRUCTS
@@ -142,15 +141,6 @@ class Run(RunFolder):
 
 def run(folder, *arguments, **options):
     return Run(folder, *arguments, **options).wait()
-
-
-def judge_capture(folder, capture):
-    """Judge a capture inside this process, which takes a fraction of the time of a new one."""
-    done = RunFolder(folder / "out")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        done.code = pytest.main([f"--gpu-capture={capture}", f"--gpu-out={done.folder}"])
-    return done
 
 
 def write(folder, name, text):
