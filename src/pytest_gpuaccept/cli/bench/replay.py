@@ -7,7 +7,7 @@ from pytest_gpuaccept.loads.training.results import Replayed
 
 
 class ReplayFollower:
-    """`labels` name the replicas' cards."""
+    """Turns a replay's reports into lines to print. `labels` name the replicas' cards."""
 
     def __init__(self, labels: list[str]) -> None:
         self._labels = labels

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, cast
 
 from pytest_gpuaccept.loads.errors import SoftwareError
 
-from .failures import mend
+from .failures import install_advice
 from .network import Floats, Weights
 from .replay import Replayable
 from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup
@@ -55,4 +55,4 @@ def load_backend(framework: Framework) -> Backend:
         return cast(Backend, import_module(f"{__package__}.with_{framework}"))
     except Exception as error:  # a broken installation raises every kind
         problem = f"{FRAMEWORK_NAMES[framework]} cannot be imported: {error}"
-        raise SoftwareError(f"{problem}. {mend(framework)}") from error
+        raise SoftwareError(f"{problem}. {install_advice(framework)}") from error

@@ -39,7 +39,7 @@ _NO_ALGORITHM = re.compile("unable to find an engine|Unable to find a valid cuDN
 _LONGEST_CAUSE = 400
 
 
-def mend(framework: Framework) -> str:
+def install_advice(framework: Framework) -> str:
     older = " ('.[torch-cu12]' with a driver under 580)" if framework == "torch" else ""
     return (
         f"In the clone, run: pip install '.[{framework}]'{older}. "
@@ -47,29 +47,31 @@ def mend(framework: Framework) -> str:
     )
 
 
-def _mend_for(setup: TrainingSetup, *, refused_ptx: bool = False) -> str:
+def _advice_for(setup: TrainingSetup, *, refused_ptx: bool = False) -> str:
     """Return what to install. TensorFlow again is no help where its wheels do not suit the card."""
     unsuited = setup.capability >= HOPPER if setup.capability else refused_ptx
     if setup.framework == "torch" or setup.device == "cpu" or not unsuited:
-        return mend(setup.framework)
+        return install_advice(setup.framework)
     return (
         "From capability 9.0 on TensorFlow's wheels have only PTX, which takes driver "
         f"{DRIVER_FOR_TENSORFLOWS_PTX} or newer. Use PyTorch, in an environment without "
-        f"TensorFlow. {mend('torch')}"
+        f"TensorFlow. {install_advice('torch')}"
     )
 
 
 def not_installed(capability: tuple[int, int] | None, wanted: str | None = None) -> SoftwareError:
     """Return the error to raise where `choose_framework` finds none."""
     framework = candidates(capability, wanted)[0]
-    return SoftwareError(f"{FRAMEWORK_NAMES[framework]} is not installed. {mend(framework)}")
+    return SoftwareError(
+        f"{FRAMEWORK_NAMES[framework]} is not installed. {install_advice(framework)}"
+    )
 
 
 def too_few_devices(setup: TrainingSetup, seen: int) -> SoftwareError:
     name = FRAMEWORK_NAMES[setup.framework]
     return SoftwareError(
         f"{name} sees {seen} of the {setup.replicas} GPU(s) asked for, so it would train on the "
-        f"CPU: it is a build without CUDA, or lacks a library. {_mend_for(setup)}"
+        f"CPU: it is a build without CUDA, or lacks a library. {_advice_for(setup)}"
     )
 
 
@@ -87,7 +89,7 @@ def may_fit_if_smaller(error: Exception) -> bool:
 
 
 def explain(error: Exception, setup: TrainingSetup, *, has_trained: bool) -> Exception:
-    """The SoftwareError or CudaError to raise in place of a framework's error.
+    """Return the SoftwareError or CudaError to raise in place of a framework's error.
 
     cuDNN reports a bare "execution failed" both for a sick card and for one that it no longer
     supports, so such an error counts against the card only once the same step has worked on it.
@@ -100,7 +102,7 @@ def explain(error: Exception, setup: TrainingSetup, *, has_trained: bool) -> Exc
     if is_out_of_memory(error):
         return SoftwareError(f"{name} ran out of memory; is the card in use? {cause}")
     refused_ptx = setup.framework == "tensorflow" and _REFUSED_PTX in str(error)
-    advice = _mend_for(setup, refused_ptx=refused_ptx)
+    advice = _advice_for(setup, refused_ptx=refused_ptx)
     if refused_ptx or _NO_CODE.search(str(error)):
         problem = "has no code for this card that the driver can load"
         return SoftwareError(f"{name} {problem}: {cause}. {advice}")

@@ -39,12 +39,13 @@ from .setup import FRAMEWORK_NAMES, ReplayPlan, TrainingSetup, choose_framework,
 from .verifier import REPLAY, ReplayProgress, Trained, Verifier
 
 if TYPE_CHECKING:
+    from pytest_gpuaccept.running.recorder import Recorder
     from pytest_gpuaccept.running.runner import Runner
     from pytest_gpuaccept.running.soak import SoakRun
     from pytest_gpuaccept.running.station import Station
 
 _EACH_CARD = "ResNet-50 on each card"
-_ON_CPU = Limit(origin="no floor: a simulated card trains on the CPU")
+NO_FLOOR_ON_CPU = Limit(origin="no floor: a simulated card trains on the CPU")
 _SETTLING_S = 2.0
 _REFUSED = "TensorFlow would not train deterministically"
 _DETERMINISTIC_TENSORFLOW = "tensorflow-replay"  # a process cannot turn that off again
@@ -212,7 +213,8 @@ class ResNet(Load):
             self._verify([station], run.setup, result, progress)
             for text in result.notes:
                 self.recorder.note(f"In training, {text}", station.index)
-            if self._was_held_up(result) and result.on_card and rules.window(result) is None:
+            is_healthy = result.on_card and rules.window(result) is None
+            if is_healthy and was_held_up(self.recorder, result.seconds):
                 return False
             return _keep_enough(run.windows, result) and progress.is_decided
 
@@ -251,7 +253,7 @@ class ResNet(Load):
         floor = resnet_floor(
             station.card, setup.framework, setup.precision, setup.batch_size, run.release
         )
-        floor = floor if setup.device == "gpu" else _ON_CPU
+        floor = floor if setup.device == "gpu" else NO_FLOOR_ON_CPU
         speed = speeds.get(station)
         return judge_speed(SPEED, speed, floor, station.history, setup.variant)
 
@@ -313,8 +315,10 @@ class ResNet(Load):
                 self.runner.record(fault, group[0] if alone else None)
                 self._replicas_work &= window.replicas_agree
                 return True
-            is_enough = window.on_card and not self._was_held_up(window) and on_window(window)
-            return not window.on_card or (is_enough and progress.is_decided)
+            if not window.on_card:
+                return True
+            is_enough = not was_held_up(self.recorder, window.seconds) and on_window(window)
+            return is_enough and progress.is_decided
 
         job = _job(setup, (LOSS,) if alone else Collectives.checks)
         trouble = self.runner.run(group, job, (setup, False), take)
@@ -345,9 +349,10 @@ class ResNet(Load):
             scaling = median(speeds) / sum(self._best[station] for station in group)
             self.recorder.measure("resnet.scaling", scaling, None, variant)
 
-    def _was_held_up(self, window: Window) -> bool:
-        """Say whether a freeze of the run spoilt this window's time, or the count of its steps."""
-        return self.recorder.had_gap_within(window.seconds + _SETTLING_S)
+
+def was_held_up(recorder: Recorder, window_s: float) -> bool:
+    """Say whether a freeze of the run spoilt the last window's time, or the count of its steps."""
+    return recorder.had_gap_within(window_s + _SETTLING_S)
 
 
 def _halved(setup: TrainingSetup, window: Window) -> str:

@@ -18,7 +18,7 @@ from pytest_gpuaccept.loads.job import Job, Role
 from pytest_gpuaccept.loads.speeds import Speeds, judge_speed
 from pytest_gpuaccept.loads.training import warm_up
 from pytest_gpuaccept.loads.training.environment import worker_environment
-from pytest_gpuaccept.loads.training.load import ResNet
+from pytest_gpuaccept.loads.training.load import NO_FLOOR_ON_CPU, ResNet, was_held_up
 from pytest_gpuaccept.loads.training.rules import TIMED_WINDOWS
 from pytest_gpuaccept.loads.training.setup import torch_lacks_cuda
 from pytest_gpuaccept.loads.training.verifier import REPLAY, ReplayProgress, Trained, Verifier
@@ -43,8 +43,6 @@ _NAME = "Transformer training"
 _ROLE = "transformer"
 # An H100 and an H200 have given the same bits for a decoder with these settings.
 _TRAINED = Trained("The transformer", "--model=transformer", lost_vote="fail")
-_ON_CPU = Limit(origin="no floor: a simulated card trains on the CPU")
-_SETTLING_S = 2.0
 
 
 class Transformer(Load):
@@ -55,7 +53,7 @@ class Transformer(Load):
         super().__init__(runner)
         self._setup = DecoderSetup(device="cpu" if is_simulation() else "gpu")
         self._shapes: dict[Station, DecoderShape] = {}  # as first timed
-        self._excuses: dict[Station, Check] = {}  # why a card does not train it
+        self._unmeasured: dict[Station, Check] = {}  # why a card does not train it
 
     @classmethod
     def floors(cls, card: Card, training: Training) -> Iterator[tuple[str, Limit]]:
@@ -68,7 +66,7 @@ class Transformer(Load):
         if why := _why_unavailable():
             self.recorder.not_tested(f"{_NAME}: {why}.")
             absent = Check(name=SPEED, outcome="not-available", seen=why)
-            self._excuses = dict.fromkeys(runner.ready, absent)
+            self._unmeasured = dict.fromkeys(runner.ready, absent)
         speeds = Speeds(self.recorder.spec, self._time_all(), self._time_all)
         for station in runner.ready:
             if station in speeds.first:
@@ -76,8 +74,10 @@ class Transformer(Load):
                 if self._setup.device == "gpu":
                     runner.record(speeds.confirmed(partial(self._against_peers, station)), station)
             else:
-                runner.record(self._excuse(SPEED, station), station)
-        for check, station in self._verifier.judge(runner.ready, partial(self._excuse, REPLAY)):
+                runner.record(self._why_unmeasured(SPEED, station), station)
+        for check, station in self._verifier.judge(
+            runner.ready, partial(self._why_unmeasured, REPLAY)
+        ):
             runner.record(check, station)
 
     def can_soak(self) -> bool:
@@ -100,7 +100,7 @@ class Transformer(Load):
             soak.rate(SPEED, window.tokens_per_s, station.index)
             return soak.must_stop or (soak.is_over(station) and not progress.is_in_doubt)
 
-        if station not in self._excuses:
+        if station not in self._unmeasured:
             self._train(station, take)
 
     @property
@@ -114,11 +114,11 @@ class Transformer(Load):
 
     def _able(self) -> list[Station]:
         stations = [] if _why_unavailable() else self.runner.ready
-        return [station for station in stations if station not in self._excuses]
+        return [station for station in stations if station not in self._unmeasured]
 
-    def _excuse(self, name: str, station: Station) -> Check:
+    def _why_unmeasured(self, name: str, station: Station) -> Check:
         unknown = Check(name=name, outcome="not-run", seen="The transformer did not train")
-        return replace(self._excuses.get(station, unknown), name=name)
+        return replace(self._unmeasured.get(station, unknown), name=name)
 
     def _time_all(self) -> dict[Station, float]:
         stations = self._able()
@@ -133,7 +133,7 @@ class Transformer(Load):
             return len(windows) >= TIMED_WINDOWS and progress.is_decided
 
         self._train(station, take)
-        if len(windows) < TIMED_WINDOWS or station in self._excuses:
+        if len(windows) < TIMED_WINDOWS or station in self._unmeasured:
             return None
         if (shape := windows[-1].shape) != self._shapes.setdefault(station, shape):
             return None
@@ -158,12 +158,11 @@ class Transformer(Load):
                 self.recorder.note(note, station.index)
             if not math.isfinite(window.loss):  # if the card is the cause, replay or vote shows it
                 seen = f"The transformer's loss became {window.loss}"
-                if station not in self._excuses:
+                if station not in self._unmeasured:
                     unusable = Check(name=SPEED, outcome="not-run", seen=seen)
-                    self._excuses[station] = self.runner.record(unusable, station)
+                    self._unmeasured[station] = self.runner.record(unusable, station)
                 return progress.is_decided
-            was_held_up = self.recorder.had_gap_within(window.seconds + _SETTLING_S)
-            return not was_held_up and on_window(window, progress)
+            return not was_held_up(self.recorder, window.seconds) and on_window(window, progress)
 
         # Beside TensorFlow, a PyTorch that cannot use the card is as good as none.
         resnet = self.runner.load(ResNet).setup_for(station)
@@ -181,11 +180,12 @@ class Transformer(Load):
         if trouble := self.runner.run([station], job, (self._setup,), take):
             is_absent = job.optional and trouble.outcome == "not-run"
             outcome: Outcome = "not-available" if is_absent else "not-run"
-            self._excuses[station] = Check(name=SPEED, outcome=outcome, seen=trouble.seen)
+            self._unmeasured[station] = Check(name=SPEED, outcome=outcome, seen=trouble.seen)
 
     def _against_floor(self, station: Station, speeds: Mapping[Station, float]) -> Check:
         shape, speed = self._shapes[station], speeds.get(station)
-        floor = transformer_floor(station.card, shape) if self._setup.device == "gpu" else _ON_CPU
+        on_card = self._setup.device == "gpu"
+        floor = transformer_floor(station.card, shape) if on_card else NO_FLOOR_ON_CPU
         what = f"{shape.variant}, {shape.tflops(speed or 0):.3g} TFLOPS"
         return judge_speed(SPEED, speed, floor, station.history, what)
 
