@@ -1,80 +1,54 @@
 """Replayed training on the CPU, in both frameworks. benchmarks/replay.py makes many more tries."""
 
 from contextlib import closing
-from importlib.util import find_spec
 from itertools import islice
 
-import cloudpickle
 import pytest
 from msgspec.structs import replace
-from support.replay_trials import (
-    CYCLE_STEPS,
-    ONE_THREAD,
-    clean_cycles,
-    planted_faults,
-    short_network,
-    small_setup,
-)
+from support.replay_trials import CYCLE_STEPS, clean_cycles, planted_faults, small_setup
 
 from pytest_gpuaccept.loads import training, transformer
-from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.results import Difference, Refusal
 from pytest_gpuaccept.loads.transformer.shape import ON_CPU, shape_for
-from pytest_gpuaccept.running.worker import Worker
 
-pytestmark = pytest.mark.xdist_group("replay")  # they share the frameworks' workers
+pytestmark = pytest.mark.xdist_group("training")  # they share the frameworks' workers
 both = pytest.mark.parametrize("framework", ["torch", "tensorflow"])
 
 
-@pytest.fixture(scope="module")
-def call(request):
-    """Calls a function in a framework's worker."""
-    workers = {}
-
-    def call(framework, function, *args):
-        if not find_spec(framework):
-            pytest.skip(f"{framework} is not installed")
-        if framework not in workers:
-            environment = worker_environment(small_setup(framework)) | ONE_THREAD
-            workers[framework] = Worker(framework, environment=environment)
-        return workers[framework].call(function, *args, timeout_s=600)
-
-    cloudpickle.register_pickle_by_value(request.module)
-    yield call
-    cloudpickle.unregister_pickle_by_value(request.module)
-    for worker in workers.values():
-        worker.close()
+def shortest(framework):
+    """One block is enough where the network's layers are not the point."""
+    return small_setup(framework, blocks=1, image_px=16)
 
 
 @both
 def test_one_low_bit_is_caught_at_its_step_and_on_its_replica(call, framework):
-    planted, found = zip(*call(framework, planted_faults, small_setup(framework), 10), strict=True)
+    planted, found = zip(*call(planted_faults, shortest(framework), 10), strict=True)
     assert found == planted
     assert {x.replicas for (x,) in planted} == {(0,), (1,)}
 
 
 @both
 def test_clean_cycles_give_no_alarm_and_each_seed_has_new_data(call, framework):
-    report = call(framework, clean_cycles, small_setup(framework), 20)
-    assert (report.differences, report.verified) == ((), 20 * CYCLE_STEPS)
-    assert list(report.repeated) == [0, 1, 2, 3, 4]
-    assert len(set(report.repeated.values())) == 5
+    report = call(clean_cycles, small_setup(framework), 10)
+    assert (report.differences, report.verified) == ((), 10 * CYCLE_STEPS)
+    assert list(report.repeated) == [0, 1, 2]
+    assert len(set(report.repeated.values())) == 3
 
 
 def test_a_seed_gives_the_same_bits_whatever_came_before(call):
-    setup = small_setup("torch")
+    setup = shortest("torch")
     third = replace(setup, replay=replace(setup.replay, seed=2))
-    at_once = call("torch", clean_cycles, third, 2).repeated
-    assert at_once == {2: call("torch", clean_cycles, setup, 10).repeated[2]}
+    at_once = call(clean_cycles, third, 2).repeated
+    assert at_once == {2: call(clean_cycles, setup, 10).repeated[2]}
 
 
-def changes_that_go_unnoticed(framework):
+def changes_that_go_unnoticed(setup):
     """Try each bit of some words, and every swap, among values that cancel in simpler sums."""
     import itertools
 
     import numpy as np
 
-    if framework == "torch":
+    if setup.framework == "torch":
         import torch
 
         from pytest_gpuaccept.loads.training.torch_replay import table_sums
@@ -100,31 +74,30 @@ def changes_that_go_unnoticed(framework):
 
 @both
 def test_the_sums_notice_any_changed_bit_and_any_two_swapped_words(call, framework):
-    assert call(framework, changes_that_go_unnoticed, framework) == (327, 0)
+    assert call(changes_that_go_unnoticed, shortest(framework)) == (327, 0)
 
 
 def window_with_one_wrong_sum(setup, error):
     """The last replica gets a wrong sum in the second cycle's second step."""
     from pytest_gpuaccept.loads.training import loop
 
-    with short_network():
-        run = loop._Run(setup)
-        run.timed(CYCLE_STEPS + 1)
-        all_reduce = run.trainer._all_reduce
+    run = loop._Run(setup)
+    run.timed(CYCLE_STEPS + 1)
+    all_reduce = run.trainer._all_reduce
 
-        def wrongly(tensors):
-            all_reduce(tensors)
-            for tensor in tensors[-1:] if error > 1 else tensors:
-                tensor[0] += error
-            run.trainer._all_reduce = all_reduce
+    def wrongly(tensors):
+        all_reduce(tensors)
+        for tensor in tensors[-1:] if error > 1 else tensors:
+            tensor[0] += error
+        run.trainer._all_reduce = all_reduce
 
-        run.trainer._all_reduce = wrongly
-        return run.window(1, *run.timed(2 * CYCLE_STEPS))
+    run.trainer._all_reduce = wrongly
+    return run.window(1, *run.timed(2 * CYCLE_STEPS))
 
 
 @pytest.mark.parametrize(("error", "replicas", "agree"), [(1e-3, (0, 1), True), (1e3, (1,), False)])
 def test_a_sum_that_differs_is_told_from_a_card_that_does(call, error, replicas, agree):
-    window = call("torch", window_with_one_wrong_sum, small_setup("torch"), error)
+    window = call(window_with_one_wrong_sum, shortest("torch"), error)
     assert window.replayed.differences == (Difference(0, 2, "sum", replicas),)
     assert window.replicas_agree == agree
 
@@ -136,7 +109,6 @@ def first_report_where_an_op_refuses(setup):
 
     refusal = tf.errors.UnimplementedError(None, None, "No deterministic implementation")
     with (
-        short_network(),
         mock.patch.object(tf.nn, "max_pool2d", side_effect=refusal),
         closing(training.train(setup, False)) as reports,
     ):
@@ -144,7 +116,7 @@ def first_report_where_an_op_refuses(setup):
 
 
 def test_an_op_that_refuses_determinism_is_no_error(call):
-    [report] = call("tensorflow", first_report_where_an_op_refuses, small_setup("tensorflow"))
+    [report] = call(first_report_where_an_op_refuses, shortest("tensorflow"))
     assert isinstance(report, Refusal)
     assert "No deterministic implementation" in report.why
 
@@ -174,7 +146,7 @@ def decoder_steps(setup, steps, most_layers=99):
 @pytest.mark.parametrize("precision", ["bf16", "fp16", "fp32"])
 def test_the_transformer_learns_and_repeats_in_each_precision(call, precision):
     shape = replace(ON_CPU, precision=precision, length=8)
-    windows = call("torch", decoder_steps, transformer.DecoderSetup(device="cpu", shape=shape), 12)
+    windows = call(decoder_steps, transformer.DecoderSetup(device="cpu", shape=shape), 12)
     assert windows[5].loss < windows[0].loss - 0.2
     assert sum(x.replayed.verified for x in windows) == 12
     assert list(windows[-1].replayed.repeated) == [0]
@@ -182,7 +154,7 @@ def test_the_transformer_learns_and_repeats_in_each_precision(call, precision):
 
 def test_a_transformer_that_does_not_fit_is_cut_and_votes_apart(call):
     setup = transformer.DecoderSetup(device="cpu", shape=replace(ON_CPU, layers=4))
-    [window] = call("torch", decoder_steps, setup, 1, 2)
+    [window] = call(decoder_steps, setup, 1, 2)
     assert (window.shape.layers, window.is_shrunk) == (2, True)
     assert "2 layers" in window.replayed.conditions
 

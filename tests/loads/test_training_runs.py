@@ -10,10 +10,10 @@ from pathlib import Path
 import cloudpickle
 import pytest
 from msgspec.structs import replace
+from support.replay_trials import new_trainer
 
 from pytest_gpuaccept.loads import training
 from pytest_gpuaccept.loads.errors import SoftwareError
-from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.setup import ReplayPlan, TrainingSetup
 from pytest_gpuaccept.running.worker import Worker
 
@@ -24,30 +24,9 @@ LEARNT = 0.7
 
 
 def small(framework, **changes):
-    if not find_spec(framework):
-        pytest.skip(f"{framework} is not installed")
-    return replace(
-        TrainingSetup(framework=framework, device="cpu", batch_size=4, image_px=48), **changes
-    )
-
-
-@pytest.fixture(scope="module")
-def call(request):
-    """Calls a function of this file in the worker of its first argument's framework."""
-    workers = {}
-
-    def call(function, setup, *args):
-        key = setup.framework, setup.device
-        if key not in workers:
-            environment = worker_environment(setup) | {"CUDA_VISIBLE_DEVICES": ""}
-            workers[key] = Worker(setup.framework, environment=environment)
-        return workers[key].call(function, setup, *args, timeout_s=TIMEOUT_S)
-
-    cloudpickle.register_pickle_by_value(request.module)
-    yield call
-    cloudpickle.unregister_pickle_by_value(request.module)
-    for worker in workers.values():
-        worker.close()
+    """The first 4 of the 16 blocks hold every kind of layer."""
+    usual = {"device": "cpu", "blocks": 4, "batch_size": 4, "image_px": 32}
+    return TrainingSetup(framework=framework, **usual | changes)
 
 
 @pytest.fixture(params=["tensorflow", "torch"])
@@ -62,11 +41,10 @@ def first_reports(setup, prove_learning, count):
 
 def test_the_network_has_the_parameters_of_tf_cnn_benchmarks():
     network = pytest.importorskip("pytest_gpuaccept.loads.training.network")
-    sizes = network.KERNEL_SIZES + network.NORM_SIZES
-    assert (sum(sizes), len(sizes), len(network.CONVS)) == (25_559_081, 161, 53)
-    assert all(
-        start % network.ROW == 0 for start in itertools.accumulate(network.KERNEL_SIZES[:-1])
-    )
+    layers = network.Layers(TrainingSetup(framework="torch").blocks)
+    sizes = layers.kernel_sizes + layers.norm_sizes
+    assert (sum(sizes), len(sizes), len(layers.convs)) == (25_559_081, 161, 53)
+    assert all(start % network.ROW == 0 for start in itertools.accumulate(layers.kernel_sizes[:-1]))
 
 
 def test_a_matrix_times_its_inverse_is_the_identity(call, framework):
@@ -77,8 +55,8 @@ def test_a_matrix_times_its_inverse_is_the_identity(call, framework):
     assert smoke.versions[framework]
 
 
-def test_it_learns_and_then_reports_its_speed(call, framework):
-    learning, window = call(first_reports, small(framework), True, 2)
+def test_the_whole_network_learns_and_then_reports_its_speed(call, framework):
+    learning, window = call(first_reports, small(framework, blocks=16, image_px=48), True, 2)
     assert math.log(1001) - 1 < learning.losses[0] < 11
     assert learning.remaining < LEARNT
     assert window.images_per_s == pytest.approx(4 * window.steps / window.seconds)
@@ -86,11 +64,10 @@ def test_it_learns_and_then_reports_its_speed(call, framework):
     assert math.isfinite(window.loss)
 
 
-@pytest.mark.parametrize("name", ["torch", pytest.param("tensorflow", marks=slow)])
-def test_a_gpu_that_is_not_there_gives_no_speed(call, name):
-    on_gpu = small(name, device="gpu")
+def test_a_gpu_that_is_not_there_gives_no_speed(call, framework):
+    on_gpu = small(framework, device="gpu")
     for work, args in ((training.smoke_test, ()), (first_reports, (False, 1))):
-        with pytest.raises(SoftwareError, match=rf"pip install '\.\[{name}\]'"):
+        with pytest.raises(SoftwareError, match=rf"pip install '\.\[{framework}\]'"):
             call(work, on_gpu, *args)
 
 
@@ -100,7 +77,7 @@ def ops_without_gpu_kernels(setup):
     from tensorflow.python.framework.config import disable_op_determinism
     from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 
-    from pytest_gpuaccept.loads.training import network, tensorflow_sums, with_tensorflow
+    from pytest_gpuaccept.loads.training import tensorflow_sums
 
     def fits(op, kernel):
         return kernel.device_type in ("GPU", "DEFAULT") and all(
@@ -108,7 +85,7 @@ def ops_without_gpu_kernels(setup):
             for wanted in kernel.constraint
         )
 
-    trainer = with_tensorflow.trainer(setup, network.first_weights())
+    trainer = new_trainer(setup)
     backward = trainer._backward.get_concrete_function()
     specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, backward.structured_outputs[1:])
     with_nccl = tf.function(lambda each: tensorflow_sums.sum_with_nccl(trainer._devices, each))
@@ -129,7 +106,7 @@ def test_every_tensorflow_op_has_a_gpu_kernel(call, precision, data_format, repl
     """With soft placement off, one op without would stop the training on a real card."""
     setup = small("tensorflow", precision=precision, data_format=data_format, replicas=2)
     has_cuda, ops, lacking = call(ops_without_gpu_kernels, replace(setup, replay=replay))
-    assert ops.count("FusedBatchNormV3") == 53
+    assert ops.count("FusedBatchNormV3") == 15  # one for each convolution
     if not has_cuda:
         pytest.skip("this TensorFlow is built without CUDA")
     assert {"NcclAllReduce", "ResourceApplyMomentum", "Conv2DBackpropFilter"} <= set(ops)
@@ -142,13 +119,14 @@ def three_losses(setup):
 
     from pytest_gpuaccept.loads.training import backend, network
 
-    weights = network.first_weights()
+    layers = network.Layers(setup.blocks)
+    weights = network.first_weights(layers)
     if setup.framework == "torch":
-        tensors = np.split(weights.kernels, np.cumsum(network.KERNEL_SIZES))
+        tensors = np.split(weights.kernels, np.cumsum(layers.kernel_sizes))
         order = (3, 0, 1, 2) if setup.data_format == "NHWC" else (3, 2, 0, 1)
-        for flat, conv in zip(tensors, network.CONVS, strict=False):
+        for flat, conv in zip(tensors, layers.convs, strict=False):
             flat[:] = flat.reshape(conv.size, conv.size, conv.inputs, -1).transpose(order).ravel()
-        tensors[-3][:] = tensors[-3].reshape(network.FEATURES, -1).T.ravel()
+        tensors[-3][:] = tensors[-3].reshape(layers.features, -1).T.ravel()
     trainer = backend.load_backend(setup.framework).trainer(setup, weights)
     losses = []
     for _ in range(3):
@@ -159,11 +137,11 @@ def three_losses(setup):
 
 @slow
 def test_both_frameworks_train_the_same_network_the_same_way(call):
-    # A new network is chaotic: only very small steps keep rounding from parting the two.
-    gentle = {"learning_rate": 1e-7, "weight_decay": 1e4, "replicas": 2}
+    # A new network is chaotic: only small steps keep rounding from parting the two.
+    gentle = {"learning_rate": 1e-4, "weight_decay": 10, "replicas": 2}
     expected, shrunk = call(three_losses, small("tensorflow", **gentle))
     # Nesterov's first three steps add up to 1.9 + 2.71 + 3.439 plain ones.
-    assert shrunk == pytest.approx((1 - 8.049 * 1e-7 * 1e4) ** 2, abs=1e-3)
+    assert shrunk == pytest.approx((1 - 8.049 * 1e-4 * 10) ** 2, abs=1e-3)
     assert expected[2] < expected[0] - 0.05
     for data_format in ("NHWC", "NCHW"):
         losses, also_shrunk = call(three_losses, small("torch", data_format=data_format, **gentle))
@@ -177,7 +155,7 @@ def agreement_before_and_after_a_wrong_weight(setup):
     run = loop._Run(setup)
     before = run.window(1, *run.timed(1))
     run.trainer._replicas[-1]._first[0] = wrong = run.trainer._replicas[-1]._first[0] + 0
-    wrong[12_345_678] += 0.01
+    wrong[123_456] += 0.01
     run.trainer.restart()
     return before, run.window(1, *run.timed(1))
 
@@ -223,17 +201,18 @@ def batch_that_fits(setup, spare_bytes):
 
     # oneDNN compiles its kernels into small mappings, and gives up where one is refused.
     torch.backends.mkldnn.enabled = False
-    training.smoke_test(setup)
+    list(training.time_steps(replace(setup, batch_size=2, image_px=32), 0, 1))  # for the imports
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (in_use + spare_bytes, resource.RLIM_INFINITY))
     return list(training.time_steps(setup, 0, 1))[-1].batch_size
 
 
 @slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_the_batch_is_halved_until_it_fits_in_memory(request):
-    setup = small("torch", batch_size=16, image_px=224)
+    setup = small("torch", blocks=1, batch_size=16, image_px=224)
     cloudpickle.register_pickle_by_value(request.module)
     environment = {"OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "1", "CUDA_VISIBLE_DEVICES": ""}
     environment["MALLOC_MMAP_THRESHOLD_"] = "65536"  # or glibc keeps what a failed try has freed
     with closing(Worker("short-of-memory", environment=environment)) as worker:
-        assert worker.call(batch_that_fits, setup, 960 << 20, timeout_s=TIMEOUT_S) in (2, 4, 8)
+        assert worker.call(batch_that_fits, setup, 200 << 20, timeout_s=TIMEOUT_S) in (2, 4, 8)

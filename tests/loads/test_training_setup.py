@@ -122,7 +122,7 @@ def test_a_simulated_card_trains_on_the_cpu_away_from_the_stand_ins(monkeypatch,
     monkeypatch.setenv("GPUACCEPT_SIMULATION", str(tmp_path))
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/lib:/opt/mine")
     setup = default_setup(card("NVIDIA H100", (9, 0), 81559), "torch", batch_size=256)
-    assert setup.variant == "PyTorch, fp32, NCHW, batch 4, 48 px on the CPU"
+    assert setup.variant == "PyTorch, fp32, NCHW, batch 4, 4 of 16 blocks, 32 px on the CPU"
     environment = worker_environment(setup)
     assert environment["LD_LIBRARY_PATH"] == "/opt/mine"
     assert environment["CUDA_VISIBLE_DEVICES"] == ""

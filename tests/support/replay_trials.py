@@ -1,8 +1,6 @@
 """Real training on the CPU with a fault planted from outside. These run in a framework's worker."""
 
 import random
-from contextlib import contextmanager
-from unittest import mock
 
 from pytest_gpuaccept.loads.training import backend, network
 from pytest_gpuaccept.loads.training.replay import Replay
@@ -17,37 +15,22 @@ ONE_THREAD = dict.fromkeys(
 
 
 def small_setup(framework, **changes):
+    """Return a setup with the first 4 of the 16 blocks, which hold every kind of layer."""
     plan = ReplayPlan(cycle_steps=CYCLE_STEPS, cycles_a_seed=CYCLES_A_SEED)
-    usual = {"batch_size": 2, "image_px": 32, "replicas": REPLICAS, "replay": plan}
+    usual = {"blocks": 4, "batch_size": 2, "image_px": 32, "replicas": REPLICAS, "replay": plan}
     return TrainingSetup(framework=framework, device="cpu", **usual | changes)
 
 
-@contextmanager
-def short_network():
-    """Cut the layer table to 4 of its 16 blocks, which hold every kind of layer."""
-    blocks = network.BLOCKS[:4]
-    convs = network.CONVS[: network.CONVS.index(blocks[-1].body[-1]) + 1]
-    features = convs[-1].outputs
-    with mock.patch.multiple(
-        network,
-        BLOCKS=blocks,
-        CONVS=convs,
-        FEATURES=features,
-        KERNEL_SIZES=(
-            *network.KERNEL_SIZES[: len(convs)],
-            features * network.CLASSES,
-            network.CLASSES,
-        ),
-        NORM_SIZES=network.NORM_SIZES[: 2 * len(convs)],
-    ):
-        yield
+def new_trainer(setup):
+    weights = network.first_weights(network.Layers(setup.blocks))
+    return backend.load_backend(setup.framework).trainer(setup, weights)
 
 
 class FaultyTrainer:
     """A real trainer. After `plant`, one backward pass leaves one low bit of a gradient wrong."""
 
     def __init__(self, setup):
-        self.trainer = backend.load_backend(setup.framework).trainer(setup, network.first_weights())
+        self.trainer = new_trainer(setup)
         self._countdown = self._replica = self._word = 0
         (self._wrap_torch if setup.framework == "torch" else self._wrap_tensorflow)()
 
@@ -87,25 +70,21 @@ class FaultyTrainer:
 
 def planted_faults(setup, tries):
     """Return what was planted and what was found in each try: in any cycle, the first too."""
-    results = []
-    with short_network():
-        faulty = FaultyTrainer(setup)
-        for seed in range(1, tries + 1):
-            draw = random.Random(seed).randrange
-            cycle, step, replica = draw(3), 1 + draw(CYCLE_STEPS), draw(setup.replicas)
-            replay = Replay(faulty.trainer, ReplayPlan(seed=seed, cycle_steps=CYCLE_STEPS), 1)
-            word = draw(sum(network.KERNEL_SIZES))
-            faulty.plant(steps_ahead=cycle * CYCLE_STEPS + step, replica=replica, word=word)
-            replay.train(max(cycle + 1, 2) * CYCLE_STEPS)
-            planted = Difference(seed, step, "gradients", (replica,))
-            results.append(((planted,), replay.report().differences))
+    results, faulty = [], FaultyTrainer(setup)
+    for seed in range(1, tries + 1):
+        draw = random.Random(seed).randrange
+        cycle, step, replica = draw(3), 1 + draw(CYCLE_STEPS), draw(setup.replicas)
+        replay = Replay(faulty.trainer, ReplayPlan(seed=seed, cycle_steps=CYCLE_STEPS), 1)
+        word = draw(sum(network.Layers(setup.blocks).kernel_sizes))
+        faulty.plant(steps_ahead=cycle * CYCLE_STEPS + step, replica=replica, word=word)
+        replay.train(max(cycle + 1, 2) * CYCLE_STEPS)
+        planted = Difference(seed, step, "gradients", (replica,))
+        results.append(((planted,), replay.report().differences))
     return results
 
 
 def clean_cycles(setup, cycles):
     """Return the report of so many cycles with no fault."""
-    with short_network():
-        trainer = backend.load_backend(setup.framework).trainer(setup, network.first_weights())
-        replay = Replay(trainer, setup.replay, 1)
-        replay.train(cycles * CYCLE_STEPS)
-        return replay.report()
+    replay = Replay(new_trainer(setup), setup.replay, 1)
+    replay.train(cycles * CYCLE_STEPS)
+    return replay.report()

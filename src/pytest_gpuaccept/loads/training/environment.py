@@ -24,6 +24,10 @@ _CPU_TUNING = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
 }
+# A simulated card's network is so small that more threads only cost time.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1"
+)
 
 
 def worker_environment(setup: TrainingSetup) -> dict[str, str]:
@@ -50,6 +54,7 @@ def _without_cards() -> dict[str, str]:
         state = os.environ[SIMULATION_VARIABLE]
         real = [path for path in _search_path("LD_LIBRARY_PATH") if not path.startswith(state)]
         environment["LD_LIBRARY_PATH"] = os.pathsep.join(real)
+        environment |= _unless_set(_ONE_THREAD)
     return environment
 
 

@@ -11,9 +11,9 @@ from msgspec import structs
 
 from pytest_gpuaccept.loads.errors import SoftwareError
 
-from .backend import Trainer, load_backend
+from .backend import load_backend
 from .failures import cause_of, explain, may_fit_if_smaller
-from .network import first_weights
+from .network import Layers, first_weights
 from .replay import Replay
 from .results import Learning, Refusal, Replayed, Smoke, TimedStep, Window
 from .setup import Framework, TrainingSetup
@@ -23,7 +23,7 @@ _SMOKE_TOLERANCE = 5e-3  # from Ampere on, float32 products are TF32, with 10 bi
 _LEARNING_STEPS = 10
 _TRIAL_STEPS = {"gpu": 3, "cpu": 1}  # a batch that only just fits a card may fail after the first
 _WARM_UP_STEPS = {"gpu": 10, "cpu": 1}
-_WINDOW_S = 1.0
+WINDOW_S = {"gpu": 1.0, "cpu": 0.1}  # only a simulated card is timed in windows on the CPU
 # Once the batch is learnt by heart, gradients vanish and the card draws less power. Starting
 # again also keeps a run of days to ground that its first minute has covered.
 _RESTART_STEPS = 200  # a replay has shorter cycles of its own
@@ -58,7 +58,7 @@ def train(
             has_begun = True
             if prove_learning:
                 yield run.learn()
-            for timing in windows(run.timed, _WARM_UP_STEPS[setup.device]):
+            for timing in windows(run.timed, _WARM_UP_STEPS[setup.device], WINDOW_S[setup.device]):
                 yield run.window(*timing)
     except SoftwareError as error:
         if has_begun or setup.framework != "tensorflow" or not setup.replay:
@@ -67,7 +67,7 @@ def train(
 
 
 def windows(
-    timed: Callable[[int], tuple[float, float]], warm_up_steps: int, window_s: float = _WINDOW_S
+    timed: Callable[[int], tuple[float, float]], warm_up_steps: int, window_s: float
 ) -> Iterator[tuple[int, float, float]]:
     """Warm up, then yield the steps, seconds and last loss of each window, without end."""
     steps, (seconds, _) = warm_up_steps, timed(warm_up_steps)
@@ -100,7 +100,8 @@ class _Run:
 
     def __init__(self, setup: TrainingSetup) -> None:
         self.setup = setup
-        self.trainer: Trainer = load_backend(setup.framework).trainer(setup, first_weights())
+        weights = first_weights(Layers(setup.blocks))
+        self.trainer = load_backend(setup.framework).trainer(setup, weights)
         self._steps_since_restart, self._have_parted = 0, False
         trial_steps = _TRIAL_STEPS[setup.device]
         self._replay = setup.replay and Replay(

@@ -19,6 +19,7 @@ CLASSES = 1001
 NORM_DECAY = 0.9
 NORM_EPSILON = 1e-5
 ROW = 64  # every tensor starts on a multiple of this many weights, which keeps it aligned
+PADDING = -CLASSES % ROW
 
 _STAGES = ((3, 64, 1), (4, 128, 2), (6, 256, 2), (3, 512, 2))  # blocks, width, first stride
 _SEED = 50
@@ -36,6 +37,9 @@ class Conv(NamedTuple):
     @property
     def fan_in(self) -> int:
         return self.size * self.size * self.inputs
+
+
+STEM = Conv(3, 64, 7, 2)
 
 
 class Block(NamedTuple):
@@ -57,16 +61,18 @@ def _blocks() -> Iterator[Block]:
             inputs = outputs
 
 
-STEM = Conv(3, 64, 7, 2)
-BLOCKS = tuple(_blocks())
-CONVS = (STEM, *(conv for block in BLOCKS for conv in (block.shortcut, *block.body) if conv))
-FEATURES = CONVS[-1].outputs
+class Layers:
+    """The stem, so many of the blocks, and the classifier."""
 
-# Kernels, which decay: each convolution's, the classifier's matrix, its bias, then unused padding.
-KERNEL_SIZES = (*(conv.fan_in * conv.outputs for conv in CONVS), FEATURES * CLASSES, CLASSES)
-PADDING = -CLASSES % ROW
-# Norms, which do not: each batch norm's scale, then its offset.
-NORM_SIZES = tuple(conv.outputs for conv in CONVS for _ in ("scale", "offset"))
+    def __init__(self, blocks: int) -> None:
+        self.blocks = tuple(_blocks())[:blocks]
+        self.convs = (STEM, *(conv for x in self.blocks for conv in (x.shortcut, *x.body) if conv))
+        self.features = self.convs[-1].outputs
+        # Kernels, which decay: each convolution's, the classifier's matrix, its bias, then PADDING.
+        filters = (conv.fan_in * conv.outputs for conv in self.convs)
+        self.kernel_sizes = (*filters, self.features * CLASSES, CLASSES)
+        # Norms, which do not: each batch norm's scale, then its offset.
+        self.norm_sizes = tuple(conv.outputs for conv in self.convs for _ in ("scale", "offset"))
 
 
 def loss_scale(precision: Precision) -> float:
@@ -79,21 +85,22 @@ class Weights(NamedTuple):
     norms: Floats
 
 
-def first_weights() -> Weights:
+def first_weights(layers: Layers) -> Weights:
     """Return seeded weights, with tf_cnn_benchmarks' variance: one over the fan-in."""
     random = np.random.default_rng(_SEED)
-    kernels = np.zeros(sum(KERNEL_SIZES) + PADDING, np.float32)
-    tensors = np.split(kernels, np.cumsum(KERNEL_SIZES))
-    for tensor, fan_in in zip(tensors, [*(conv.fan_in for conv in CONVS), FEATURES], strict=False):
+    kernels = np.zeros(sum(layers.kernel_sizes) + PADDING, np.float32)
+    tensors = np.split(kernels, np.cumsum(layers.kernel_sizes))
+    fan_ins = [*(conv.fan_in for conv in layers.convs), layers.features]
+    for tensor, fan_in in zip(tensors, fan_ins, strict=False):
         random.random(dtype=np.float32, out=tensor)
         tensor -= 0.5
         tensor *= math.sqrt(12 / fan_in)
-    norms = np.repeat(np.tile(np.array([1, 0], np.float32), len(CONVS)), NORM_SIZES)
+    norms = np.repeat(np.tile(np.array([1, 0], np.float32), len(layers.convs)), layers.norm_sizes)
     return Weights(kernels, norms)
 
 
 def synthetic_batch(size: int, image_px: int, replica: int) -> tuple[Floats, NDArray[np.int64]]:
-    """Seeded NHWC noise and its labels, different for each replica.
+    """Return seeded NHWC noise and its labels, different for each replica.
 
     Only a few classes occur, each with a tint of its own. That costs the same to train on as
     pure noise, but a healthy card learns it in a few steps however large the batch is.

@@ -21,8 +21,10 @@ DataFormat = Literal["NCHW", "NHWC"]
 
 FRAMEWORK_NAMES: dict[Framework, str] = {"tensorflow": "TensorFlow", "torch": "PyTorch"}
 
+_ALL_BLOCKS = 16
+_SIMULATED_BLOCKS = 4  # these hold every kind of layer
 _SIMULATED_BATCH = 4
-_SIMULATED_PX = 48
+_SIMULATED_PX = 32
 
 
 class ReplayPlan(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,7 @@ class TrainingSetup(Struct, frozen=True, kw_only=True):
     data_format: DataFormat = "NHWC"
     device: Literal["gpu", "cpu"] = "gpu"
     image_px: int = 224
+    blocks: int = _ALL_BLOCKS
     replicas: int = 1
     learning_rate: float = 0.001
     momentum: float = 0.9  # Nesterov's; 0 is plain gradient descent
@@ -57,6 +60,8 @@ class TrainingSetup(Struct, frozen=True, kw_only=True):
         if self.xla:
             words.append("XLA")
         words.append(f"batch {self.batch_size}")
+        if self.blocks < _ALL_BLOCKS:
+            words.append(f"{self.blocks} of {_ALL_BLOCKS} blocks")
         if self.device == "cpu":
             words.append(f"{self.image_px} px on the CPU")
         return ", ".join(words)
@@ -116,8 +121,13 @@ def default_setup(
 def for_this_machine(setup: TrainingSetup) -> TrainingSetup:
     """Return the nearest setup that can run here. No framework trains on a simulated card."""
     if setup.device == "gpu" and is_simulation():
-        batch_size = min(setup.batch_size, _SIMULATED_BATCH)
-        setup = structs.replace(setup, device="cpu", batch_size=batch_size, image_px=_SIMULATED_PX)
+        setup = structs.replace(
+            setup,
+            device="cpu",
+            batch_size=min(setup.batch_size, _SIMULATED_BATCH),
+            image_px=_SIMULATED_PX,
+            blocks=_SIMULATED_BLOCKS,
+        )
     if setup.device == "cpu" and setup.framework == "tensorflow" and not setup.xla:
         return structs.replace(setup, data_format="NHWC")  # its CPU kernels pool no other way
     return setup

@@ -6,39 +6,39 @@ import torch
 from torch import nn
 
 from . import network
-from .network import Conv
+from .network import Conv, Layers
 
 Tensor = Any
 
 
-def views(kernels: Tensor, norms: Tensor, data_format: str) -> list[Tensor]:
-    """The flat arrays as tensors, in the order of the built module's parameters."""
-    *filters, matrix, bias, _ = kernels.split([*network.KERNEL_SIZES, network.PADDING])
-    scales_and_offsets = iter(norms.split(network.NORM_SIZES))
+def views(layers: Layers, kernels: Tensor, norms: Tensor, data_format: str) -> list[Tensor]:
+    """Return the flat arrays as tensors, in the order of the built module's parameters."""
+    *filters, matrix, bias, _ = kernels.split([*layers.kernel_sizes, network.PADDING])
+    scales_and_offsets = iter(norms.split(layers.norm_sizes))
     tensors = []
-    for conv, flat in zip(network.CONVS, filters, strict=True):
+    for conv, flat in zip(layers.convs, filters, strict=True):
         if data_format == "NHWC":
             shaped = flat.view(conv.outputs, conv.size, conv.size, conv.inputs).permute(0, 3, 1, 2)
         else:
             shaped = flat.view(conv.outputs, conv.inputs, conv.size, conv.size)
         tensors += [shaped, next(scales_and_offsets), next(scales_and_offsets)]
-    return [*tensors, matrix.view(network.CLASSES, network.FEATURES), bias]
+    return [*tensors, matrix.view(network.CLASSES, layers.features), bias]
 
 
-def build(kernels: Tensor, norms: Tensor, data_format: str) -> Any:
-    """A module whose weights change when the flat arrays do."""
+def build(layers: Layers, kernels: Tensor, norms: Tensor, data_format: str) -> Any:
+    """Return a module whose weights change when the flat arrays do."""
     device = kernels.device
     model = nn.Sequential(
         *_conv(network.STEM, device),
         nn.ReLU(inplace=True),
         nn.MaxPool2d(3, 2, ceil_mode=True),  # TensorFlow's SAME, which pads only the far side
-        *(_Bottleneck(block, device) for block in network.BLOCKS),
+        *(_Bottleneck(block, device) for block in layers.blocks),
         nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
-        nn.Linear(network.FEATURES, network.CLASSES, device="meta"),
+        nn.Linear(layers.features, network.CLASSES, device="meta"),
     )
     names = [name for name, _ in model.named_parameters()]
-    weights = dict(zip(names, views(kernels, norms, data_format), strict=True))
+    weights = dict(zip(names, views(layers, kernels, norms, data_format), strict=True))
     model.load_state_dict(weights, strict=False, assign=True)
     return model
 

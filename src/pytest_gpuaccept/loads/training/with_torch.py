@@ -119,8 +119,9 @@ class _TorchReplica:
         self.weights = kernels, norms = [flat.clone() for flat in self._first]
         kernels.grad, norms.grad = torch.zeros_like(kernels), torch.zeros_like(norms)
         self.loss = torch.zeros((), device=device)
-        self._model = build(kernels, norms, setup.data_format)
-        self._gradients = views(kernels.grad, norms.grad, setup.data_format)
+        layers = network.Layers(setup.blocks)
+        self._model = build(layers, kernels, norms, setup.data_format)
+        self._gradients = views(layers, kernels.grad, norms.grad, setup.data_format)
         # The gradients come scaled and summed; the learning rate undoes both, at no cost.
         scale = network.loss_scale(setup.precision) * setup.replicas
         self.optimiser = torch.optim.SGD(

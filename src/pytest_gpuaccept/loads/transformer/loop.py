@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pytest_gpuaccept.loads.training.failures import explain, is_out_of_memory
-from pytest_gpuaccept.loads.training.loop import release_memory, windows
+from pytest_gpuaccept.loads.training.loop import WINDOW_S, release_memory, windows
 from pytest_gpuaccept.loads.training.replay import Replay
 from pytest_gpuaccept.loads.training.with_torch import devices_for, versions
 
@@ -16,7 +16,6 @@ from .decoder import Decoder
 from .shape import ON_CPU, DecoderShape, shape_for
 
 _TRIAL_STEPS = 2  # the second shows that the allocator's blocks can be used again
-_WINDOW_S = {"gpu": 1.0, "cpu": 0.1}
 _UNIFIED_MEMORY_SHARE = 0.25  # the host needs the rest, and kills a process that takes too much
 
 
@@ -25,7 +24,7 @@ def train(setup: DecoderSetup, steps: int | None) -> Generator[DecoderWindow, No
     try:
         run = _largest_that_fits(setup)
         timings = (
-            windows(run.timed, 1, _WINDOW_S[setup.device])
+            windows(run.timed, 1, WINDOW_S[setup.device])
             if steps is None
             else ((1, *run.timed(1)) for _ in range(steps))
         )
