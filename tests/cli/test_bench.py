@@ -4,22 +4,25 @@ import re
 import subprocess
 import sys
 from importlib.util import find_spec
+from subprocess import PIPE
 
 import pytest
 from support.guide_commands import EIGHT_CARDS, WITH_XLA
+from support.runs import LATE, begin_late_faults
+from support.simulated_loads import simulate
 
 pytestmark = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow is not installed")
 slow = pytest.mark.slow
 
 GPUACCEPT = [sys.executable, "-m", "pytest_gpuaccept"]
 BRIEFLY = ["--num_batches=1", "--num_warmup_batches=0"]
-# For what does not depend on the framework: PyTorch has no graph to trace.
+# For what does not depend on the framework: PyTorch starts sooner.
 CHEAPLY = ["--framework=torch"] if find_spec("torch") else []
 
 
 def bench(*flags, machine=None):
-    simulate = [*GPUACCEPT, "simulate", *machine.split(), "--"] if machine else []
-    return subprocess.run([*simulate, *GPUACCEPT, "bench", *flags], capture_output=True, text=True)
+    under = simulate(*machine.split()) if machine else []
+    return subprocess.run([*under, *GPUACCEPT, "bench", *flags], capture_output=True, text=True)
 
 
 def assert_finished(done, mark):
@@ -37,29 +40,22 @@ def test_the_guides_command_trains_eight_replicas():
     assert_finished(done, "  SIMULATED")
     for words in ("32 global", "'/cpu:7'", "Precision:   fp16", "--gradient_repacking"):
         assert words in done.stdout
-
-
-@slow
-def test_the_guides_command_trains_under_xla(monkeypatch):
-    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # one step repays none
-    done = bench(*WITH_XLA, *BRIEFLY, machine="--gpus=1")
-    assert_finished(done, "  SIMULATED")
-    assert "Data format: NCHW\nPrecision:   fp32, XLA\n" in done.stdout
-
-
-@slow
-def test_the_cpu_needs_no_driver():
-    done = bench("--device=cpu", "--batch_size=1", "--data_format=NCHW", *BRIEFLY)
-    assert_finished(done, "")
-    assert "SIMULATED" not in done.stdout
     assert "needs XLA for NCHW" in done.stdout
 
 
 @slow
-@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
-def test_the_speed_up_is_given_for_three_pieces_of_work():
-    done = bench("--speedup", "--framework=torch", *BRIEFLY, machine="--gpus=1")
+def test_the_cpu_needs_no_driver():
+    done = bench(*CHEAPLY, "--device=cpu", "--batch_size=1", *BRIEFLY)
+    assert_finished(done, "")
+    assert "SIMULATED" not in done.stdout
+
+
+@slow
+def test_the_guides_command_trains_under_xla_and_gives_three_speed_ups(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")  # one step repays none
+    done = bench(*WITH_XLA, "--speedup", *BRIEFLY, machine="--gpus=1")
     assert_finished(done, "  SIMULATED")
+    assert "Data format: NCHW\nPrecision:   fp32, XLA\n" in done.stdout
     rows = re.findall(r"^(.+?), .* ([\d.]+) +([\d.]+) +([\d.]+) x  SIMULATED$", done.stdout, re.M)
     assert [row[0] for row in rows] == ["ResNet-50", "power kernel", "matrix product"]
     for _, on_card, on_cpu, ratio in rows:
@@ -78,10 +74,15 @@ def test_a_diverging_run_gives_no_total():
 
 @slow
 def test_a_card_that_is_lost_stops_the_training():
-    done = bench(*CHEAPLY, "--num_epochs=1", machine="--gpus=1 --fault=off-the-bus@10")
-    assert done.returncode == 1
-    assert "stopped: GPU 0" in done.stderr
-    assert "total images/sec" not in done.stdout
+    machine = simulate("--gpus=1", f"--fault=off-the-bus{LATE}")
+    command = [*machine, *GPUACCEPT, "bench", *CHEAPLY, "--num_epochs=1"]
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as going:
+        assert "Done warm up\n" in going.stdout
+        begin_late_faults(going.pid)
+        later, errors = going.communicate()
+    assert going.returncode == 1
+    assert "stopped: GPU 0" in errors
+    assert "total images/sec" not in later
 
 
 @pytest.mark.parametrize(

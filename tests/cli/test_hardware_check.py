@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from msgspec.structs import asdict
 from support.real_run import ENTRIES
-from support.rehearsal import assert_every_check_ran
 from support.runs import RunFolder
 from support.simulated_loads import on_simulator, simulate
 
@@ -31,6 +30,8 @@ from pytest_gpuaccept.loads.training.setup import TrainingSetup
 from pytest_gpuaccept.selfcheck import readings, torch_peers
 from pytest_gpuaccept.selfcheck.alternation import alternate
 
+in_torchs_process = pytest.mark.xdist_group("torch-peers")  # so that one process imports it
+
 
 def check(tmp_path, machine, *options):
     archive = tmp_path / "check.tar.gz"
@@ -42,6 +43,24 @@ def check(tmp_path, machine, *options):
     with tarfile.open(archive) as tar:
         findings = json.load(tar.extractfile("hardware-check/findings.json"))
         return done, {row["step"]: row["finding"] for row in findings["steps"]}, tar.getnames()
+
+
+def assert_every_check_ran(done):
+    """What `pytest --gpu-minutes=0.1` must leave on two healthy simulated cards."""
+    assert (done.result["verdict"], done.result["scope"]) == ("pass", "soak")
+    on_cpu = {"resnet.speed", "resnet.sustained", "transformer.speed"}
+    assert {name for name, _ in done.with_outcome("warn")} <= on_cpu
+    assert done.check("training.replay", 1)["tier"] == "soak"  # under TensorFlow
+    if "torch" in done.result["software"]:
+        assert done.check("training.agreement", 1)["outcome"] == "pass"
+    assert {"resnet.loss", "training.replay", "compute.gemm", "thermal.core"} <= {
+        x for x, _ in done.with_outcome("pass")
+    }
+    assert done.check("resnet.speed", 0)["cause"] == "set-up"  # it only lacks a floor
+    assert "tensorflow" in done.result["software"]
+    assert "resnet.scaling" in [figure["name"] for figure in done.result["measurements"]]
+    assert any("stretched" in note for note in done.result["notes"])
+    assert "SIMULATED" in done.certificate
 
 
 @pytest.mark.slow
@@ -236,6 +255,7 @@ def test_a_miss_within_the_noise_neither_passes_nor_fails(ours, theirs, least_no
     assert alternate(*sides, **how).outcome == outcome
 
 
+@in_torchs_process
 def test_the_peer_multiplies_the_burns_own_operands(monkeypatch):
     torch, seen = pytest.importorskip("torch"), []
     monkeypatch.setattr(torch, "matmul", lambda a, b, out: seen.append((a, b.T)))
@@ -247,6 +267,7 @@ def test_the_peer_multiplies_the_burns_own_operands(monkeypatch):
 
 
 @pytest.mark.slow
+@in_torchs_process
 def test_the_pytorch_peers_run_on_the_cpu():
     pytest.importorskip("torch")
     assert torch_peers.matmul_tflops("cpu", "fp32", 64, 128, 0.01) > 0
