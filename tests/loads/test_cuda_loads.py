@@ -22,6 +22,8 @@ from pytest_gpuaccept.loads.memory.load import judge_pass
 
 pytest.importorskip("numba.cuda")
 
+SMALL = "--vram-mib=16"  # a load's cost goes by the card's memory
+
 
 def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
     def loads():
@@ -51,7 +53,7 @@ def test_a_healthy_card_passes_every_load_and_gets_its_memory_back():
             "free_mib": compute_load.first_kernel().free_mib,
         }
 
-    machine = ("--gpus=3", "--oddity=display-watchdog", "--driver=525.60.13")
+    machine = ("--gpus=3", "--oddity=display-watchdog", "--driver=525.60.13", SMALL)
     found = on_simulator(loads, *machine, fresh=True)
     assert (found["launch"].wrong, found["launch"].free_mib) == (0, found["free_mib"])
     assert [(x.wrong, x.missed_sms, x.elements > 0) for x in found["kernels"]] == [(0, 0, True)] * 5
@@ -107,7 +109,7 @@ input()
 
 
 def test_a_stuck_bit_is_found_by_every_pattern_at_one_offset():
-    passes = on_simulator(lambda: list(memory_load.sweep_memory(1, 0)), "--fault=stuck-bit")
+    passes = on_simulator(lambda: list(memory_load.sweep_memory(1, 0)), "--fault=stuck-bit", SMALL)
     assert all(1 <= x.wrong_words <= 2 for x in passes)
     ((offset, bits),) = {(x.first_offset, x.wrong_bits) for x in passes}
     assert bits.bit_count() == 1
@@ -124,7 +126,7 @@ def test_aliased_addresses_a_bad_multiprocessor_and_corrupt_peer_copies_are_each
         )
 
     faults = ("--fault=address-alias", "--fault=bad-sm", "--fault=p2p-corruption:1")
-    own_address, launch, kernels, pairs = on_simulator(loads, *faults)
+    own_address, launch, kernels, pairs = on_simulator(loads, *faults, SMALL)
     assert own_address.wrong_words > 0
     assert launch.faulty_sms == kernels["multiprocessors"].faulty_sms == (2,)
     assert kernels["power"].wrong > 0
@@ -236,7 +238,7 @@ def test_work_that_silently_does_nothing_is_wrong():
         wrong["peer"] = min(pair.wrong_words for pair in links_load.peer_copies())
         return wrong
 
-    wrong = on_simulator(loads)
+    wrong = on_simulator(loads, SMALL)
     assert [name for name, count in wrong.items() if not count] == ["healthy"]
 
 

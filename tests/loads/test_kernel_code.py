@@ -2,7 +2,9 @@
 
 import os
 import re
+import struct
 import subprocess
+from itertools import islice
 
 import pytest
 from support.simulated_loads import on_simulator
@@ -13,6 +15,7 @@ bindings = pytest.importorskip("cuda.bindings.driver")
 OLDEST = 60 if bindings.CUDA_VERSION < 13000 else 75
 QUICK = [OLDEST, 90, 120]
 OTHERS = [sm for sm in (61, 70, 75, 80, 86, 87, 89, 100, 103, 121) if sm > OLDEST]
+EXECUTABLE, INSTRUCTION_BYTES = 4, 16
 
 # The least of each instruction without which the kernel would test nothing.
 LOAD, STORE = r"\bLDG\.E\S*\.128", r"\bSTG\.E\S*\.128"
@@ -51,11 +54,26 @@ def cubins_for(architectures):
     return on_simulator(build, "--gpus=1")
 
 
-def disassembled(cubin, folder):
+def machine_code(cubin):
+    """Return the architecture in a cubin's ELF flags, and its executable sections."""
+    table, flags, size, count = struct.unpack_from("<QI6xHH", cubin, 40)
+    sections = [struct.unpack_from("<8xQ8xQQ", cubin, table + n * size) for n in range(count)]
+    code = b"".join(cubin[at : at + length] for kind, at, length in sections if kind & EXECUTABLE)
+    return flags >> (8 if cubin[8] >= 8 else 0) & 0xFF, code  # the place depends on the ABI
+
+
+def disassembled(cubins, sm, folder):
+    """Return each cubin's SASS. nvdisasm takes long to start, so it reads them all at once."""
     if (nvdisasm := pathfinder.find_nvidia_binary_utility("nvdisasm")) is None:
         pytest.skip("the kernels compiled, but nvdisasm is not installed")
-    (folder / "cubin").write_bytes(cubin)
-    return subprocess.check_output([nvdisasm, "-c", "-ndf", folder / "cubin"], text=True)
+    architectures, codes = zip(*map(machine_code, cubins), strict=True)
+    assert set(architectures) == {sm}
+    (folder / "code").write_bytes(b"".join(codes))
+    sass = subprocess.check_output([nvdisasm, "-ndf", "-b", f"SM{sm}", folder / "code"], text=True)
+    lines = re.findall(r"/\*[0-9a-f]{4,}\*/.*;", sass)
+    assert len(lines) == sum(map(len, codes)) // INSTRUCTION_BYTES
+    rest = iter(lines)
+    return ["\n".join(islice(rest, len(code) // INSTRUCTION_BYTES)) for code in codes]
 
 
 def early_stores(sass):
@@ -85,9 +103,8 @@ def test_every_kernel_compiles_and_keeps_the_instructions_it_exists_for(architec
         assert all(cubin.startswith(b"\x7fELF") for cubin in cubins[sm].values())
     assert len({cubins[sm]["verify"] for sm in architectures}) == len(architectures)
     for sm in (sm for sm in architectures if sm >= 75):  # nvdisasm 13 reads no older code
-        for name, cubin in cubins[sm].items():
-            sass = disassembled(cubin, tmp_path)
-            assert re.search(rf"sm_?{sm}\b", sass, re.IGNORECASE)
+        listings = disassembled(cubins[sm].values(), sm, tmp_path)
+        for name, sass in zip(cubins[sm], listings, strict=True):
             for instruction, least in NEEDS[name].items():
                 assert len(re.findall(instruction, sass)) >= least, (sm, name, instruction)
             assert not re.search(r"\b(LDL|STL)\b", sass), (sm, name, "spills to local memory")
@@ -117,4 +134,5 @@ def test_a_store_that_does_not_wait_for_its_load_is_seen_in_the_machine_code(tmp
         (built,) = cuda.jit(types.void(words, types.uint64, words))(hasty).overloads.values()
         return bytes(built.library.get_cubin((9, 0)).code)
 
-    assert len(early_stores(disassembled(on_simulator(build, "--gpus=1"), tmp_path))) == 1
+    [sass] = disassembled([on_simulator(build, "--gpus=1")], 90, tmp_path)
+    assert len(early_stores(sass)) == 1

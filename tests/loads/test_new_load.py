@@ -14,6 +14,7 @@ from support.runs import NO_FRAMEWORK, NO_KERNEL, run, write
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+MACHINE = ("--gpus=2", "--vram-mib=16")
 TRAINING = ("resnet.", "training.")
 
 
@@ -41,11 +42,17 @@ def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     install_example(tmp_path / "site")
     env = {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path / "site", ROOT / "tests/support")))}
 
-    def gpuaccept(*arguments):
+    def gpuaccept(*arguments, code=0):
         command = [sys.executable, "-m", "pytest_gpuaccept", *arguments]
-        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
+        ran = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | env, text=True, stdout=subprocess.PIPE
+        )
+        assert ran.returncode == code
+        return ran.stdout
 
-    done = run(tmp_path, "--gpu-minutes=0.1", *NO_FRAMEWORK, machine=["--gpus=1"], env=env)
+    # On one card of two, the soak leaves out the power steps and the load on the host's cores.
+    asked = ("--gpu-minutes=0.1", "--gpu-select=0", *NO_FRAMEWORK)
+    done = run(tmp_path, *asked, machine=MACHINE, env=env)
     assert all(name.startswith(TRAINING) for name, _ in done.with_outcome("fail", "not-run"))
     assert done.check("echo.speed", 0)["outcome"] == "pass"
     judged = [(x["tier"], x["outcome"]) for x in done.judged("echo.integrity", 0)]
@@ -61,7 +68,7 @@ def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     copy_without_training(done, tmp_path / "passed")
     gpuaccept("report", "passed")
     assert re.search(r'"echo.speed"\]\nat_least = \d', gpuaccept("baseline", "passed"))
-    run(tmp_path, "--gpu-tier=gate", *NO_KERNEL, machine=["--gpus=1"], out="gate")
+    run(tmp_path, "--gpu-tier=gate", *NO_KERNEL, machine=MACHINE, out="gate")
     assert re.search(r"figure echo.speed: .* echoes/s", gpuaccept("compare", "out", "gate"))
-    gpuaccept("fleet", "report", "passed", "--out=fleet")
+    gpuaccept("fleet", "report", "out", "--out=fleet", code=10)  # incomplete, as the run is
     assert "Echo speed" in (tmp_path / "fleet/fleet.html").read_text()
