@@ -28,7 +28,9 @@ $("$python" -V 2>/dev/null || echo missing): set GPUACCEPT_PYTHON, or make anoth
 "$python" -I -m venv --clear --without-pip "$venv"
 # pip runs from its own wheel. The node's pip settings would only send it to the network.
 set -- "$wheels"/pip-*.whl
-PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$1/pip" --isolated install \
+PIP_CONFIG_FILE=/dev/null "$venv/bin/python" -I "$1/pip" --isolated install --no-compile \
     --quiet --no-index --no-deps --no-cache-dir --disable-pip-version-check "$wheels"/*.whl
+# Unlike pip, this uses every core and leaves out the packages' own tests. Neither minds a bad file.
+"$venv/bin/python" -I -m compileall -qq -j0 -x 'site-packages/.*/tests/' "$venv/lib" || true
 echo "Installed. To check it: $venv/bin/gpuaccept doctor"
 echo "To test this machine: $venv/bin/pytest --gpu-hours=2"
