@@ -33,40 +33,36 @@ def with_nvidia_smi(folder, script):
     return f"{folder / 'bin'}:{os.environ['PATH']}"
 
 
-def test_a_missing_card_s_bundle_holds_the_evidence_and_its_command_fails_the_same_way(tmp_path):
-    buyer, supplier = tmp_path / "buyer", tmp_path / "supplier"
-    runs.write(buyer, "our order.toml", "[order]\ncount = 2\n")
+def test_bundles_hold_the_evidence_and_their_commands_fail_the_same_way(tmp_path):
+    buyer, supplier, bench = tmp_path / "buyer", tmp_path / "supplier", tmp_path / "bench"
+    order = '[order]\ncount = 2\n[limits."pcie.width"]\nat_least = 16\n'
+    runs.write(buyer, "our order.toml", order)
     runs.write(buyer, "list.csv", "Node,GPU serial\nn1,1650000000001\nn1,1650000000002\n")
-    machine, path = ["--fault=missing-gpu:1"], with_nvidia_smi(tmp_path, 'echo "dump $1"')
+    narrow = "--fault=narrow-link:0"
+    machine, path = ["--fault=missing-gpu:1", narrow], with_nvidia_smi(tmp_path, 'echo "dump $1"')
     given = ("--gpu-tier=gate", "--gpu-spec", "our order.toml", "--gpu-packing-list=list.csv")
     first = runs.run(buyer, *given, *runs.NO_KERNEL, machine=machine, env={"PATH": path})
     failed = first.with_outcome("fail")
-    assert failed == {("gpu.count", None), ("order.serials", None)}
+    assert failed == {("gpu.count", None), ("order.serials", None), ("pcie.width", 0)}
     listed = (buyer / "list.csv").read_bytes()
     (buyer / "list.csv").write_text("corrected since")
     finding = unpacked(first.folder, "1650000000002", supplier)
     bus = json.loads((supplier / "machine.json").read_text())["host"]["pci_gpus"]
     for number, card in enumerate(("missing", bus[1]["pci"])):
         assert "FAIL gpu.count" in unpacked(first.folder, card, tmp_path / str(number))
+    of_card = unpacked(first.folder, 0, bench)
     shutil.rmtree(buyer)
     assert "Missing card: 1650000000002" in finding
     assert (supplier / "logs/nvidia-smi.txt").read_text() == "dump -q\n"
     assert (supplier / "inputs/packing-list-1/list.csv").read_bytes() == listed
     program, *options = command(finding, "In the same machine")
-    again = runs.run(supplier, *options, machine=machine, out=None)
+    again = runs.run(supplier, *options, *runs.NO_KERNEL, machine=machine, out=None)
     [again.folder] = supplier.glob("gpuaccept-results/*")
     assert (program, again.code, again.with_outcome("fail")) == ("pytest", 1, failed)
 
-
-def test_a_card_s_own_command_runs_in_a_smaller_machine_under_the_same_spec(tmp_path):
-    runs.write(tmp_path, "a.toml", '[order]\ncount = 2\n[limits."pcie.width"]\nat_least = 16\n')
-    fault = "--fault=narrow-link:0"
-    first = runs.run(
-        tmp_path, "--gpu-tier=gate", "--gpu-spec=a.toml", *runs.NO_KERNEL, machine=[fault]
-    )
-    options = command(unpacked(first.folder, 0, tmp_path / "bench"), "in any machine")[1:]
-    again = runs.run(tmp_path / "bench", *options, *runs.NO_KERNEL, machine=["--gpus=1", fault])
-    assert again.with_outcome("fail") == first.with_outcome("fail") == {("pcie.width", 0)}
+    options = command(of_card, "in any machine")[1:]  # a smaller machine, under the same spec
+    alone = runs.run(bench, *options, *runs.NO_KERNEL, machine=["--gpus=1", narrow])
+    assert alone.with_outcome("fail") == {("pcie.width", 0)}
 
 
 def test_a_spec_s_own_tests_go_with_it_wherever_they_lay(tmp_path):

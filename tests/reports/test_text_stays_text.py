@@ -57,8 +57,9 @@ def certificate(folder, text):
 
 
 def chromium(path, *options):
-    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
-    quiet = ["--headless", "--disable-gpu", "--disable-background-networking"]
+    sandbox = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    quiet = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    quiet += ["--disable-background-networking", "--disable-component-update"]
     command = [CHROMIUM, *quiet, *sandbox, f"--user-data-dir={path.parent / 'profile'}", *options]
     return subprocess.run([*command, path.as_uri()], capture_output=True, check=True, timeout=120)
 

@@ -1,14 +1,9 @@
-import json
-import sys
 import tarfile
 
 import pytest
-from support.clones import SCRIPTS, call, offline_clone
-from support.pages import commands
+from support.clones import SCRIPTS, call
 
 from pytest_gpuaccept.cli import main
-
-PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @pytest.mark.parametrize(
@@ -40,6 +35,7 @@ def test_a_bundle_is_for_the_nodes_and_not_for_this_machine(tmp_path):
     with tarfile.open(bundle) as archive:
         top, script, *others = archive.getnames()
     assert script == f"{top}/install.sh"
+    assert any("/wheels/pytest_gpuaccept-" in name for name in others)
     assert any("/tomli-" in name for name in others)  # only Python 3.10 needs it
     assert any("cp310" in name and "aarch64" in name for name in others)
     assert not any("x86_64" in name for name in others)
@@ -49,21 +45,3 @@ def test_a_bundle_is_for_the_nodes_and_not_for_this_machine(tmp_path):
     assert refused.returncode == 4
     assert "this bundle is for" in refused.stderr
     assert not (tmp_path / "venv").exists()
-
-
-@pytest.mark.slow
-def test_the_delivery_page_s_bundle_installs_offline_and_runs_a_kernel(tmp_path):
-    laptop, node = offline_clone(tmp_path / "laptop"), tmp_path / "the node"
-    smaller = [('--card="H100 SXM"', "--extras=cu12"), ("3.10", PYTHON)]
-    [make] = commands("delivery.md", "On a laptop", smaller)
-    assert call("sh", "-c", make, cwd=laptop).returncode == 0
-    node.mkdir()
-    (laptop / "bundle.tar.gz").rename(node / "bundle.tar.gz")
-
-    *install, _ = commands("delivery.md", "On each node")
-    offline = {"PIP_INDEX_URL": node.as_uri(), "GPUACCEPT_PYTHON": sys._base_executable}
-    assert call("sh", "-ec", "\n".join(install), cwd=node, **offline).returncode == 0
-    assert call(node / "venv/bin/pip", "check").returncode == 0
-    gate = (node / "venv/bin/pytest", "--gpu-tier=gate", "--gpu-out=run")
-    assert call(*gate, cwd=node, machine=["--gpus=1"]).returncode == 0
-    assert json.loads((node / "run/result.json").read_text())["first_kernel_s"] > 0

@@ -5,12 +5,12 @@ import shutil
 import pytest
 import yaml
 from support.clones import REPOSITORY, SCRIPTS, call, offline_clone, pip_calls
+from support.journals import MadeUpRun
 from support.pages import block, commands
-from support.runs import write
+from support.runs import RunFolder, write
 
 ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 EXAMPLES = REPOSITORY / "examples/ci"
-HEALTHY, FAULTY = ["--gpus=1"], ["--gpus=1", "--fault=remap-failed"]
 
 
 @pytest.fixture
@@ -39,34 +39,27 @@ def run_action(clone, machine, **inputs):
     return done, dict(line.split("=", 1) for line in (job / "outputs").read_text().splitlines())
 
 
-def test_the_action_passes_a_healthy_runner(clone, tmp_path):
-    done, outputs = run_action(clone, HEALTHY, count=1, **{"textfile-directory": tmp_path})
+def test_two_runners_on_one_machine_get_their_own_verdicts_and_metrics(clone, tmp_path):
+    textfiles = {"textfile-directory": tmp_path}
+    done, outputs = run_action(clone, ["--fault=driver-mismatch"], **textfiles)
+    assert (done.returncode, outputs["verdict"], outputs["reason"]) == (1, "fail", "driver.loaded")
+    token = re.match("::stop-commands::(.+)", done.stdout)[1]
+    assert "::error title=SIMULATED driver.loaded" in done.stdout.partition(f"::{token}::")[2]
+
+    (tmp_path / "outputs").unlink()
+    other_card_fails = ["--gpus=2", "--fault=remap-failed:1"]
+    done, outputs = run_action(clone, other_card_fails, count=1, select=0, **textfiles)
     assert (done.returncode, outputs["verdict"], outputs["reason"]) == (0, "pass", "")
     assert set(ACTION["outputs"]) <= set(outputs)
     assert pip_calls(clone) == [[".[cu12]"]]
     assert "::notice title=GPU acceptance" in done.stdout
-    assert "SIMULATED" in (tmp_path / "summary").read_text()
-    assert 'verdict="pass"} 1' in (tmp_path / "gpuaccept-gate.prom").read_text()
+    assert "SIMULATED PASS" in (tmp_path / "summary").read_text()
     assert all(
         (tmp_path / outputs["folder"] / x).exists() for x in ("junit.xml", "certificate.html")
     )
-
-
-@pytest.mark.slow
-def test_runners_that_share_a_machine_keep_their_own_metrics(clone, tmp_path):
-    for card in "10":
-        inputs = {"select": card, "textfile-directory": str(tmp_path)}
-        run_action(clone, ["--gpus=2", "--fault=remap-failed:1"], **inputs)
-    for card, verdict in (("1", "fail"), ("0", "pass")):
-        text = (tmp_path / f"gpuaccept-gate-{card}.prom").read_text()
-        assert re.search(rf'verdict{{selection="{card}",.*verdict="{verdict}"}} 1', text)
-
-
-def test_the_action_fails_with_a_stable_reason(clone):
-    done, outputs = run_action(clone, ["--fault=driver-mismatch"])
-    assert (done.returncode, outputs["verdict"], outputs["reason"]) == (1, "fail", "driver.loaded")
-    token = re.match("::stop-commands::(.+)", done.stdout)[1]
-    assert "::error title=SIMULATED driver.loaded" in done.stdout.partition(f"::{token}::")[2]
+    assert 'verdict="fail"} 1' in (tmp_path / "gpuaccept-gate.prom").read_text()
+    selected = (tmp_path / "gpuaccept-gate-0.prom").read_text()
+    assert re.search(r'verdict{selection="0",.*verdict="pass"} 1', selected)
 
 
 def test_a_wrong_input_stays_text_and_blames_no_card(clone, tmp_path):
@@ -92,14 +85,20 @@ def test_actionlint_accepts_the_workflows_and_the_action(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("machine", "code"), [(HEALTHY, 0), (FAULTY, 1)])
-def test_the_page_s_gate_and_metrics(clone, tmp_path, machine, code):
+def test_the_page_s_gate_fails_for_the_fault_alone(clone):
     [gate] = commands("ci.md", "In any CI")
-    assert call("sh", "-c", gate, cwd=clone, machine=machine).returncode == code
-    [folder] = clone.glob("gpuaccept-results/*")
-    export = "\n".join(commands("ci.md", "node_exporter", [("HOST-TIME", folder.name)]))
+    faulty = ["--gpus=1", "--fault=narrow-link"]
+    assert call("sh", "-c", gate, cwd=clone, machine=faulty).returncode == 1
+    [run] = map(RunFolder, clone.glob("gpuaccept-results/*"))
+    assert run.with_outcome("fail", "not-run") == {("pcie.width", 0)}
+
+
+@pytest.mark.parametrize(("run", "passed"), [(MadeUpRun().finish(), 1), (MadeUpRun(), 0)])
+def test_the_page_s_metrics_are_exported_whatever_the_verdict(clone, tmp_path, run, passed):
+    run.write(clone / "gpuaccept-results/HOST-TIME")
+    export = block("ci.md", "node_exporter")
     call("sh", "-c", export, cwd=clone, TEXTFILES=tmp_path, GPUACCEPT_EXTRAS="cu12")
-    assert f'verdict="pass"}} {1 - code}' in (tmp_path / "gpuaccept.prom").read_text()
+    assert f'verdict="pass"}} {passed}' in (tmp_path / "gpuaccept.prom").read_text()
 
 
 @pytest.mark.slow
@@ -107,9 +106,10 @@ def test_the_gitlab_gate_stops_the_job_and_leaves_its_artifacts(clone, tmp_path)
     jobs = yaml.safe_load((EXAMPLES / "gitlab.yml").read_text())
     [gate] = jobs["test"]["before_script"]
     gate = gate.replace("$HOME/gpuaccept-gate", "$GPUACCEPT/.venv")
-    assert call("sh", "-c", gate, cwd=tmp_path, machine=FAULTY, GPUACCEPT=clone).returncode == 1
+    faulty = ["--fault=driver-mismatch"]
+    assert call("sh", "-c", gate, cwd=tmp_path, machine=faulty, GPUACCEPT=clone).returncode == 1
     [junit] = tmp_path.glob(jobs[".gpuaccept"]["artifacts"]["reports"]["junit"])
-    assert json.loads(junit.with_name("result.json").read_text())["reason"] == "memory.remap"
+    assert json.loads(junit.with_name("result.json").read_text())["reason"] == "driver.loaded"
 
 
 @pytest.mark.slow

@@ -1,11 +1,16 @@
+import os
 import re
+import signal
+import subprocess
 import sys
 
 import pytest
-from support.clones import REPOSITORY, call, uv, whole_clone
+from support.clones import REPOSITORY, call, environment, share_bytecode, uv, whole_clone
+from support.engines import wait_for
 from support.pages import commands
 from support.runs import write
 
+from pytest_gpuaccept.installing.extras import CONSTRAINTS
 from pytest_gpuaccept.installing.image import kernels_for
 
 RECIPES = [REPOSITORY / "containers" / name for name in ("Dockerfile", "apptainer.def")]
@@ -33,42 +38,71 @@ def test_the_kernels_follow_the_image_s_cuda(tmp_path, monkeypatch):
     assert kernels_for(wheels) == ["numba-cuda[cu12]>=0.30.4", "cuda-toolkit<=12.8.99"]
 
 
-def install(tmp_path, **variables):
+@pytest.fixture
+def clone(tmp_path):
+    return whole_clone(tmp_path / "a clone")
+
+
+@pytest.fixture
+def python(tmp_path):
+    """The image's Python, with no package."""
+    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path / "image")
+    return tmp_path / "image/bin/python"
+
+
+def install(clone, folder, **variables):
     heading = "In NVIDIA's TensorFlow and PyTorch images"
-    [command] = commands("install.md", heading, [("/opt/gpuaccept", tmp_path / "opt")])
-    assert call("sh", "-c", command, cwd=whole_clone(tmp_path / "c"), **variables).returncode == 0
-    return tmp_path / "opt/bin/pytest"
+    [command] = commands("install.md", heading, [("/opt/gpuaccept", folder)])
+    done = call("sh", "-c", command, cwd=clone, **variables)
+    assert done.returncode == 0
+    return done
 
 
 @pytest.mark.slow
-def test_a_bare_image_gets_an_environment(tmp_path):
-    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path / "image")
-    command = install(
-        tmp_path, GPUACCEPT_PYTHON=tmp_path / "image/bin/python", GPUACCEPT_EXTRAS="none"
-    )
-    call(command, "--gpu-capture=example", "--gpu-out=run", cwd=tmp_path)
+def test_a_bare_image_gets_a_fresh_environment_after_a_killed_install(clone, python, tmp_path):
+    folder, settings = tmp_path / "opt", {"GPUACCEPT_PYTHON": python, "GPUACCEPT_EXTRAS": "none"}
+    script = [clone / "containers/install.sh", folder]
+    with subprocess.Popen(script, env=environment(**settings), start_new_session=True) as first:
+        try:
+            wait_for((folder / "bin/python").exists, "the environment")
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)
+    assert first.returncode == -signal.SIGKILL
+    half_installed = write(folder, "lib/half_installed.py", "")
+
+    assert "Successfully installed" in install(clone, folder, **settings).stderr
+    assert not half_installed.exists()
+    assert list(folder.glob("lib/*/site-packages/rich/__pycache__/emoji.*"))
+    command = (clone / "run", folder / "bin/pytest", "--gpu-capture=example", "--gpu-out=run")
+    offline = call(*command, cwd=tmp_path, GPUACCEPT_VENV=folder, PIP_NO_INDEX=1, **settings)
+    assert offline.stderr == ""
     assert (tmp_path / "run/certificate.html").exists()
 
 
 @pytest.mark.slow
-def test_an_image_keeps_its_framework_and_numpy(tmp_path):
-    python = tmp_path / "image/bin/python"
-    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path / "image")
+def test_an_image_keeps_its_framework_and_numpy(clone, python, tmp_path):
+    # Like NVIDIA's images, it has numba and NVIDIA's compiler already, but not numba-cuda.
+    large = ("pip", "numba", "cuda-core", "pygments", "cuda-toolkit[nvcc,nvrtc,nvjitlink]==12.*")
+    uv("pip", "install", f"--python={python}", f"--constraint={CONSTRAINTS.as_uri()}", *large)
     numpy = "numpy==2.2.6" if sys.version_info < (3, 14) else "numpy==2.3.4"
-    uv("pip", "install", f"--python={python}", "pip", numpy, "pynvml==11.5.3", "pytest==8.1.1")
+    uv("pip", "install", f"--python={python}", numpy, "pynvml==11.5.3", "pytest==8.1.1")
+    share_bytecode(tmp_path / "image")
     [site] = tmp_path.glob("image/lib/*/site-packages")
     fields = "Metadata-Version: 2.1\nName: torch\nVersion: 2.7.0a0+nv25.3\n"
     write(site, "torch-2.7.0a0+nv25.3.dist-info/METADATA", fields)
-    command = install(
-        tmp_path,
+    install(
+        clone,
+        tmp_path / "opt",
         GPUACCEPT_PYTHON=python,
+        PIP_COMPILE=0,
         CUDA_VERSION="12.8.1",
         CUDA_HOME=tmp_path,
         PIP_CONSTRAINT=write(tmp_path, "the-image-s.txt", "pytest==8.1.1"),
     )
     installed = uv("pip", "freeze", f"--python={python}").splitlines()
     assert {numpy, "torch==2.7.0a0+nv25.3"} <= set(installed)
-    assert call(command, "--gpu-tier=gate", cwd=tmp_path, machine=["--gpus=1"]).returncode == 0
-    too_old = call(command, "--gpu-tier=gate", cwd=tmp_path, machine=["--fault=old-driver"])
+    gate = (tmp_path / "opt/bin/pytest", "--gpu-tier=gate")
+    assert call(*gate, cwd=tmp_path, machine=["--gpus=1"]).returncode == 0
+    too_old = call(*gate, "-x", cwd=tmp_path, machine=["--gpus=1", "--fault=old-driver"])
     assert too_old.returncode == 1
     assert "470.256.02 is older than 525, needed by the installed CUDA 12" in too_old.stdout

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support.clones import REPOSITORY, SCRIPTS, call
 
@@ -104,8 +106,6 @@ def test_each_problem_is_found_alone_with_its_command(found, stops, seen, fix):
         (["--driver=580.65.06"], 0, "2 x Simulated GPU, capability 8.0"),
         (["--fault=old-driver"], 1, "Driver 470 is too old for CUDA 1"),
         (["--fault=driver-mismatch"], 1, "Reboot to finish"),
-        pytest.param(["--fault=hang:1"], 1, "GPU 1 does not answer", marks=pytest.mark.slow),
-        pytest.param(["--fault=off-the-bus:1"], 1, "GPU 1 does not answer", marks=pytest.mark.slow),
     ],
 )
 def test_the_command_reads_the_machine(options, code, said):
@@ -113,3 +113,11 @@ def test_the_command_reads_the_machine(options, code, said):
     assert done.returncode == code
     assert said in done.stdout
     assert "SIMULATED" in done.stdout
+
+
+@pytest.mark.slow
+def test_cards_that_do_not_answer_are_named():
+    machine = ["--fault=hang:0", "--fault=off-the-bus:1"]
+    done = call(SCRIPTS / "gpuaccept", "doctor", "--gate", machine=machine)
+    assert done.returncode == 1
+    assert re.findall(r"GPU (\d) does not answer", done.stdout) == ["0", "1"]

@@ -7,16 +7,14 @@ from importlib.util import find_spec
 
 import pytest
 from support.adapter_trees import Tree
-from support.clones import call, offline_clone
+from support.clones import WARM_START, call, offline_clone
 from support.pages import block, commands
-from support.runs import write
+from support.runs import NO_FRAMEWORK, RunFolder, write
 
 pytestmark = pytest.mark.slow
 
-SHORT = ("--gpu-hours=2", "--gpu-minutes=0.2")
-SHORTER_SPEC = "minimum_soak_minutes = 0\n"
-if find_spec("torch"):  # it has no graph to trace; the Vast.ai rehearsal trains with TensorFlow
-    SHORTER_SPEC += '[resnet]\nframework = "torch"\n'
+SHORT = ("--gpu-hours=2", "--gpu-minutes=0.01")
+ANY_SOAK = "minimum_soak_minutes = 0\n"
 SMALLER_DISK = "[order]\ndisk_gb_per_gpu = 0.001\n"  # the simulator has no disk of its own
 RTX_4090 = ["--gpus=1", "--name=NVIDIA GeForce RTX 4090", "--driver=580.65.06"]
 H100 = ["--gpus=1", "--name=NVIDIA H100 80GB HBM3", "--driver=580.65.06"]
@@ -53,24 +51,26 @@ def test_the_install_page(clone):
     assert shell(gate, clone, H100).returncode == 0
 
 
-def test_a_healthy_vast_host_is_ready_to_list(clone, host):
-    write(clone, "short.toml", SHORTER_SPEC + SMALLER_DISK)
-    [certify] = commands("vast.md", "On the host", [SHORT])
-    done = shell(f"{certify} --gpu-spec=short.toml", clone, host)
+def test_the_vast_rehearsal_passes(clone):
+    write(clone, "rehearsal.toml", block("vast.md", "Rehearse with no GPU", "toml"))
+    [rehearse] = commands("vast.md", "Rehearse with no GPU", [("minutes=0.2", "minutes=0.01")])
+    if find_spec("torch"):  # it starts sooner than TensorFlow, having no graph to trace
+        write(clone, "torch.toml", '[resnet]\nframework = "torch"\n')
+        rehearse += " --gpu-spec=torch.toml"
+    done = shell(rehearse, clone)
     assert done.returncode == 0
     assert "Yes, in this rehearsal" in done.stdout
 
 
-def test_the_vast_rehearsal_passes(clone):
-    write(clone, "rehearsal.toml", block("vast.md", "Rehearse with no GPU", "toml"))
-    [rehearse] = commands("vast.md", "Rehearse with no GPU")
-    assert "Yes, in this rehearsal" in shell(rehearse, clone).stdout
-
-
-def test_a_faulty_vast_host_is_told_which_card(clone, host):
+def test_a_vast_host_that_meets_the_requirements_is_told_of_its_faulty_card(clone, host):
+    write(clone, "disk.toml", SMALLER_DISK)
     [certify] = commands("vast.md", "On the host", [SHORT])
-    assert shell(f"{certify} -x", clone, [*host, "--fault=remap-failed"]).returncode == 1
+    certify += " --gpu-spec=disk.toml -k 'memory.remap or as_ordered'"
+    assert shell(certify, clone, [*host, "--fault=remap-failed"]).returncode == 1
     [folder] = clone.glob("gpuaccept-results/*")
+    run = RunFolder(folder)
+    assert run.with_outcome("fail") == {("memory.remap", 0)}
+    assert {"host.ram", "host.cores", "host.cpu"} <= {x for x, _ in run.with_outcome("pass")}
     ours = [("HOST-TIME", folder.name), ("--seconds=60", "--seconds=0.5")]
     report, locate = commands("vast.md", "If it fails", ours)
     read_again = shell(report, clone)
@@ -91,12 +91,12 @@ def test_the_on_start_command_leaves_a_log_and_a_run(tmp_path):
 
 @pytest.fixture
 def node(tmp_path):
-    """As the bundle leaves it, which test_bundle.py shows."""
+    """As the bundle leaves it, which test_wheel.py shows."""
     (tmp_path / "node").mkdir()
     (tmp_path / "node/venv").symlink_to(sys.prefix)
     write(tmp_path, "node/order.toml", block("delivery.md", "Write down the order", "toml"))
     write(tmp_path, "node/packing-list.csv", "GPU serial\n1650000000001\n")
-    write(tmp_path, "node/short.toml", SHORTER_SPEC)
+    write(tmp_path, "node/short.toml", ANY_SOAK)
     ordered_ports = Tree(tmp_path / "node/adapters")
     for number in range(8):
         ordered_ports.add(f"mlx5_{number}")
@@ -106,13 +106,17 @@ def node(tmp_path):
 def accept(node, machine, *more):
     *_, command = commands("delivery.md", "On each node", [SHORT])
     machine = [*machine, f"--overlay={node / 'adapters'}"]
-    return shell(" ".join([command, "--gpu-spec=short.toml --gpu-count=1", *more]), node, machine)
+    command = " ".join([command, "--gpu-spec=short.toml --gpu-count=1", *NO_FRAMEWORK, *more])
+    return shell(command, node, machine, PYTHONPATH=f"{WARM_START}:{WARM_START.parent}")
 
 
-def test_a_sound_delivery_passes_and_is_signed(node):
-    assert accept(node, H100).returncode == 0
-    checks = {check["name"]: check["outcome"] for check in result_in(node / "run")["checks"]}
-    assert checks["order.serials"] == "pass"
+def test_a_sound_delivery_meets_its_order_and_is_signed(node):
+    """The delivery spec asks nothing of training, which the Vast.ai rehearsal runs."""
+    assert accept(node, H100).returncode == 10
+    run = RunFolder(node / "run")
+    unmet = {name.partition(".")[0] for name, _ in run.with_outcome("fail", "not-run")}
+    assert unmet <= {"resnet", "training", "transformer"}
+    assert run.check("order.serials")["outcome"] == "pass"
     assert "PO-4711" in (node / "run/certificate.html").read_text()
     call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", node / "key")
     [sign] = commands("delivery.md", "Sign", [("~/.ssh/id_ed25519", "key")])

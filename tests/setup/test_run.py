@@ -1,13 +1,12 @@
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
 import venv
 
 import pytest
-from support.clones import call, environment, offline_clone, pip_calls, whole_clone
+from support.clones import call, environment, offline_clone, pip_calls
 
 from pytest_gpuaccept.installing.first_pip import provide_pip
 
@@ -105,21 +104,6 @@ def test_without_a_supported_python_it_prints_the_fix(clone, tmp_path):
     assert "sudo apt install python3" in done.stderr
 
 
-@pytest.mark.slow
-def test_an_install_that_was_killed_is_made_afresh(tmp_path):
-    clone = whole_clone(tmp_path / "a clone")
-    (offline_clone(tmp_path / "old") / ".venv").rename(clone / ".venv")
-    (clone / "pip-does").write_text("import os; os.kill(os.getppid(), 9)")
-    assert call(clone / "run", "true", GPUACCEPT_EXTRAS="none").returncode == -signal.SIGKILL
-    command = (clone / "run", "pytest", "--gpu-capture=example")
-    first = call(*command, cwd=tmp_path, GPUACCEPT_EXTRAS="none")
-    offline = call(*command, cwd=tmp_path, GPUACCEPT_EXTRAS="none", PIP_NO_INDEX=1)
-    assert "Successfully installed" in first.stderr
-    assert offline.stderr == ""
-    assert len(list(tmp_path.glob("gpuaccept-results/*/certificate.html"))) == 2
-    assert list(clone.glob(".venv/lib/*/site-packages/rich/__pycache__/emoji.*"))
-
-
 def without_ensurepip(folder, monkeypatch, *, tools):
     """Return a Python as Ubuntu makes it, on a machine that has only these commands."""
     venv.create(folder / "venv", symlinks=True)
@@ -139,6 +123,7 @@ def without_ensurepip(folder, monkeypatch, *, tools):
 @pytest.mark.parametrize("tools", [("apt-get", "dpkg-deb"), ("pip3",)], ids=["apt", "pip3"])
 def test_pip_is_downloaded_where_ensurepip_is_missing(tmp_path, monkeypatch, tools):
     python = without_ensurepip(tmp_path, monkeypatch, tools=tools)
+    monkeypatch.setenv("PIP_COMPILE", "0")
     provide_pip(python)
     assert f" from {tmp_path}" in call(python.with_name("pip"), "-V").stdout
 

@@ -5,7 +5,8 @@ import sys
 import zipfile
 
 import pytest
-from support.clones import call, uv, whole_clone
+from support.clones import call, offline_clone, share_bytecode, uv, whole_clone
+from support.pages import commands
 from support.runs import write
 
 from pytest_gpuaccept.installing.extras import CONSTRAINTS
@@ -34,24 +35,37 @@ def names_in(wheel):
         return set(archive.namelist())
 
 
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    """One environment for this Python, so that its libraries' bytecode is compiled once."""
-    return tmp_path_factory.mktemp("shared")
-
-
 def install(folder, python, *what):
-    """Leave the environment with this project afresh, what that requires, and nothing else."""
-    uv("venv", "--quiet", "--allow-existing", f"--python={python}", folder / "venv")
-    afresh = ("--exact", "--reinstall-package=pytest-gpuaccept")
-    uv("pip", "install", *afresh, f"--python={folder / 'venv'}", *what)
+    """Return the commands of a new environment that holds only this and what it requires."""
+    uv("venv", "--quiet", f"--python={python}", folder / "venv")
+    uv("pip", "install", f"--python={folder / 'venv'}", *what)
+    if python == sys.executable:
+        share_bytecode(folder / "venv")
     return folder / "venv/bin"
 
 
-def assert_gate_passes(commands, folder):
+@pytest.fixture(scope="module")
+def node(wheel, tmp_path_factory):
+    """A node's folder, set up as the delivery page says by a laptop that installed the wheel."""
+    top = tmp_path_factory.mktemp("delivery")
+    installed = install(top, sys.executable, PINNED, f"{wheel}[bundle]")
+    laptop, node = offline_clone(top / "laptop", installed), top / "the node"
+    smaller = [('--card="H100 SXM"', "--extras=sim"), ("3.10", "{}.{}".format(*sys.version_info))]
+    [make] = commands("delivery.md", "On a laptop", smaller)
+    assert call("sh", "-c", make, cwd=laptop).returncode == 0
+    node.mkdir()
+    (laptop / "bundle.tar.gz").rename(node / "bundle.tar.gz")
+
+    *unpack, _ = commands("delivery.md", "On each node")
+    offline = {"PIP_INDEX_URL": node.as_uri(), "GPUACCEPT_PYTHON": sys.executable}
+    assert call("sh", "-ec", "\n".join(unpack), cwd=node, **offline).returncode == 0
+    return node
+
+
+def assert_gate_passes(scripts, folder):
     folder.mkdir(exist_ok=True)
     gate = ("simulate", "--gpus=1", "--", "pytest", "--gpu-tier=gate", "--gpu-out=run")
-    assert call(commands / "gpuaccept", *gate, cwd=folder).returncode == 0
+    assert call(scripts / "gpuaccept", *gate, cwd=folder).returncode == 0
     result = json.loads((folder / "run/result.json").read_text())
     assert (result["verdict"], result["scope"]) == ("pass", "gate")
     assert result["first_kernel_s"] > 0
@@ -66,34 +80,32 @@ def test_the_wheel_holds_the_suite_and_every_data_file(clone, wheel):
     assert {name for name in names_in(wheel) if ".dist-info/" not in name} == expected
 
 
-def test_from_a_wheel_it_runs_anywhere_and_bundles_itself(wheel, shared, tmp_path):
-    commands = install(shared, sys.executable, PINNED, f"{wheel}[sim,bundle]")
-    assert_gate_passes(commands, tmp_path / "empty")
+def test_the_delivery_page_s_bundle_installs_offline_and_runs_a_kernel(node, tmp_path):
+    assert call(node / "venv/bin/pip", "check").returncode == 0
+    assert list(node.glob("venv/lib/*/site-packages/rich/__pycache__/emoji.*"))
+    assert_gate_passes(node / "venv/bin", tmp_path)
 
-    doctor = call(commands / "gpuaccept", "simulate", "--", "gpuaccept", "doctor")
+
+def test_an_installed_wheel_bundles_itself_whole(wheel, node):
+    [repacked] = node.glob("gpuaccept-*/wheels/pytest_gpuaccept-*.whl")
+    assert names_in(repacked) == names_in(wheel)
+
+
+def test_from_a_wheel_doctor_names_the_packages_and_not_the_project(node):
+    doctor = call(node / "venv/bin/gpuaccept", "simulate", "--gpus=1", "--", "gpuaccept", "doctor")
     assert doctor.returncode == 1
-    assert f"{commands}/python -m pip install 'numba-cuda[cu12]" in doctor.stdout
+    assert f"'{node}/venv/bin/python' -m pip install 'numba-cuda[cu12]" in doctor.stdout
     assert "'tensorflow[and-cuda]>=" in doctor.stdout
 
-    python = "--python={}.{}".format(*sys.version_info)
-    call(commands / "gpuaccept", "bundle", "--extras=none", python, "--out=b.tgz", cwd=tmp_path)
-    call("sh", "-c", "tar -xzf b.tgz", cwd=tmp_path)
-    [repacked] = tmp_path.glob("gpuaccept-*/wheels/pytest_gpuaccept-*.whl")
-    assert names_in(repacked) == names_in(wheel)
-    script = repacked.parents[1] / "install.sh"
-    assert call(script, "node", cwd=tmp_path, GPUACCEPT_PYTHON=sys.executable).returncode == 0
-    call(tmp_path / "node/bin/pytest", "--gpu-capture=example", "--gpu-out=run", cwd=tmp_path)
-    assert json.loads((tmp_path / "run/result.json").read_text())["source"] == "capture"
 
-
-def test_from_a_git_url_it_runs_inside_another_project(clone, shared, tmp_path):
+def test_from_a_git_url_it_runs_inside_another_project(clone, tmp_path):
     source = f"pytest-gpuaccept[sim] @ git+{clone.as_uri()}"
-    commands = install(shared, sys.executable, PINNED, source)
+    scripts = install(tmp_path, sys.executable, PINNED, source)
     project = tmp_path / "project"
     write(project, "conftest.py", "raise SystemExit('their conftest ran')")
     write(project, "pytest.ini", "[pytest]\naddopts = --cov -k theirs tests")
     write(project, "tests/test_theirs.py", "def test_theirs(): pass")
-    assert_gate_passes(commands, project)
+    assert_gate_passes(scripts, project)
 
 
 @pytest.mark.parametrize(("python", "releases"), [("3.10", "lowest-direct"), ("3.14", "highest")])
@@ -102,6 +114,6 @@ def test_the_oldest_and_newest_python_run_the_gate(clone, wheel, tmp_path, pytho
     if found.returncode:
         pytest.skip(f"Python {python} is not on the PATH")
     wanted = ("-r", clone / "pyproject.toml", "--extra=sim", f"--resolution={releases}")
-    commands = install(tmp_path, found.stdout.strip(), *wanted)
-    uv("pip", "install", f"--python={commands.parent}", "--no-deps", wheel)
-    assert_gate_passes(commands, tmp_path / "empty")
+    scripts = install(tmp_path, found.stdout.strip(), *wanted)
+    uv("pip", "install", f"--python={scripts.parent}", "--no-deps", wheel)
+    assert_gate_passes(scripts, tmp_path / "empty")

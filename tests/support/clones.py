@@ -14,6 +14,7 @@ import pytest_gpuaccept
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 SIMULATE = (sys.executable, "-m", pytest_gpuaccept.__name__, "simulate")
+WARM_START = REPOSITORY / "tests/support/warm_start"
 _NEEDED = ("LICENSE", "README.md", "pyproject.toml", "run", ".gitignore")
 _FOLDERS = ("acceptance", "action", "containers", "src")
 _BEFORE_INSTALL = ("installing", "limits")
@@ -34,15 +35,29 @@ def whole_clone(folder):
     return _copy(folder, _FOLDERS)
 
 
-def offline_clone(folder):
-    """Its .venv has a stand-in for pip, and borrows the commands of the environment under test."""
+def offline_clone(folder, commands=SCRIPTS):
+    """Its .venv has a stand-in for pip, and borrows another environment's commands."""
     _copy(folder, ["action", *(f"src/pytest_gpuaccept/{name}" for name in _BEFORE_INSTALL)])
     venv.create(folder / ".venv", symlinks=True)
     [site] = folder.glob(".venv/lib/*/site-packages")
     (site / "pip.py").write_text(_STAND_IN_PIP)
     for command in ("pytest", "gpuaccept"):
-        (folder / ".venv/bin" / command).symlink_to(SCRIPTS / command)
+        (folder / ".venv/bin" / command).symlink_to(commands / command)
     return folder
+
+
+def share_bytecode(environment):
+    """Copy this environment's bytecode into one that uv filled, to save compiling it again.
+
+    uv links both to the same sources. Python ignores the bytecode of any that differ.
+    """
+    ours = Path(sysconfig.get_path("purelib"))
+    [site] = environment.glob("lib/*/site-packages")
+    for package in (x for x in site.iterdir() if x.is_dir()):
+        for cache in (ours / package.name).glob("**/__pycache__"):
+            copy = site / cache.relative_to(ours)
+            if copy.parent.is_dir() and "tests" not in copy.relative_to(site).parts:
+                shutil.copytree(cache, copy, dirs_exist_ok=True)
 
 
 def pip_calls(clone):
@@ -51,8 +66,9 @@ def pip_calls(clone):
 
 
 def environment(**more):
-    ours = ("GPUACCEPT_", "PYTEST_", "CUDA_", "PYTHONPATH", "VIRTUAL_ENV")
+    ours = ("GPUACCEPT_", "PYTEST_", "CUDA_", "VIRTUAL_ENV")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    inherited["PYTHONPATH"] = str(WARM_START)
     return {**inherited, **{name: str(value) for name, value in more.items()}}
 
 
@@ -79,9 +95,7 @@ def uv(*arguments, **options):
 
 def _copy(folder, folders):
     for name in folders:
-        shutil.copytree(
-            REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("__pycache__")
-        )
+        shutil.copytree(REPOSITORY / name, folder / name)
     for name in _NEEDED:
         shutil.copy(REPOSITORY / name, folder)
     return folder
