@@ -130,7 +130,7 @@ class Tally:
 
     def _add_check(self, check: Check) -> None:
         key = (check.name, check.subject)
-        self._checks[key] = worst(check, self._checks.get(key, check))
+        self._checks[key] = worst(check, self._checks[key]) if key in self._checks else check
         self._judged.add(e.Requirement(check.name, check.gpu, check.tier))
 
     @property
