@@ -43,7 +43,7 @@ def site():
         add = cluster.kubelet.add_node
         gpu_taint = {"key": "nvidia.com/gpu", "effect": "NoSchedule"}
         add("gpu1", labels=H100, taints=[gpu_taint])
-        add("gpu2", labels=H100)
+        add("gpu2", gpus=1, labels=H100)
         add("gpu3", labels=H100, taints=[{"key": "repair", "effect": "NoSchedule"}])
         add("lame", gpus=3, healthy=2)
         add("login", gpus=0)
@@ -126,7 +126,7 @@ def test_list_gives_each_node_s_cards_and_what_keeps_a_pod_off_it(fleet):
     rows = [" ".join(x.split()) for x in fleet("list", "--engine=kubernetes")[1].splitlines()]
     assert rows[1:] == [
         "gpu1 2 NVIDIA-H100 9.0 ready",
-        "gpu2 2 NVIDIA-H100 9.0 ready",
+        "gpu2 1 NVIDIA-H100 9.0 ready",
         "gpu3 2 NVIDIA-H100 9.0 tainted repair",
         "lame 3 offers only 2 of 3 GPUs",
         "no-driver ? offers no nvidia.com/gpu",
@@ -136,20 +136,20 @@ def test_list_gives_each_node_s_cards_and_what_keeps_a_pod_off_it(fleet):
 
 def test_a_healthy_and_a_faulty_node_are_shown_truly(site, fleet):
     out = site.folder / f"fleet, {AWKWARD}"
-    spec = site.write(f"{AWKWARD}.toml", '[order]\ncount = 2\nnumber = "$(GPUACCEPT_NODE)"\n')
-    simulated = site.simulated(gpu2=replayed_gate(site.folder, fails=True))
+    spec = site.write(f"{AWKWARD}.toml", '[order]\ncount = 1\nnumber = "$(GPUACCEPT_NODE)"\n')
+    simulated = site.simulated(gpu1=replayed_gate(site.folder, fails=True), gpu2="fault=--gpus=1")
     options = ("--selector=rack=a", f"--gpu-spec={spec}", *simulated)
     code, printed = run_to_the_end(site, fleet, out, ["gpu1", "gpu2"], *options)
     assert code == 1, printed
-    assert verdicts(out) == {"gpu1": "pass", "gpu2": "fail"}
-    assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu2")
-    assert "$(GPUACCEPT_NODE)" in (out / "nodes/gpu1/1/output/run/journal.jsonl").read_text()
+    assert verdicts(out) == {"gpu1": "fail", "gpu2": "pass"}
+    assert "fail ecc.uncorrected: GPU 1" in remarks(out, "gpu1")
+    assert "$(GPUACCEPT_NODE)" in (out / "nodes/gpu2/1/output/run/journal.jsonl").read_text()
     assert not list(site.folder.rglob("pwned"))
-    assert labels_of(site, "gpu1") == {}, "a label is published only when asked"
+    assert labels_of(site, "gpu2") == {}, "a label is published only when asked"
 
-    node = "/api/v1/nodes/gpu2"
+    node = "/api/v1/nodes/gpu1"
     assert "unschedulable" not in site.api("GET", node)["spec"], "a cordon is only suggested"
-    site.admin(*shlex.split(read_survey(out)["nodes"]["gpu2"]["suggestion"])[1:])
+    site.admin(*shlex.split(read_survey(out)["nodes"]["gpu1"]["suggestion"])[1:])
     assert site.api("GET", node)["spec"]["unschedulable"]
     site.api("PATCH", node, {"spec": {"unschedulable": False}})
 
@@ -312,7 +312,7 @@ def network(site, fleet, out, *words):
 def test_real_ranks_meet_through_the_service_and_name_one_that_never_starts(
     site, fleet, tmp_path, monkeypatch
 ):
-    late = ("--network-arrival-seconds=20", "--poll-seconds=10")
+    late = ("--network-arrival-seconds=20", "--poll-seconds=7")
     with monkeypatch.context() as patch:
         patch.setattr(site.kubelet, "silent", {"lame"})
         code, printed = network(site, fleet, tmp_path, "--nodes=gpu[1-3],lame", *late)

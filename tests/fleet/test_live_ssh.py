@@ -20,7 +20,9 @@ def run(site, *words):
 
 def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     out = site.folder / f"fleet {AWKWARD}"
-    simulated = site.simulated(node02=replayed_gate(site.folder, fails=True))
+    simulated = site.simulated(
+        node01="fault=--gpus=1", node02=replayed_gate(site.folder, fails=True)
+    )
     done = run(site, "--nodes=node[01-02],dead", f"--out={out}", *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"node01": "pass", "node02": "fail", "dead": "no-report"}

@@ -1,5 +1,6 @@
 """`gpuaccept fleet network`, where a stand-in for ssh runs each rank here, on loopback."""
 
+import json
 import os
 import re
 import shlex
@@ -7,8 +8,10 @@ import sys
 import tarfile
 from pathlib import Path
 
+import msgspec
 import pytest
-from support.fleets import node_run, read_page, read_survey, remarks, save, verdicts
+from support.fleets import node_run, read_page, read_survey, save, verdicts
+from support.made_up_networks import Fabric
 from support.namespaces import need_torch
 
 from pytest_gpuaccept.cli import main
@@ -20,7 +23,6 @@ while [ "$1" != -- ]; do shift; done
 cd home && exec sh -c "$3"
 """
 OUT = Path("out")
-QUICK = ("--network-device=cpu", "--network-mib=0.1", "--network-seconds=0.1")
 
 
 @pytest.fixture(autouse=True)
@@ -55,25 +57,36 @@ def replaying_nodes(*names):
     program("pytest", f'#!/bin/sh\nexec cp -r {runs}/"$GPUACCEPT_NODE" output/run\n')
 
 
+def replaying_ranks(entries):
+    """Each rank hands in this journal. Only the question about PyTorch reaches the product."""
+    journal = Path("network.jsonl").absolute()
+    journal.write_bytes(msgspec.json.Encoder().encode_lines(entries))
+    real = f'[ "$3" != --has-torch ] || exec {Path(sys.prefix, "bin/gpuaccept")} "$@"'
+    program("gpuaccept", f"#!/bin/sh\n{real}\ncp {shlex.quote(str(journal))} output/\n")
+
+
 def network():
     return read_survey(OUT)["networks"][0]
 
 
 def test_run_pairs_only_the_nodes_that_passed_and_again_takes_in_a_mended_one(capsys):
     need_torch()
-    replaying_nodes("a", "b")
-    words = ("--gpu-tier=gate", "--network", *QUICK, "--network-minutes=0.002")
-    assert start("run", *words, nodes="a,b,c") == 10
-    assert verdicts(OUT) == {"a": "pass", "b": "pass", "c": "no-report"}
-    assert "c was not fully tested: it did not pass by itself" in remarks(OUT, "c")
-    assert network()["together"]["nodes"] == ["a", "b"]
-    assert read_survey(OUT)["nodes"]["a"]["outcomes"]["network.integrity"] == "pass"
+    replaying_nodes("n0", "n1")
+    replaying_ranks(Fabric(3).journal(absent=["n2"]))
+    assert (
+        start("run", "--gpu-tier=gate", "--network", "--network-device=cpu", nodes="n[0-2]") == 10
+    )
+    assert verdicts(OUT) == {"n0": "pass", "n1": "pass", "n2": "no-report"}
+    brief = json.loads((OUT / "inputs/network.json").read_text())
+    assert brief["nodes"] == network()["together"]["nodes"] == ["n0", "n1"]
+    assert brief["left_out"] == {"n2": "it did not pass by itself"}
+    assert read_survey(OUT)["nodes"]["n0"]["outcomes"]["network.integrity"] == "pass"
     assert "was not tested: each node" not in capsys.readouterr().out
 
     assert fleet("run", "--resume", OUT) == 10
     assert not (OUT / "network/2").exists(), "nothing is left that could be tested"
 
-    save(node_run(3), Path("runs", "c"))
+    save(node_run(3), Path("runs", "n2"))
     program("gpuaccept", "#!/bin/sh\nexec sleep 600\n")  # these ranks are only to be cancelled
     fleet("run", "--again", OUT, "--detach")
     assert (network()["finished"], network()["earlier"]) == (False, ["incomplete"])
