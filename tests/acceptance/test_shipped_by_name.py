@@ -1,17 +1,19 @@
 """A user's own test asks for shipped checks by name."""
 
 import re
+import shlex
 from pathlib import Path
 
 import pytest
 from support.runs import LATE, NO_FRAMEWORK, run, write
 
 PAGE = (Path(__file__).parents[2] / "docs/own-checks.md").read_text()
+WITH_SUPPORT = ("-o", f"pythonpath={shlex.quote(str(Path(__file__).parents[1]))}")
 TESTS = f"""
 import os
 
 import pytest
-from runs import begin_late_faults
+from support.runs import begin_late_faults
 
 {re.findall(r"```python(.*?)```", PAGE, re.S)[1]}
 
@@ -47,7 +49,7 @@ def test_only_a_check_that_was_made_and_met_passes(tmp_path, certified):
     options = ["--gpu-tier=standard"] * certified
     done = run(
         tmp_path,
-        *("test_site.py", "-v", *options, *NO_FRAMEWORK),
+        *("test_site.py", "-v", *options, *WITH_SUPPORT, *NO_FRAMEWORK),
         machine=MACHINE,
         out="out" if certified else None,
     )
@@ -80,7 +82,7 @@ def test_specs_floor_is_for_the_fastest_precision(tmp_path):
 DRIVER_GOES = """
 import os
 
-from runs import begin_late_faults
+from support.runs import begin_late_faults
 
 def test_driver(machine):
     machine.check("driver.loaded")
@@ -92,6 +94,6 @@ def test_driver(machine):
 def test_driver_is_asked_again_after_the_gate(tmp_path):
     write(tmp_path, "test_site.py", DRIVER_GOES)
     machine = ["--gpus=1", f"--fault=driver-mismatch{LATE}"]
-    done = run(tmp_path, "test_site.py", "--gpu-tier=standard", machine=machine)
+    done = run(tmp_path, "test_site.py", "--gpu-tier=standard", *WITH_SUPPORT, machine=machine)
     outcomes = [check["outcome"] for check in done.judged("driver.loaded", None)]
     assert outcomes[-2:] == ["pass", "fail"]
