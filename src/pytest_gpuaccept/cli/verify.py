@@ -28,7 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         if is_fleet(folder):
             signer, survey = verify_fleet(folder, signers)
-            subject, lines, code = "the fleet", wording.summary_lines(survey), survey.exit_code
+            lines = list(wording.summary_lines(survey))
+            subject, code = "the fleet", survey.exit_code
         else:
             signer, result = verify(folder, signers)
             subject, lines, code = result.hostname, [headline(result)], result.exit_code
