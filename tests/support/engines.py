@@ -26,6 +26,8 @@ from pytest_gpuaccept.cli import main
 ENGINES = Path(os.environ.get("GPUACCEPT_ENGINES", "/opt/gpuaccept-engines"))
 IS_ROOT = os.geteuid() == 0
 _OWNER_VARIABLE = "GPUACCEPT_TEST_CLUSTER"
+# Read before a test changes HOME, or the simulator would be compiled anew.
+_CACHE = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
 SOURCE = Path(pytest_gpuaccept.__file__).parent.parent
 
 
@@ -67,6 +69,7 @@ class Cluster:
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "HOME": str(folder),
             "LANG": "C.UTF-8",
+            "OPENBLAS_NUM_THREADS": "1",  # its other threads spin as numpy is imported
             _OWNER_VARIABLE: str(folder),
         }
         self._daemons = []
@@ -119,11 +122,10 @@ class Cluster:
     def simulated(self, **faults):
         """Options that give each node simulated cards, and the named ones a fault or a command."""
         cases = "".join(f"  {node}*) {text} ;;\n" for node, text in faults.items())
-        cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
         script = self.write(
             "simulated",
             f"#!/bin/sh\nexport {_OWNER_VARIABLE}={self.folder}\n"
-            f"export XDG_CACHE_HOME={shlex.quote(str(self.folder if self.user else cache))}\n"
+            f"export XDG_CACHE_HOME={shlex.quote(str(self.folder if self.user else _CACHE))}\n"
             f'case $GPUACCEPT_NODE in\n{cases}esac\nexec gpuaccept simulate $fault -- "$@"\n',
             0o755,
         )
@@ -184,7 +186,8 @@ def sshd(network=None):
             "sshd_config",
             f"Port {port}\nHostKey {folder}/host\nPidFile none\nUsePAM no\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nPasswordAuthentication no\n"
-            f"SetEnv HOME={folder} {_OWNER_VARIABLE}={folder} PATH={folder}/bin:/usr/bin:/bin\n"
+            f"SetEnv HOME={folder} {_OWNER_VARIABLE}={folder} PATH={folder}/bin:/usr/bin:/bin "
+            "OPENBLAS_NUM_THREADS=1\n"
             # A login would else begin in the real home.
             'ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"\n'
             "KexAlgorithms curve25519-sha256\n",  # the default takes far more CPU
