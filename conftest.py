@@ -21,14 +21,13 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its other threads spin as 
 # These folders' tests start first, so that short ones fill the end of the run.
 LONGEST_FIRST = ("fleet", "cli", "setup", "loads", "matrix", "plugin")
 
-pytest.register_assert_rewrite("support.rehearsal", "support.runs")
+pytest.register_assert_rewrite("support.runs")
 
 SHARED = Path(__file__).parent.parent / "shared"
 
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
-    parser.addoption("--exhaustive", action="store_true", help="also those that CI has no time for")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -61,15 +60,11 @@ def _cold_start(request):
 
 
 def pytest_collection_modifyitems(config, items):
-    listed = (Path(__file__).parent / "tests/exhaustive.txt").read_text().splitlines()
-    costly = tuple(f"tests/{line}" for line in listed if not line.startswith("#"))
     places = {folder: place for place, folder in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: places.get(item.path.parent.name, len(places)))
     for item in items:
         if item.get_closest_marker("slow") and not config.option.slow:
             item.add_marker(pytest.mark.skip("takes minutes, or needs other programs: add --slow"))
-        elif item.nodeid.startswith(costly) and not config.option.exhaustive:
-            item.add_marker(pytest.mark.skip("CI has no time for it: add --exhaustive"))
 
 
 def _shared_folder(name):

@@ -13,7 +13,6 @@ def machine_with(oddities):
     return [f"--gpus={cards}", *(f"--oddity={name}" for name in oddities)]
 
 
-@pytest.mark.skipif("config.option.slow", reason="the runs of every load include these checks")
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_machine_passes_the_gate(tmp_path, name):
     quick = [oddity for oddity in HEALTHY[name] if oddity != "slow-start"]
