@@ -1,6 +1,7 @@
 """A supervised process: every wait ends, and nothing is left behind."""
 
 import itertools
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -18,6 +19,17 @@ def worker(tmp_path):
     worker = Worker("test", tmp_path, {"MARK": "here"})
     yield worker
     assert worker.close()
+
+
+def test_forked_process_can_start_workers_of_its_own(worker):
+    def start_another():
+        assert Worker("another").call(os.getppid, timeout_s=60) == os.getpid()
+
+    forked = multiprocessing.get_context("fork").Process(target=start_another, daemon=True)
+    forked.start()
+    forked.join(60)
+    forked.kill()
+    assert forked.exitcode == 0
 
 
 def test_call_returns_from_another_process_and_logs_its_output(worker, tmp_path):

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,8 +33,11 @@ _START = (
     "main(int(sys.argv[1]), int(sys.argv[2]))"
 )
 
-# The kernel kills a worker when the *thread* that started it ends, so one thread starts all.
-_starter = ThreadPoolExecutor(1, thread_name_prefix="gpuaccept-starter")
+
+@cache
+def _starter(pid: int) -> ThreadPoolExecutor:
+    """Return this process's one thread for starting workers: each dies when that *thread* ends."""
+    return ThreadPoolExecutor(1, thread_name_prefix="gpuaccept-starter")
 
 
 class WorkerError(Exception):
@@ -76,7 +80,8 @@ class Worker:
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._killed = False
         with theirs:
-            self._process = _starter.submit(self._start, theirs.fileno(), environment).result()
+            starter = _starter(os.getpid())  # a forked process does not have its parent's thread
+            self._process = starter.submit(self._start, theirs.fileno(), environment).result()
 
     @property
     def pid(self) -> int:
