@@ -42,7 +42,7 @@ def pytest_cmdline_main(config):
     debugging = config.getoption("usepdb", False)
     unset = getattr(config.option, "numprocesses", 0) is None and not debugging
     if whole_suite and unset and not hasattr(config, "workerinput"):
-        config.option.numprocesses, config.option.dist = 6, "loadgroup"
+        config.option.numprocesses, config.option.dist = 8, "loadgroup"
 
 
 def pytest_configure(config):

@@ -2,7 +2,9 @@
 
 import signal
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 from support.matrix import SLOW_KERNELS, STANDARD
 from support.runs import NO_FRAMEWORK, Run, run, write
@@ -79,6 +81,12 @@ def test_under_half_of_the_memory_is_no_test_of_it(tmp_path, option, outcome):
     assert done.check("memory.pattern", 0)["outcome"] == outcome
 
 
+def signal_all(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):  # a short job's worker has ended meanwhile
+            process.send_signal(number)
+
+
 @pytest.mark.slow
 def test_time_under_a_stop_signal_is_no_load(tmp_path):
     held_s = 8
@@ -87,11 +95,9 @@ def test_time_under_a_stop_signal_is_no_load(tmp_path):
     going = Run(tmp_path, *arguments, machine=["--gpus=1"])
     going.wait_for(lambda: going.entries("rate"))
     processes = going.processes()
-    for process in processes:
-        process.send_signal(signal.SIGSTOP)
+    signal_all(processes, signal.SIGSTOP)
     time.sleep(held_s)
-    for process in processes:
-        process.send_signal(signal.SIGCONT)
+    signal_all(processes, signal.SIGCONT)
     done = going.wait()
     result = done.result
     assert done.with_outcome("fail") == set()
