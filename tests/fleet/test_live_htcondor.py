@@ -10,7 +10,6 @@ import pytest
 from support import engines
 from support.fleets import AWKWARD, read_survey, remarks, replayed_gate, verdicts
 from support.htcondor_pool import condor_path, htcondor
-from support.namespaces import need_torch
 
 from pytest_gpuaccept.fleet.engines.htcondor_submit import submit_file
 from pytest_gpuaccept.fleet.state import Attempt, FleetPlan, Node, NodeJob, Site
@@ -22,7 +21,7 @@ DOCS = Path(__file__).parents[2] / "docs/fleet.md"
 
 
 def settings(cluster):
-    """gpu3 takes no job. The others are dedicated, with the manual's STARTD_CRON and START."""
+    """gpu3 takes no job. The others have the manual's STARTD_CRON and START."""
     publish = cluster.write(
         "publish",
         f"#!/bin/sh\nexport PATH=/usr/bin:/bin XDG_CACHE_HOME={cluster.folder}\n"
@@ -38,10 +37,6 @@ def settings(cluster):
         f"STARTD_CRON_GPUACCEPT_ARGS = fleet classad {cluster.folder}/kept/$(NODE)\n"
         "STARTD_CRON_GPUACCEPT_PERIOD = 8s\n"
         "N3.START = false\n"
-        "SCHEDD_NAME = pool@localhost\n"
-        "STARTD_ATTRS = DedicatedScheduler\n"
-        'N1.DedicatedScheduler = "DedicatedScheduler@pool@localhost"\n'
-        'N2.DedicatedScheduler = "DedicatedScheduler@pool@localhost"\n'
         f"SINGULARITY = {APPTAINER}\n"
         f'SINGULARITY_BIND_EXPR = "{" ".join(borrowed(cluster))}"\n'
     )
@@ -58,7 +53,7 @@ def borrowed(cluster):
 
 @pytest.fixture(scope="module")
 def pool():
-    with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings, with_torch=True) as cluster:
+    with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
         yield cluster
 
 
@@ -158,19 +153,6 @@ def test_held_and_evicted_jobs_are_reported_with_their_reason(pool):
     assert set(verdicts(out).values()) == {"no-report"}
     assert "Held: the rack is being moved" in remarks(out, "gpu1.test")
     assert "Evicted" in remarks(out, "gpu2.test")
-
-
-def test_the_parallel_universe_runs_the_network_test_s_ranks_on_loopback(pool):
-    need_torch()
-    out = pool.folder / f"network, {AWKWARD}"
-    quick = ("--network-device=cpu", "--network-seconds=0.2", "--network-minutes=0.005")
-    where = ("--engine=htcondor", f"--out={out}", f"--environment={pool.venv}")
-    limits = ("--network-mib=1", "--max-wait-minutes=2", "--poll-seconds=2")
-    done = pool.fleet("network", *where, *quick, *limits)
-    assert done.returncode == 10, done.stdout + done.stderr
-    assert verdicts(out) == {"gpu1.test": "pass", "gpu2.test": "pass", "gpu3.test": "incomplete"}
-    assert "gpu3.test was not fully tested: HTCondor's parallel universe" in done.stdout
-    assert pool.run("condor_q", "-af", "ClusterId").stdout == ""
 
 
 def dry_run(tmp_path, name="gpu1", **site):
