@@ -10,11 +10,13 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from support.engines import wait_for
 from support.fleets import node_run, read_page, read_survey, save, verdicts
 from support.made_up_networks import Fabric
 from support.namespaces import need_torch
 
 from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.fleet import control
 
 SSH = """#!/bin/sh
 [ "$1" != -G ] || { echo hostname 127.0.0.1; exit; }
@@ -116,6 +118,18 @@ def test_ranks_that_hang_end_at_the_deadline():
     limits = ("--deadline-minutes=0.02", "--network-minutes=0.01")
     assert start("network", "--setup=exec sleep 600", *limits) == 10
     assert "Stopped at its deadline" in network()["findings"][0]["text"]
+
+
+def test_a_job_that_is_given_up_keeps_what_its_ranks_measured(monkeypatch, capsys):
+    replaying_ranks(Fabric(2).journal()[:-1])
+    hang = "--setup=gpuaccept && touch output/hung && exec sleep 600"
+    start("network", "--network-device=cpu", hang, "--detach", nodes="n[0-1]")
+    wait_for(lambda: len(list(Path("home").rglob("hung"))) == 2, "both journals")
+    monkeypatch.setattr(control, "GRACE_S", -1e6)
+    capsys.readouterr()
+    assert fleet("status", OUT) == 10
+    assert "Given up" in capsys.readouterr().out
+    assert (OUT / "network/1/0/output/network.jsonl").exists()
 
 
 def test_a_node_that_is_out_of_reach_is_named_and_one_node_is_not_tested_alone():
