@@ -75,7 +75,7 @@ def test_specs_floor_is_for_the_fastest_precision(tmp_path):
     done = run(tmp_path, *arguments, machine=["--gpus=1"])
     *slower, fastest = done.judged("compute.flops", 0)
     assert ({x["outcome"] for x in slower}, fastest["outcome"]) == ({"pass"}, "fail")
-    assert fastest["value"] > max(x["value"] for x in slower)
+    assert fastest["value"] >= max(x["value"] for x in slower)  # fp16 and bf16 can tie
     assert "measured twice, and unchecked cuBLAS gave" in fastest["seen"]
 
 
