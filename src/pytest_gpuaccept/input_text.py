@@ -3,13 +3,26 @@
 import codecs
 import gzip
 import io
-import json
 import re
 import zlib
 from pathlib import Path
 
 from pytest_gpuaccept.record.errors import InputError
 
+# UTF-32 comes first: its little-endian mark begins with UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
+)
+# Without a mark, wide encodings show in which bytes of each four are nearly always zero.
+_ZERO_COLUMNS = {
+    (False, True, True, True): "utf-32-le",
+    (True, True, True, False): "utf-32-be",
+    (False, True, False, True): "utf-16-le",
+    (True, False, True, False): "utf-16-be",
+}
 _PACKED = {
     b"PK\x03\x04": "a zip archive or an Office document",
     b"\xd0\xcf\x11\xe0": "an Office document",
@@ -57,13 +70,22 @@ def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = Fal
 
 
 def _decode(data: bytes) -> str:
-    data = re.sub(rb"^\0{4,}", b"", data)  # left by a log's rotation
-    if not (encoding := json.detect_encoding(data)).startswith("utf-8"):  # UTF-16 or UTF-32
-        return data.decode(encoding, errors="replace")
+    if wide := _wide_encoding(data):
+        return data.decode(wide, errors="replace")
+    data = data.removeprefix(codecs.BOM_UTF8)
     try:
-        return data.decode(encoding)
+        return data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
+        return data.decode("cp1252", errors="replace")
+
+
+def _wide_encoding(data: bytes) -> str | None:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    columns = [data[start:_SNIFFED_BYTES:4] for start in range(4)]
+    first, second, third, fourth = (column.count(0) * 2 > len(column) for column in columns)
+    return _ZERO_COLUMNS.get((first, second, third, fourth))
 
 
 def _size(size_bytes: int) -> str:

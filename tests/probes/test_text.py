@@ -28,7 +28,13 @@ def test_windows_ansi_is_the_fall_back(tmp_path):
 
 def test_the_zeros_that_a_crash_leaves_are_dropped(tmp_path):
     assert read(tmp_path, b"a line\n" + bytes(500)) == "a line\n"
-    assert read(tmp_path, bytes(501) + b"a line\n") == "a line\n"
+    for count in (1, 2, 3, 501):
+        assert read(tmp_path, bytes(count) + b"a line of the log\n") == "a line of the log\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_wide_text_with_no_mark_may_begin_with_any_letter(tmp_path, encoding):
+    assert read(tmp_path, f"№;{WORDS}".encode(encoding)) == f"№;{WORDS}"
 
 
 @pytest.mark.parametrize(
