@@ -207,7 +207,7 @@ def test_gpu_tier_gpu_capture_and_gpu_out(results, tmp_path):
 
 def test_gpu_keep(tmp_path):
     for name in ("first", "second"):
-        done = run_here(tmp_path, "--gpu-capture=example", "--gpu-keep=1", out=name)
+        done = run(tmp_path, GATE, *NO_KERNEL, "--gpu-keep=1", machine=["--gpus=1"], out=name)
         assert [x.name for x in tmp_path.iterdir()] == [name]
     assert "--gpu-keep deleted 1 older run" in done.output
 
