@@ -9,6 +9,7 @@ pytestmark = pytest.mark.skipif(not find_spec("tensorflow"), reason="TensorFlow 
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 
 HIGH_FLOOR = "--gpu-min-images-per-sec=5000"
+WITH_TENSORFLOW = '[resnet]\nframework = "tensorflow"\n'
 WITH_TORCH = '[resnet]\nframework = "torch"\n'
 TRAINING = ("--gpu-tier=standard", "-k", "test_7 and not transformer and not bits")
 AS_IF_REAL = """
@@ -17,6 +18,20 @@ if "pytest" in sys.orig_argv[:3] and "GPUACCEPT_SIMULATION" in os.environ:
     os.environ["HIDDEN"] = os.environ.pop("GPUACCEPT_SIMULATION")
 elif "HIDDEN" in os.environ:
     os.environ["GPUACCEPT_SIMULATION"] = os.environ["HIDDEN"]
+"""
+# Each timed window calls l2_loss once. After the warm-up and two windows, it takes ever longer.
+SLOWING_TENSORFLOW = """
+import itertools, time, wrapt
+
+@wrapt.when_imported("tensorflow")
+def slow_down(tf):
+    l2_loss, calls = tf.nn.l2_loss, itertools.count(1)
+
+    def slowing(tensor):
+        time.sleep(max(0, next(calls) - 3))
+        return l2_loss(tensor)
+
+    tf.nn.l2_loss = slowing
 """
 
 
@@ -29,7 +44,7 @@ def assert_only_too_slow(done, gpus):
 
 @pytest.mark.slow
 def test_slow_training_fails_the_users_floor(tmp_path):
-    write(tmp_path, "spec.toml", '[resnet]\nframework = "tensorflow"')
+    write(tmp_path, "spec.toml", WITH_TENSORFLOW)
     done = run(tmp_path, *TRAINING, HIGH_FLOOR, "--gpu-spec=spec.toml", machine=["--gpus=1"])
     assert_only_too_slow(done, [0])
 
@@ -62,10 +77,10 @@ def test_framework_that_cannot_see_the_card_records_no_speed(tmp_path):
 
 
 @pytest.mark.slow
-@needs_torch
 def test_training_that_slows_with_time_fails(tmp_path):
-    write(tmp_path, "spec.toml", WITH_TORCH + '[limits."resnet.sustained"]\nat_least = 0.9')
+    write(tmp_path, "sitecustomize.py", SLOWING_TENSORFLOW)
+    write(tmp_path, "spec.toml", WITH_TENSORFLOW + '[limits."resnet.sustained"]\nat_least = 0.9')
     arguments = "--gpu-minutes=0.01", "--gpu-spec=spec.toml", "-k", "late_as_early"
-    done = run(tmp_path, *arguments, "-p", "slowing_training", machine=["--gpus=1"])
+    done = run(tmp_path, *arguments, machine=["--gpus=1"], env={"PYTHONPATH": str(tmp_path)})
     assert done.with_outcome("fail") == {("resnet.sustained", None)}
     assert done.check("resnet.sustained")["value"] < 0.5
