@@ -149,6 +149,16 @@ def test_both_frameworks_train_the_same_network_the_same_way(call):
         assert also_shrunk == pytest.approx(shrunk, abs=1e-3)
 
 
+@slow
+def test_both_frameworks_agree_through_all_16_blocks(call):
+    # The deeper network is more chaotic, and needs far smaller steps.
+    whole = {"blocks": 16, "image_px": 48, "learning_rate": 1e-7}
+    expected, _ = call(three_losses, small("tensorflow", **whole))
+    losses, _ = call(three_losses, small("torch", **whole))
+    assert expected[2] < expected[0] - 0.05
+    assert losses == pytest.approx(expected, abs=0.01)
+
+
 def agreement_before_and_after_a_wrong_weight(setup):
     from pytest_gpuaccept.loads.training import loop
 
