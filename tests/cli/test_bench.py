@@ -34,6 +34,13 @@ def assert_finished(done, mark):
     assert done.stdout.endswith("pytest --gpu-hours=2\n")
 
 
+def assert_three_speed_ups(done):
+    rows = re.findall(r"^(.+?), .* ([\d.]+) +([\d.]+) +([\d.]+) x  SIMULATED$", done.stdout, re.M)
+    assert [row[0] for row in rows] == ["ResNet-50", "power kernel", "matrix product"]
+    for _, on_card, on_cpu, ratio in rows:
+        assert float(ratio) == pytest.approx(float(on_card) / float(on_cpu), rel=0.2, abs=0.1)
+
+
 @slow
 def test_the_guides_command_trains_eight_replicas():
     done = bench(*EIGHT_CARDS, *BRIEFLY, machine="--gpus=8")
@@ -45,8 +52,9 @@ def test_the_guides_command_trains_eight_replicas():
 
 @slow
 def test_the_cpu_needs_no_driver():
-    done = bench(*CHEAPLY, "--device=cpu", "--batch_size=1", *BRIEFLY)
+    done = bench("--device=cpu", "--batch_size=1", "--data_format=NCHW", *BRIEFLY)
     assert_finished(done, "")
+    assert "TensorFlow needs XLA for NCHW" in done.stdout
     assert "SIMULATED" not in done.stdout
 
 
@@ -56,10 +64,15 @@ def test_the_guides_command_trains_under_xla_and_gives_three_speed_ups(monkeypat
     done = bench(*WITH_XLA, "--speedup", *BRIEFLY, machine="--gpus=1")
     assert_finished(done, "  SIMULATED")
     assert "Data format: NCHW\nPrecision:   fp32, XLA\n" in done.stdout
-    rows = re.findall(r"^(.+?), .* ([\d.]+) +([\d.]+) +([\d.]+) x  SIMULATED$", done.stdout, re.M)
-    assert [row[0] for row in rows] == ["ResNet-50", "power kernel", "matrix product"]
-    for _, on_card, on_cpu, ratio in rows:
-        assert float(ratio) == pytest.approx(float(on_card) / float(on_cpu), rel=0.2, abs=0.1)
+    assert_three_speed_ups(done)
+
+
+@slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_pytorch_gives_three_speed_ups():
+    done = bench("--framework=torch", "--speedup", *BRIEFLY, machine="--gpus=1")
+    assert_finished(done, "  SIMULATED")
+    assert_three_speed_ups(done)
 
 
 @slow
