@@ -1,6 +1,5 @@
 """`gpuaccept fleet network`, where a stand-in for ssh runs each rank here, on loopback."""
 
-import json
 import os
 import re
 import shlex
@@ -11,7 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from support.engines import wait_for
-from support.fleets import node_run, read_page, read_survey, save, verdicts
+from support.fleets import node_run, read_page, read_survey, remarks, save, verdicts
 from support.made_up_networks import Fabric
 from support.namespaces import need_torch
 
@@ -74,14 +73,12 @@ def network():
 def test_run_pairs_only_the_nodes_that_passed_and_again_takes_in_a_mended_one(capsys):
     need_torch()
     replaying_nodes("n0", "n1")
-    replaying_ranks(Fabric(3).journal(absent=["n2"]))
-    assert (
-        start("run", "--gpu-tier=gate", "--network", "--network-device=cpu", nodes="n[0-2]") == 10
-    )
+    brief = ("--network-mib=0.1", "--network-seconds=0.1", "--network-minutes=0.002")
+    words = ("--gpu-tier=gate", "--network", "--network-device=cpu", *brief)
+    assert start("run", *words, nodes="n[0-2]") == 10
     assert verdicts(OUT) == {"n0": "pass", "n1": "pass", "n2": "no-report"}
-    brief = json.loads((OUT / "inputs/network.json").read_text())
-    assert brief["nodes"] == network()["together"]["nodes"] == ["n0", "n1"]
-    assert brief["left_out"] == {"n2": "it did not pass by itself"}
+    assert "n2 was not fully tested: it did not pass by itself" in remarks(OUT, "n2")
+    assert network()["together"]["nodes"] == ["n0", "n1"]
     assert read_survey(OUT)["nodes"]["n0"]["outcomes"]["network.integrity"] == "pass"
     assert "was not tested: each node" not in capsys.readouterr().out
 
