@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 from support import engines
-from support.fleets import AWKWARD, read_survey, remarks, replayed_gate, verdicts
+from support.fleets import AWKWARD, read_survey, remarks, verdicts
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("slurm")]
 
@@ -29,7 +29,7 @@ def test_list_gives_each_node_s_cards(site):
 
 def test_a_healthy_a_faulty_and_a_dead_node_are_shown_truly(site):
     out = site.folder / f"fleet {AWKWARD}"
-    simulated = site.simulated(gpu2=replayed_gate(site.folder, fails=True))
+    simulated = site.simulated(gpu2="fault=--fault=uncorrectable-ecc:1")
     done = run(site, f"--out={out}", "--max-wait-minutes=0.4", *simulated)
     assert done.returncode == 1, done.stdout + done.stderr
     assert verdicts(out) == {"gpu1": "pass", "gpu2": "fail", "gpu3": "no-report"}
