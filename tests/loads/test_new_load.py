@@ -6,16 +6,19 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from support.runs import NO_FRAMEWORK, NO_KERNEL, run, write
+from support.runs import NO_KERNEL, run, write
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not find_spec("torch"), reason="only a run that trains can pass"),
+]
 
 ROOT = Path(__file__).parents[2]
-MACHINE = ("--gpus=2", "--vram-mib=16")
-TRAINING = ("resnet.", "training.")
+MACHINE = ("--gpus=1", "--vram-mib=16")
 
 
 def install_example(site):
@@ -27,33 +30,18 @@ def install_example(site):
         catalogue.write("\n" + (example / "catalogue.toml").read_text())
 
 
-def copy_without_training(done, folder):
-    """Copy the journal as if training had not been required, since `baseline` needs a pass."""
-    lines = []
-    for entry in map(json.loads, (done.folder / "journal.jsonl").read_text().splitlines()):
-        if entry["kind"] == "plan":
-            entry["required"] = [x for x in entry["required"] if not x[0].startswith(TRAINING)]
-        if entry["kind"] != "check" or not entry["check"]["name"].startswith(TRAINING):
-            lines.append(json.dumps(entry) + "\n")
-    write(folder, "journal.jsonl", "".join(lines))
-
-
 def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     install_example(tmp_path / "site")
-    env = {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path / "site", ROOT / "tests/support")))}
+    env = {"PYTHONPATH": str(tmp_path / "site")}
 
-    def gpuaccept(*arguments, code=0):
+    def gpuaccept(*arguments):
         command = [sys.executable, "-m", "pytest_gpuaccept", *arguments]
-        ran = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | env, text=True, stdout=subprocess.PIPE
-        )
-        assert ran.returncode == code
-        return ran.stdout
+        return subprocess.check_output(command, cwd=tmp_path, env=os.environ | env, text=True)
 
-    # On one card of two, the soak leaves out the power steps and the load on the host's cores.
-    asked = ("--gpu-minutes=0.1", "--gpu-select=0", *NO_FRAMEWORK)
+    write(tmp_path, "torch.toml", '[resnet]\nframework = "torch"\n')  # it starts sooner
+    asked = ("--gpu-minutes=0.1", "--gpu-spec=torch.toml")
     done = run(tmp_path, *asked, machine=MACHINE, env=env)
-    assert all(name.startswith(TRAINING) for name, _ in done.with_outcome("fail", "not-run"))
+    assert (done.code, done.result["verdict"]) == (0, "pass")
     assert done.check("echo.speed", 0)["outcome"] == "pass"
     judged = [(x["tier"], x["outcome"]) for x in done.judged("echo.integrity", 0)]
     assert judged == [("standard", "pass"), ("soak", "pass")]
@@ -65,10 +53,8 @@ def test_load_in_one_file_runs_soaks_and_is_reported_everywhere(tmp_path):
     )
 
     assert json.loads(gpuaccept("limits", "RTX 4090", "--json"))["echo.speed"]["warn_below"] == 10
-    copy_without_training(done, tmp_path / "passed")
-    gpuaccept("report", "passed")
-    assert re.search(r'"echo.speed"\]\nat_least = \d', gpuaccept("baseline", "passed"))
+    assert re.search(r'"echo.speed"\]\nat_least = \d', gpuaccept("baseline", "out"))
     run(tmp_path, "--gpu-tier=gate", *NO_KERNEL, machine=MACHINE, out="gate")
     assert re.search(r"figure echo.speed: .* echoes/s", gpuaccept("compare", "out", "gate"))
-    gpuaccept("fleet", "report", "out", "--out=fleet", code=10)  # incomplete, as the run is
+    gpuaccept("fleet", "report", "out", "--out=fleet")
     assert "Echo speed" in (tmp_path / "fleet/fleet.html").read_text()
