@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import pytest
-from support.clones import call, offline_clone, share_bytecode, uv, whole_clone
+from support.clones import SCRIPTS, call, offline_clone, share_bytecode, uv, whole_clone
 from support.pages import commands
 from support.runs import write
 
@@ -13,6 +13,7 @@ from pytest_gpuaccept.installing.extras import CONSTRAINTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
 PINNED = f"--constraint={CONSTRAINTS.as_uri()}"
+PYTHON = "{}.{}".format(*sys.version_info)
 
 
 @pytest.fixture(scope="module")
@@ -45,12 +46,11 @@ def install(folder, python, *what):
 
 
 @pytest.fixture(scope="module")
-def node(wheel, tmp_path_factory):
-    """A node's folder, set up as the delivery page says by a laptop that installed the wheel."""
+def node(tmp_path_factory):
+    """A node's folder, set up as the delivery page says with a bundle made in a clone."""
     top = tmp_path_factory.mktemp("delivery")
-    installed = install(top, sys.executable, PINNED, f"{wheel}[bundle]")
-    laptop, node = offline_clone(top / "laptop", installed), top / "the node"
-    smaller = [('--card="H100 SXM"', "--extras=sim"), ("3.10", "{}.{}".format(*sys.version_info))]
+    laptop, node = offline_clone(top / "laptop"), top / "the node"
+    smaller = [('--card="H100 SXM"', "--extras=cu12"), ("3.10", PYTHON)]
     [make] = commands("delivery.md", "On a laptop", smaller)
     assert call("sh", "-c", make, cwd=laptop).returncode == 0
     node.mkdir()
@@ -62,10 +62,12 @@ def node(wheel, tmp_path_factory):
     return node
 
 
-def assert_gate_passes(scripts, folder):
+def assert_gate_passes(scripts, folder, simulator=None):
+    """`simulator` holds the command that simulates the machine, where `scripts` cannot."""
     folder.mkdir(exist_ok=True)
-    gate = ("simulate", "--gpus=1", "--", "pytest", "--gpu-tier=gate", "--gpu-out=run")
-    assert call(scripts / "gpuaccept", *gate, cwd=folder).returncode == 0
+    simulate = ((simulator or scripts) / "gpuaccept", "simulate", "--gpus=1", "--")
+    gate = (scripts / "pytest", "--gpu-tier=gate", "--gpu-out=run")
+    assert call(*simulate, *gate, cwd=folder).returncode == 0
     result = json.loads((folder / "run/result.json").read_text())
     assert (result["verdict"], result["scope"]) == ("pass", "gate")
     assert result["first_kernel_s"] > 0
@@ -83,16 +85,24 @@ def test_the_wheel_holds_the_suite_and_every_data_file(clone, wheel):
 def test_the_delivery_page_s_bundle_installs_offline_and_runs_a_kernel(node, tmp_path):
     assert call(node / "venv/bin/pip", "check").returncode == 0
     assert list(node.glob("venv/lib/*/site-packages/rich/__pycache__/emoji.*"))
-    assert_gate_passes(node / "venv/bin", tmp_path)
+    assert_gate_passes(node / "venv/bin", tmp_path, simulator=SCRIPTS)
 
 
-def test_an_installed_wheel_bundles_itself_whole(wheel, node):
-    [repacked] = node.glob("gpuaccept-*/wheels/pytest_gpuaccept-*.whl")
+def test_an_installed_wheel_bundles_itself_whole(wheel, tmp_path):
+    scripts = install(tmp_path, sys.executable, PINNED, f"{wheel}[bundle]")
+    options = ("--extras=none", f"--python={PYTHON}", "--out=b.tgz")
+    assert call(scripts / "gpuaccept", "bundle", *options, cwd=tmp_path).returncode == 0
+    call("tar", "-xzf", "b.tgz", cwd=tmp_path)
+    [repacked] = tmp_path.glob("gpuaccept-*/wheels/pytest_gpuaccept-*.whl")
     assert names_in(repacked) == names_in(wheel)
+    script = repacked.parents[1] / "install.sh"
+    assert call(script, "node", cwd=tmp_path, GPUACCEPT_PYTHON=sys.executable).returncode == 0
+    call(tmp_path / "node/bin/pytest", "--gpu-capture=example", "--gpu-out=run", cwd=tmp_path)
+    assert json.loads((tmp_path / "run/result.json").read_text())["source"] == "capture"
 
 
 def test_from_a_wheel_doctor_names_the_packages_and_not_the_project(node):
-    doctor = call(node / "venv/bin/gpuaccept", "simulate", "--gpus=1", "--", "gpuaccept", "doctor")
+    doctor = call(node / "venv/bin/gpuaccept", "doctor", machine=["--gpus=1"])
     assert doctor.returncode == 1
     assert f"'{node}/venv/bin/python' -m pip install 'numba-cuda[cu12]" in doctor.stdout
     assert "'tensorflow[and-cuda]>=" in doctor.stdout
