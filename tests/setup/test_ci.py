@@ -85,12 +85,14 @@ def test_actionlint_accepts_the_workflows_and_the_action(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_page_s_gate_fails_for_the_fault_alone(clone):
+@pytest.mark.parametrize(
+    ("faults", "code", "unmet"), [([], 0, set()), (["--fault=narrow-link"], 1, {("pcie.width", 0)})]
+)
+def test_the_page_s_gate_fails_for_the_fault_alone(clone, faults, code, unmet):
     [gate] = commands("ci.md", "In any CI")
-    faulty = ["--gpus=1", "--fault=narrow-link"]
-    assert call("sh", "-c", gate, cwd=clone, machine=faulty).returncode == 1
+    assert call("sh", "-c", gate, cwd=clone, machine=["--gpus=1", *faults]).returncode == code
     [run] = map(RunFolder, clone.glob("gpuaccept-results/*"))
-    assert run.with_outcome("fail", "not-run") == {("pcie.width", 0)}
+    assert run.with_outcome("fail", "not-run") == unmet
 
 
 @pytest.mark.parametrize(("run", "passed"), [(MadeUpRun().finish(), 1), (MadeUpRun(), 0)])

@@ -7,14 +7,16 @@ from importlib.util import find_spec
 
 import pytest
 from support.adapter_trees import Tree
-from support.clones import WARM_START, call, offline_clone
+from support.clones import call, offline_clone
 from support.pages import block, commands
-from support.runs import NO_FRAMEWORK, RunFolder, write
+from support.runs import RunFolder, write
 
 pytestmark = pytest.mark.slow
 
 SHORT = ("--gpu-hours=2", "--gpu-minutes=0.01")
-ANY_SOAK = "minimum_soak_minutes = 0\n"
+# PyTorch starts sooner than TensorFlow, having no graph to trace.
+QUICK_FRAMEWORK = '[resnet]\nframework = "torch"\n' if find_spec("torch") else ""
+SHORT_SPEC = "minimum_soak_minutes = 0\n" + QUICK_FRAMEWORK
 SMALLER_DISK = "[order]\ndisk_gb_per_gpu = 0.001\n"  # the simulator has no disk of its own
 RTX_4090 = ["--gpus=1", "--name=NVIDIA GeForce RTX 4090", "--driver=580.65.06"]
 H100 = ["--gpus=1", "--name=NVIDIA H100 80GB HBM3", "--driver=580.65.06"]
@@ -54,10 +56,16 @@ def test_the_install_page(clone):
 def test_the_vast_rehearsal_passes(clone):
     write(clone, "rehearsal.toml", block("vast.md", "Rehearse with no GPU", "toml"))
     [rehearse] = commands("vast.md", "Rehearse with no GPU", [("minutes=0.2", "minutes=0.01")])
-    if find_spec("torch"):  # it starts sooner than TensorFlow, having no graph to trace
-        write(clone, "torch.toml", '[resnet]\nframework = "torch"\n')
-        rehearse += " --gpu-spec=torch.toml"
-    done = shell(rehearse, clone)
+    write(clone, "quick.toml", QUICK_FRAMEWORK)
+    done = shell(f"{rehearse} --gpu-spec=quick.toml", clone)
+    assert done.returncode == 0
+    assert "Yes, in this rehearsal" in done.stdout
+
+
+def test_a_healthy_vast_host_is_ready_to_list(clone, host):
+    write(clone, "short.toml", SHORT_SPEC + SMALLER_DISK)
+    [certify] = commands("vast.md", "On the host", [SHORT])
+    done = shell(f"{certify} --gpu-spec=short.toml", clone, host)
     assert done.returncode == 0
     assert "Yes, in this rehearsal" in done.stdout
 
@@ -96,7 +104,7 @@ def node(tmp_path):
     (tmp_path / "node/venv").symlink_to(sys.prefix)
     write(tmp_path, "node/order.toml", block("delivery.md", "Write down the order", "toml"))
     write(tmp_path, "node/packing-list.csv", "GPU serial\n1650000000001\n")
-    write(tmp_path, "node/short.toml", ANY_SOAK)
+    write(tmp_path, "node/short.toml", SHORT_SPEC)
     ordered_ports = Tree(tmp_path / "node/adapters")
     for number in range(8):
         ordered_ports.add(f"mlx5_{number}")
@@ -106,17 +114,12 @@ def node(tmp_path):
 def accept(node, machine, *more):
     *_, command = commands("delivery.md", "On each node", [SHORT])
     machine = [*machine, f"--overlay={node / 'adapters'}"]
-    command = " ".join([command, "--gpu-spec=short.toml --gpu-count=1", *NO_FRAMEWORK, *more])
-    return shell(command, node, machine, PYTHONPATH=f"{WARM_START}:{WARM_START.parent}")
+    return shell(" ".join([command, "--gpu-spec=short.toml --gpu-count=1", *more]), node, machine)
 
 
-def test_a_sound_delivery_meets_its_order_and_is_signed(node):
-    """The delivery spec asks nothing of training, which the Vast.ai rehearsal runs."""
-    assert accept(node, H100).returncode == 10
-    run = RunFolder(node / "run")
-    unmet = {name.partition(".")[0] for name, _ in run.with_outcome("fail", "not-run")}
-    assert unmet <= {"resnet", "training", "transformer"}
-    assert run.check("order.serials")["outcome"] == "pass"
+def test_a_sound_delivery_passes_and_is_signed(node):
+    assert accept(node, H100).returncode == 0
+    assert RunFolder(node / "run").check("order.serials")["outcome"] == "pass"
     assert "PO-4711" in (node / "run/certificate.html").read_text()
     call("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", node / "key")
     [sign] = commands("delivery.md", "Sign", [("~/.ssh/id_ed25519", "key")])
