@@ -9,10 +9,14 @@ pytestmark = pytest.mark.slow
 
 
 def dedicated(cluster):
-    """gpu3 is left to ordinary jobs."""
+    """gpu3 is left to ordinary jobs.
+
+    Negotiation is slowed: matched again before its update is in, a slot loses its first claim.
+    """
+    pauses = "".join(f"NEGOTIATOR_{x} = 10\n" for x in ("INTERVAL", "MIN_INTERVAL", "CYCLE_DELAY"))
     scheduler = 'DedicatedScheduler = "DedicatedScheduler@pool@localhost"'
     named = "SCHEDD_NAME = pool@localhost\nSTARTD_ATTRS = DedicatedScheduler"
-    return f"{named}\nN1.{scheduler}\nN2.{scheduler}\n"
+    return f"{pauses}{named}\nN1.{scheduler}\nN2.{scheduler}\n"
 
 
 @pytest.fixture
