@@ -53,6 +53,22 @@ def test_links_lead_to_headings(page):
         assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-").lower() for x in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_names_a_commit_or_an_earlier_state(page):
+    """The changelog is the one place for the product's history."""
+    releases = re.findall(r"^## (\d+\.\d+\.\d+)", (ROOT / "CHANGELOG.md").read_text(), re.M)
+    assert releases
+    history = [
+        *map(re.escape, releases),
+        r"(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{7,40}",  # a commit's hash
+        r"(earlier|older|previous) (commit|version)",
+        r"used to be|formerly|previously|predates?|forerunner|(has|have) since been changed",
+    ]
+    text = " ".join(page.read_text().split())
+    found = re.finditer(rf"(?<![\w.])({'|'.join(history)})\b", text, re.I)
+    assert [match[0] for match in found] == []
+
+
 def test_readme_lists_every_page_and_the_matrix_as_it_is():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
