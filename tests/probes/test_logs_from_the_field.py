@@ -33,6 +33,27 @@ def test_cards_that_a_reboot_numbers_anew_are_still_themselves():
     assert (len(log.capture.cards), findings(log)) == (4, {("gpu.reachable", 1): "warn"})
 
 
+OVERHEATED = {("thermal.core", 1): "fail", ("thermal.peers", 1): "warn"}
+
+
+@pytest.mark.parametrize("cut_at", [5, 25, 50, 90, 150])
+@pytest.mark.parametrize(("core_c", "found"), [(66, {}), (104, OVERHEATED)])
+def test_a_logger_restarted_after_a_crash_may_have_other_columns(cut_at, core_c, found):
+    *whole, cut_off = as_csv(csv_rows()).splitlines(keepends=True)
+    rows = csv_rows(change=on_card_1({CORE: core_c}))
+    gen, width = (rows[0].index(f"pcie.link.{name}.current") for name in ("gen", "width"))
+    for row in rows:
+        row[gen], row[width] = row[width], row[gen]
+    text = "".join(whole) + cut_off[:-1][:cut_at] + as_csv(rows)
+    assert findings(judged(text)) == found
+
+
+def test_dmon_restarted_after_a_crash_is_read_under_its_new_header():
+    later = "# gpu gtemp  pwr\n" + "    0    60  140\n    1    60  140\n" * 9
+    text = "# gpu  pwr gtemp\n" + "    0  300    60\n    1  300    60\n" * 5 + "    0  3" + later
+    assert findings(judged(text)) == {}
+
+
 def test_a_card_that_goes_missing_and_comes_back_is_named():
     rows = csv_rows(100, change=on_card_1(None, 20, 80))
     assert findings(judged(as_csv(rows))) == {("gpu.reachable", 1): "warn"}

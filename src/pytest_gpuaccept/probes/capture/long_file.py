@@ -17,6 +17,7 @@ from pytest_gpuaccept.probes.kernel_log import COLOUR
 from .messages import is_message
 from .refusal import MAX_BYTES, MOST_LINES, BadSeries, Unreadable
 from .series import dmon, query_csv
+from .series.headers import layout_of
 from .series.layout import Layout
 from .series.log import SeriesLog, moments
 from .series.table import FEWEST_ROWS, CardRows, LogTable
@@ -25,11 +26,6 @@ from .tools.gpu_burn import BurnRun, GpuBurnReader
 
 MAX_SERIES_BYTES = 4 * 2**30
 _MOST_HEADERS = 16  # different ones: the file is read once more for each
-_FIELD_WORD = re.compile(
-    "temp|power|pwr|clock|clk|util|mem|fan|pci|ecc|fabric|retired|remapped|name|uuid|serial"
-    "|version|recovery|reset|mig|inforom|compute|viol|fb",
-    re.I,
-)
 _OF_GPU_BURN = re.compile(r"proc.d:|Burning for|Tested \d+ GPUs|Initialized device|n.t init ")
 _INTERVAL = re.compile(
     r"nvidia-smi.*?(?:dmon.* (?:-d|--delay)|query-gpu.* (?:-l|--loop)(-?ms)?)[ =]?(\d{1,6})\b"
@@ -123,7 +119,7 @@ class _Scan:
 
     def _take_other(self, number: int, line: str) -> None:
         try:
-            layout = _layout_of(line)
+            layout = layout_of(line)
         except BadSeries as refusal:
             self._found.refusals[:1] = self._found.refusals[:1] or [refusal]
             self._table, layout = None, None
@@ -189,18 +185,6 @@ class _Scan:
             self._found.refusals.append(BadSeries(why, command))
 
 
-def _layout_of(line: str) -> Layout | None:
-    """Return the columns' layout if the line is a header row of nvidia-smi's, and else None."""
-    if ":" in line or "<" in line or "=" in line or len(line) > 20_000:
-        return None
-    return _layout_of_likely(line) if _FIELD_WORD.search(line) else None
-
-
-@lru_cache(256)
-def _layout_of_likely(line: str) -> Layout | None:
-    return dmon.dmon_layout(line) or query_csv.csv_layout(line)
-
-
 def _rows_of(
     table: LogTable, blocks: Callable[[], Iterable[str]], line_count: int
 ) -> Iterator[tuple[CardRows, list[str]]]:
@@ -213,7 +197,7 @@ def _rows_of(
             yield row
             continue
         try:
-            layout = _layout_of(line)
+            layout = layout_of(line)
         except BadSeries:
             is_under_header = False
         else:
