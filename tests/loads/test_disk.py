@@ -219,8 +219,8 @@ LVM = mounted("ext4", "/sys/block/dm-0") | {
         (mounted("ext4") | SSD | HARD_DISK, "fail"),
         (mounted("ext4") | drive("sda", 1, "QEMU"), "not-available"),
         (mounted("overlay", "/nowhere") | SSD, "pass"),
-        (mounted("overlay", "/nowhere") | SSD | HARD_DISK, "not-available"),
-        (mounted("nfs", "/nowhere") | SSD, "not-available"),
+        (mounted("overlay", "/nowhere") | SSD | HARD_DISK, "not-run"),
+        (mounted("nfs", "/nowhere") | SSD, "not-run"),
     ],
 )
 def test_an_order_asks_whether_the_disk_is_an_ssd(machine_files, files, outcome):

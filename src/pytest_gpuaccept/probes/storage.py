@@ -18,6 +18,7 @@ _ON_NETWORK = re.compile(
     r"|fuse(\.(?!fuse-overlayfs|mergerfs|shfs|bindfs|gocryptfs).+)?",
     re.IGNORECASE,
 )
+_MOVE_IT = "Put it on ext4 or XFS on the SSD, or leave the SSD out of the spec"
 _SECTOR_BYTES = 512  # sysfs counts in these, whatever the drive's own sector
 
 
@@ -74,14 +75,14 @@ def is_on_ssd(folder: Path, name: str = "The run's folder") -> Reading[bool]:
     """Say whether a folder lies on solid-state drives alone.
 
     A container's overlay, ZFS and Btrfs do not lead to their drives. They are on SSDs, or on hard
-    disks, if the machine has no other kind.
+    disks, if the machine has no other kind. If it has both, the answer is unknown.
     """
     system = file_system_of(folder)
     if system.loop_file:
         system = file_system_of(Path(system.loop_file))
     if system.is_in_memory or system.is_on_network:
         where = "in memory" if system.is_in_memory else "on a network"
-        return Absent("unsupported", f"{name} is {where} ({system.kind}), not on a drive")
+        return Absent("not-run", f"{name} is {where} ({system.kind}). {_MOVE_IT}")
     answers = [_is_solid(drive) for drive in system.drives or _all_drives()]
     if system.drives and False in answers:
         return False
@@ -89,6 +90,9 @@ def is_on_ssd(folder: Path, name: str = "The run's folder") -> Reading[bool]:
         return False
     if set(answers) == {True}:
         return True
+    if False in answers:
+        seen = f"{name} ({system.kind}) could be on any drive, and this machine has a hard disk"
+        return Absent("not-run", f"{seen}. {_MOVE_IT}")
     return Absent("unsupported", f"{name} is on a drive that does not show whether it is an SSD")
 
 
