@@ -24,7 +24,7 @@ class Enclosures:
 
 
 def enclosures(run: Path) -> Enclosures:
-    """Return the added files to enclose, and those left out, each with the reason."""
+    """Sort the files that a user added to a run into those to send and those to leave out."""
     ours = [run / MANIFEST_NAME, run / SIGNATURE_NAME] if is_signed(run) else []
     found = Enclosures()
     _collect((path for path in added_paths(run) if path not in ours), found, run)

@@ -38,9 +38,12 @@ def how_to_reproduce(
     lost = [x for x, copy in (specs | packing_lists).items() if x == copy and x not in BUILT_IN]
     tier = max((check.tier for check in checks), key=TIERS.index)
     minutes = max(math.ceil((start.budget_s or result.duration_s) / 60), 1)
-    command = ["pytest", f"--gpu-minutes={minutes}" if tier == "soak" else f"--gpu-tier={tier}"]
     if result.scope == "burn" and tier != "gate":  # it must need no framework either
         command = ["pytest", "--gpu-tier=burn", f"--gpu-minutes={minutes}"]
+    elif tier == "soak":
+        command = ["pytest", f"--gpu-minutes={minutes}"]
+    else:
+        command = ["pytest", f"--gpu-tier={tier}"]
     command += [f"--gpu-spec={copy}" for name, copy in specs.items() if name not in lost]
     limits = {option: typed[option][-1] for option in _LIMITS if typed[option]}
     if tier == "gate":

@@ -66,8 +66,10 @@ def find_card(result: Result, wanted: str, of_fleet: Sequence[Check] = ()) -> Re
         or (word.startswith("gpu-") and (gpu.uuid or "").lower().startswith(word))
     ]
     absences = [x for x in result.checks if x.name in _OF_MISSING_CARDS and x.outcome == "fail"]
-    if not found and any(word == "missing" or _mentions(check, word) for check in absences):
-        return Return(_findings(result, None), mark="" if word == "missing" else wanted.strip())
+    if not found and absences and word == "missing":
+        return Return(_findings(result, None))
+    if not found and any(_mentions(check, word) for check in absences):
+        return Return(_findings(result, None), mark=wanted.strip())
     hint = " For a card that is not there, use --return=missing." if absences else ""
     if len(found) != 1:
         choices = "; ".join(words.physical_card(result, x.index) for x in found or result.gpus)
@@ -98,7 +100,10 @@ def _is_grounds(check: Check) -> bool:
 
 def bundle_name(result: Result, card: Return) -> str:
     started = words.start_of(result)
-    which = f"gpu{card.gpu.index}" if card.gpu else f"missing-{card.mark}".rstrip("-")
+    if card.gpu:
+        which = f"gpu{card.gpu.index}"
+    else:
+        which = f"missing-{card.mark}".rstrip("-")
     name = re.sub(r"[^\w.-]", "_", f"{result.hostname[:64]}-{which[:64]}")
     if started:
         name += f"-{started:%Y%m%d-%H%M%S}"
@@ -215,8 +220,13 @@ def _write_readings(folder: Path, gpu: int, file: IO[bytes]) -> list[e.Snapshot]
         rows.writerow(_COLUMNS)
         for entry in read_journal(folder):
             if isinstance(entry, e.Sample) and entry.gpu == gpu:
-                values = (getattr(entry, name) for name in _COLUMNS)
-                rows.writerow(" ".join(map(str, x)) if isinstance(x, tuple) else x for x in values)
+                rows.writerow(_csv_cell(getattr(entry, name)) for name in _COLUMNS)
             elif isinstance(entry, e.Snapshot) and entry.gpu == gpu:
                 states.append(entry)
     return states
+
+
+def _csv_cell(value: object) -> object:
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return value

@@ -67,12 +67,17 @@ class HostCpu(Load):
             soak.keep(unmeasured(_NAME, _NOT_OURS), None)
         elif not self._reported and not soak.must_stop:  # it gave way to other work throughout
             results, why = run_on_host(self.runner, _CHURN, (1,))
-            soak.keep(unmeasured(_NAME, Absent("not-run", why)) if why else _judge(*results), None)
+            if why:
+                soak.keep(unmeasured(_NAME, Absent("not-run", why)), None)
+            else:
+                soak.keep(_judge(*results), None)
 
 
 def _judge(wrong: int) -> Check:
-    seen = "The host's CPU or memory computed a wrong result under load" if wrong else ""
-    return Check(name=_NAME, outcome="fail" if wrong else "pass", seen=seen)
+    if wrong:
+        seen = "The host's CPU or memory computed a wrong result under load"
+        return Check(name=_NAME, outcome="fail", seen=seen)
+    return Check(name=_NAME, outcome="pass")
 
 
 def _survives(sample: bytes, digest: bytes) -> bool:

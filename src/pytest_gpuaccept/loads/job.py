@@ -13,8 +13,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class CudaTask(Generic[T]):
-    """A callable that imports and calls "module:function" under loads/, so only a worker imports
-    it.
+    """A callable that imports "module:function" under loads/ only when it is called, in a worker.
 
     Whatever NVIDIA's libraries raise becomes SoftwareError or CudaError.
     """
@@ -24,7 +23,9 @@ class CudaTask(Generic[T]):
     def __call__(self, *args: object) -> T:
         with translated():
             result = resolve_name(f"{__package__}.{self.path}")(*args)
-        return cast(T, _translating(result) if inspect.isgenerator(result) else result)
+        if inspect.isgenerator(result):
+            result = _translating(result)
+        return cast(T, result)
 
 
 def _translating(results: Iterator[T]) -> Generator[T, None, None]:
@@ -49,10 +50,8 @@ WITHOUT_COMPILER = Role("first-kernel", warm_up=CudaTask("compute.multiprocessor
 class Job(Generic[T]):
     """A function to run on cards in a worker, with its timeouts.
 
-    `work` returns or yields results.
-
-    If it raises an error, the first of `checks` reports that, and the others are recorded as not
-    run.
+    `work` returns or yields results. If it raises an error, the first of `checks` reports that, and
+    the others are recorded as not run.
     """
 
     name: str

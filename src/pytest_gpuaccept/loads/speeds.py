@@ -56,7 +56,10 @@ class Speeds(Generic[K]):
         reference: tuple[str, Callable[[], Mapping[K, float]]] | None = None,
     ) -> None:
         self.first, self._spec, self._again = first, spec, cache(again)
-        self._reference = (reference[0], cache(reference[1])) if reference else None
+        self._reference = None
+        if reference:
+            routine, measure = reference
+            self._reference = routine, cache(measure)
 
     def confirmed(
         self, rule: Callable[[Mapping[K, float]], Check], *, bounded: bool = True
@@ -98,9 +101,9 @@ def _is_slow(check: Check) -> bool:
 
 def _unconfirmed(check: Check, why: str, apply_spec: ApplySpec) -> Check:
     check = _with_remark(check, why)
-    return (
-        _unblamed(check, _RUN_AGAIN, apply_spec) if apply_spec(check).outcome == "fail" else check
-    )
+    if apply_spec(check).outcome == "fail":
+        return _unblamed(check, _RUN_AGAIN, apply_spec)
+    return check
 
 
 def _unblamed(check: Check, advice: str, apply_spec: ApplySpec) -> Check:
@@ -112,9 +115,11 @@ def _unblamed(check: Check, advice: str, apply_spec: ApplySpec) -> Check:
 
 
 def _with_remark(check: Check, words: str) -> Check:
-    seen = f"{check.seen.rstrip('.')}, {words}" if check.seen else words[0].upper() + words[1:]
-    return replace(check, seen=seen)
+    if check.seen:
+        return replace(check, seen=f"{check.seen.rstrip('.')}, {words}")
+    return replace(check, seen=words[0].upper() + words[1:])
 
 
 def _value_and_unit(check: Check) -> str:
-    return f"{show('' if check.value is None else check.value)} {check.unit}"
+    value = "" if check.value is None else check.value
+    return f"{show(value)} {check.unit}"

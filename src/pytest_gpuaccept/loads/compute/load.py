@@ -48,13 +48,15 @@ def judge_kernel(result: KernelResult) -> Check:
         seen = f"{result.missed_sms} multiprocessors could not be reached, so were not tested"
         advice = "Stop whatever shares the card out, such as an MPS server, and run again."
         return Check(name=name, outcome="not-run", seen=seen, advice=advice, cause="set-up")
-    sms = ", ".join(map(str, result.faulty_sms))
-    where = f" on multiprocessor {sms}" if sms else ""
-    seen = f"The {result.kernel} kernel computed wrongly{where}. {result.detail}"
+    seen = f"The {result.kernel} kernel computed wrongly"
+    if result.faulty_sms:
+        seen += f" on multiprocessor {', '.join(map(str, result.faulty_sms))}"
+    seen += f". {result.detail}"
     return none_wrong(name, result.wrong, seen)
 
 
 def none_wrong(name: str, wrong: int, if_wrong: str) -> Check:
     """Return a check that passes only if no result differed from the CPU's."""
     limit = Limit(at_most=0, origin="CPU reference")
-    return judge(name, wrong, limit, unit="wrong results", seen=if_wrong.strip() if wrong else "")
+    seen = if_wrong.strip() if wrong else ""
+    return judge(name, wrong, limit, unit="wrong results", seen=seen)

@@ -1,6 +1,6 @@
 """Runs the same arithmetic on every multiprocessor (SM), and names any that gets it wrong.
 
-This module does not import numba, which with compiling is most of what a card costs the gate.
+This module does not import numba, because importing it and compiling take most of the gate's time.
 """
 
 import numpy as np
@@ -56,7 +56,7 @@ def check_multiprocessors(
     reached: set[int] = set()
     faulty: set[int] = set()
     wrong = done = 0
-    while done < launches + (_EXTRA_LAUNCHES if len(reached) < device.sm_count else 0):
+    while done < launches or (len(reached) < device.sm_count and done < launches + _EXTRA_LAUNCHES):
         results.poison()
         places.poison()
         device.launch(scramble, blocks, threads, results, places)

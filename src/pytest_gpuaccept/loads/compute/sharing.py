@@ -22,7 +22,10 @@ _LONGEST_WAIT_S = 6.0  # for CUDA to start on another card; the gate has time to
 
 
 class _CompileStages:
-    """Events that mark one card's stages: imported, opened and compiled. A failure sets all."""
+    """Threading events for one card's progress: numba imported, CUDA started, kernel compiled.
+
+    A failure sets them all, so that no other card waits for this one.
+    """
 
     def __init__(self) -> None:
         self.imported = threading.Event()

@@ -1,6 +1,6 @@
 """Wraps the CUDA driver API: a card's properties, memory, copies and events.
 
-numba frees memory when its collector pleases, which a test of nearly all memory cannot wait for.
+numba frees memory only at garbage collection, which a test of nearly all memory cannot wait for.
 A Device's work goes to one stream, so it runs in the order in which it was queued.
 """
 
@@ -53,7 +53,9 @@ def device_count() -> int:
     os.environ.update(cuda_settings())
     major, minor = driver_version()
     if major < CUDA_MAJOR:
-        mend = install_advice(major) if major >= 12 else "Update the driver to 525 or newer."
+        mend = "Update the driver to 525 or newer."
+        if major >= 12:
+            mend = install_advice(major)
         raise SoftwareError(
             f"The driver supports CUDA {major}.{minor}, "
             f"but the installed libraries are for CUDA {CUDA_MAJOR}. {mend}"
@@ -184,7 +186,7 @@ class Device(ExitStack):
 
 @dataclass(frozen=True)
 class Buffer:
-    """A stretch of a card's memory. Sizes and offsets are in bytes."""
+    """A range of addresses in a card's memory. Sizes and offsets are in bytes."""
 
     device: Device
     address: int
@@ -211,8 +213,9 @@ class Buffer:
         return values.view(dtype)
 
     def poison(self) -> None:
-        """Fill the buffer with 0xFF bytes, a NaN in every float format, to expose unwritten
-        results.
+        """Fill the buffer with 0xFF bytes, so that a result which is never written looks wrong.
+
+        Those bytes are a NaN in every float format.
         """
         self.device.queue("cuMemsetD8Async", self.address, 0xFF, self.size)
 

@@ -32,8 +32,9 @@ def declared(library: ctypes.CDLL, signatures: Signatures) -> ctypes.CDLL:
 
 def wheel_name(name: str) -> str:
     """Return the library's package name on PyPI, for the CUDA version in use."""
-    suffixed = CUDA_MAJOR < 13 or name == "nccl"
-    return f"nvidia-{name}-cu{CUDA_MAJOR}" if suffixed else f"nvidia-{name}"
+    if CUDA_MAJOR < 13 or name == "nccl":
+        return f"nvidia-{name}-cu{CUDA_MAJOR}"
+    return f"nvidia-{name}"
 
 
 def _matching_path(name: str, soname: str) -> str:

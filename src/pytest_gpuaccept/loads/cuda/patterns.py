@@ -64,10 +64,11 @@ class Counts:
     @classmethod
     def of(cls, words: NDArray[np.uint64]) -> "Counts":
         first_word = int(words[kernels.FIRST_WORD])
+        first_offset = None if first_word == ALL_BITS else 8 * first_word
         return cls(
             wrong_words=int(words[kernels.WRONG_WORDS]),
             wrong_bits=int(words[kernels.WRONG_BITS]),
-            first_offset=None if first_word == ALL_BITS else 8 * first_word,
+            first_offset=first_offset,
             wrong_rounds=int(words[kernels.WRONG_ROUNDS]),
         )
 

@@ -70,7 +70,7 @@ class Disks(Load):
             yield
 
     def conclude(self, soak: SoakView) -> None:
-        """Test now each folder that the soak left untested, or stopped in the middle of."""
+        """After the soak, test each folder whose disk test did not finish during it."""
         for part in self._folders:
             if part not in self._soaked and not soak.must_stop and self.machine.may_load_host:
                 self._test(part)

@@ -113,8 +113,9 @@ def write_and_read(
     try:
         space = os.statvfs(folder)
         spare = (space.f_bavail - space.f_blocks // 10) * space.f_frsize
-        most = _UNASKED_NETWORK_BYTES if system.is_on_network and not is_named else most_bytes
-        size = min(most, spare, system.drive_bytes // 100 or MOST_BYTES)
+        if system.is_on_network and not is_named:
+            most_bytes = _UNASKED_NETWORK_BYTES
+        size = min(most_bytes, spare, system.drive_bytes // 100 or MOST_BYTES)
         if system.is_in_memory:
             result = replace(result, obstacle=f"It is in memory ({system.kind}), not on a disk")
         elif size < BLOCK_BYTES:

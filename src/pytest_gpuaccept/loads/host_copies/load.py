@@ -40,9 +40,9 @@ class HostCopies(Load):
         yield _SPEED, host_copy_floor(card, card.pcie_max_gen, card.pcie_max_width)
 
     def measure(self) -> None:
-        """Time each card's copies alone, and then all at once.
+        """Time the host copies on each card alone, and then on all cards at once.
 
-        The second has no floor, since cards may share a PCIe switch.
+        The speed of all at once has no floor, since cards may share a PCIe switch.
         """
         copied = [dut for dut in self.runner.ready if self._measure_alone(dut)]
         duts = [x for x in self.runner.ready if x in copied]
@@ -77,11 +77,9 @@ class HostCopies(Load):
         return judge_copies(*results)
 
     def _measure_alone(self, dut: DutView) -> bool:
-        """Judge one card's copy speed by its current PCIe link.
+        """Time one card's copies, and judge their speed against that of its current PCIe link.
 
-        Return False if it was not timed.
-
-        A degraded link is reported by a check of its own.
+        Return False if they were not timed. A degraded link is reported by a check of its own.
         """
         generations: list[int] = []
         first = self._time(dut, generations)

@@ -33,8 +33,10 @@ def copies(
         trips = _RoundTrips(device)
         until = time.monotonic() + seconds
         yield trips.run(min(seconds, _REPORT_S))
-        while (left_s := until - time.monotonic()) > 0:
+        left_s = until - time.monotonic()
+        while left_s > 0:
             yield trips.run(min(left_s, _REPORT_S))
+            left_s = until - time.monotonic()
 
 
 @contextmanager

@@ -11,8 +11,8 @@ _WHOLE_MACHINE = "Run again with the whole machine: all of its cores, and all of
 def held_to(asked: Limit, check: Check, core_share: float, *, is_alone: bool) -> Check:
     """Judge a bandwidth check by the spec's limit, scaled down to the job's share of the cores.
 
-    Bandwidth grows no faster than the number of cores, so fewer explain that much and no more.
-    Unless the run is alone on the machine, a neighbour may explain the rest.
+    Bandwidth grows no faster than the number of cores, so the limit falls in proportion to them.
+    Too low a speed fails only if the run has the whole machine, and is otherwise not-run.
     """
     if core_share < 1:
         asked = replace(

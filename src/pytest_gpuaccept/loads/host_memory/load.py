@@ -58,10 +58,11 @@ class HostMemory(Load):
         quota_share = _quota_share(plan)
         # A neighbour's job or a CPU quota keeps nodes from being compared.
         is_ours = self.machine.is_all_ours and quota_share == 1
+        comparable = timed if is_ours else []
         asked = self.recorder.spec.limit(_SPEED)
 
         def rule(share: NodeShare, gbps: Mapping[int, float]) -> Check:
-            check = judge_node(share, timed if is_ours else [], gbps)
+            check = judge_node(share, comparable, gbps)
             if asked is None:
                 return check
             return held_to(asked, check, share.node.core_share * quota_share, is_alone=is_ours)
@@ -95,7 +96,7 @@ class HostMemory(Load):
         self._soaked &= not errors
 
     def conclude(self, soak: SoakView) -> None:
-        """Test a small part of the host's memory now, if no round of that finished in the soak."""
+        """After the soak, test a little of the host's memory if none was tested during it."""
         if not self._soaked and not soak.must_stop and self.machine.may_load_host:
             self._test_small_share(timed=False)
 
@@ -108,7 +109,9 @@ class HostMemory(Load):
         return plan, self._run(plan, timed=timed)
 
     def _run(self, plan: MemoryPlan, *, timed: bool) -> list[MemoryRound]:
-        seconds = _ROUND_S if timed and plan.size_bytes >= _LEAST_TIMED_BYTES else 0.0
+        seconds = 0.0
+        if timed and plan.size_bytes >= _LEAST_TIMED_BYTES:
+            seconds = _ROUND_S
         results, why = run_on_host(self.runner, _TEST, (plan, _ROUNDS, seconds))
         rounds = [result for result in results if result]
         if rounds:
@@ -147,7 +150,9 @@ def judge_node(share: NodeShare, shares: list[NodeShare], gbps: Mapping[int, flo
         if x != share and len(x.node.cores) == len(node.cores) and x.node.number in gbps
     ]
     floor, seen = Limit(warn_below=_FLOOR_GBPS, origin="this suite"), ""
-    least = _OF_LIKE_NODES * median(gbps[x.number] for x in alike) if alike else 0.0
+    least = 0.0
+    if alike:
+        least = _OF_LIKE_NODES * median(gbps[x.number] for x in alike)
     if least > _FLOOR_GBPS:
         floor = Limit(warn_below=round(least, 1), origin="the other NUMA nodes")
         own, most = node.total_bytes or 0, max(x.total_bytes or 0 for x in alike)

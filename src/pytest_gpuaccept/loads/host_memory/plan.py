@@ -25,9 +25,12 @@ def plan_memory(*, large: bool) -> MemoryPlan:
     available = available_bytes()
     if available is None:
         raise SoftwareError("The system does not say how much memory is available")
-    part = _LARGE_SHARE if large else _SMALL_SHARE
-    nodes = _within_quota(numa_nodes()) if large else numa_nodes()
-    enough = math.inf if large else max(_USUAL_BYTES, known_or(usable_cores(), 1) * _CORE_BYTES)
+    if large:
+        part, nodes = _LARGE_SHARE, _within_quota(numa_nodes())
+        enough, reserve_bytes = math.inf, available // 4
+    else:
+        part, nodes = _SMALL_SHARE, numa_nodes()
+        enough, reserve_bytes = max(_USUAL_BYTES, known_or(usable_cores(), 1) * _CORE_BYTES), 0
     # To drop cached files, a kernel with swap may also swap other programs out.
     size = min(available * part, enough, max(free_bytes_if_swapping() * 0.75, _LEAST_BYTES))
     if size < _LEAST_BYTES:
@@ -40,7 +43,7 @@ def plan_memory(*, large: bool) -> MemoryPlan:
         of_node = math.inf if node.available_bytes is None else node.available_bytes * part
         pages = int(min(size / cores, of_node / len(node.cores))) // mmap.PAGESIZE
         shares.append(NodeShare(node, max(pages, 1) * mmap.PAGESIZE))
-    return MemoryPlan(tuple(shares), reserve_bytes=available // 4 if large else 0)
+    return MemoryPlan(tuple(shares), reserve_bytes)
 
 
 def _within_quota(nodes: list[NumaNode]) -> list[NumaNode]:

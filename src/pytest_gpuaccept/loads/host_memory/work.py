@@ -110,7 +110,8 @@ def pattern_rounds(
         for core, done in zip(cores, work, strict=True):
             gbps[core.node] += done.result()[0]
         wrong = tuple(filter(None, (done.result()[1] for done in work)))
-        yield MemoryRound(gbps, wrong, _remote_nodes(cores) if number == 0 else ())
+        remote = _remote_nodes(cores) if number == 0 else ()
+        yield MemoryRound(gbps, wrong, remote)
     threads.shutdown()
 
 
@@ -135,8 +136,10 @@ def _round(
         time.sleep(hold_s)
         if not region.holds(pattern):
             place = region.first_wrong(pattern)
-            offset, bits = (core.offset + place[0], place[1]) if place else (None, 0)
-            return 0.0, WrongByte(core.node, core.number, offset, bits)
+            if place is None:
+                return 0.0, WrongByte(core.node, core.number, offset=None)
+            offset, bits = place
+            return 0.0, WrongByte(core.node, core.number, core.offset + offset, bits)
         passes += 1
     # Filling reads and writes each byte, and checking reads two for each.
     return 4 * passes * region.size_bytes / (time.perf_counter() - began) / 1e9, None
@@ -152,7 +155,9 @@ def _pattern(number: int, core: int) -> bytes:
 
 def _remote_nodes(cores: list[_Core]) -> tuple[int, ...]:
     nodes = sorted({core.node for core in cores})
-    placed = pages_by_node() if len(nodes) > 1 else {}
+    if len(nodes) < 2:
+        return ()
+    placed = pages_by_node()
 
     def is_remote(node: int) -> bool:
         pages = [placed.get(x.region.address, {}) for x in cores if x.node == node]

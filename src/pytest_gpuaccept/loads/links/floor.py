@@ -45,8 +45,11 @@ def best_link_floor(card: Card, *, collective: bool) -> Limit:
     model = model_of(card)
     if model is None:
         return no_floor("the card is not in the table")
-    a_link = {(6, 0): 20, (8, 6): 14.06}.get(model.capability, 25)
-    nvlink_gbps = model.nvlink_links * (50 if model.capability >= (10, 0) else a_link)
+    if model.capability >= (10, 0):
+        each_link_gbps = 50.0
+    else:
+        each_link_gbps = {(6, 0): 20, (8, 6): 14.06}.get(model.capability, 25)
+    nvlink_gbps = model.nvlink_links * each_link_gbps
     return link_floor(
         nvlink_gbps or pcie_gbps(model.pcie_gen or 0, model.pcie_lanes or 0),
         nvlink=model.nvlink_links > 0,

@@ -33,7 +33,7 @@ class PeerCopies(Load):
     checks = _COPIES.checks
 
     def fresh_copy(self) -> PeerCopies:
-        """Return a new instance whose findings do not change how the cards train."""
+        """Return a new instance whose results do not affect which cards later train together."""
         return PeerCopies(self.runner, dataclasses.replace(self.shared, links=LinkFindings()))
 
     @classmethod
@@ -80,7 +80,7 @@ class Collectives(Load):
     _direct = True  # every pair of cards has peer access
 
     def fresh_copy(self) -> Collectives:
-        """Return a new instance whose findings do not change how the cards train."""
+        """Return a new instance whose results do not affect which cards later train together."""
         return Collectives(self.runner, dataclasses.replace(self.shared, links=LinkFindings()))
 
     @classmethod

@@ -37,7 +37,7 @@ class HostRefusedError(SoftwareError):
 
 
 def least_shared_bytes(cards: int) -> int:
-    """Return the least of /dev/shm that NCCL takes for cards with no peer access."""
+    """Return the fewest bytes of /dev/shm that NCCL needs for cards with no peer access."""
     return cards * _LEAST_SHARED_BYTES_A_CARD
 
 

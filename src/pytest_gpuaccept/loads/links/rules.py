@@ -45,7 +45,8 @@ def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[Card
     if not slow and not fast:
         failed = (copy for copy, check in checks.items() if check.outcome in ("fail", "not-run"))
         spared = any(ordinal in (copy.source, copy.target) for copy in failed)
-        return unmeasured("p2p.bandwidth", _PEER_AT_FAULT if spared else _NO_PEER_ACCESS)
+        reason = _PEER_AT_FAULT if spared else _NO_PEER_ACCESS
+        return unmeasured("p2p.bandwidth", reason)
     return worst(*(checks[copy] for copy in sorted(slow or fast, key=lambda copy: copy.gbps)))
 
 
@@ -78,7 +79,9 @@ def _blamed_on(ordinal: int, bad: list[PeerCopy]) -> list[PeerCopy]:
     If exactly one card is in every bad copy, all count against it. Otherwise each counts against
     its receiver.
     """
-    common = set.intersection(*({copy.source, copy.target} for copy in bad)) if bad else set()
+    if not bad:
+        return []
+    common = set.intersection(*({copy.source, copy.target} for copy in bad))
     if len(common) == 1:
         return bad if ordinal in common else []
     return [copy for copy in bad if copy.target == ordinal]

@@ -124,8 +124,10 @@ def _floor(cards: Sequence[Card], busy: Sequence[AdapterPort], host: Host) -> Li
         and any("switch" in x.adapter.routes.get(known_or(card.pci, ""), "") for x in busy)
         for card in cards
     )
-    share = _DIRECT_SHARE if is_direct else _THROUGH_HOST_SHARE
-    way = "with GPUDirect RDMA" if is_direct else "through the host"
+    if is_direct:
+        share, way = _DIRECT_SHARE, "with GPUDirect RDMA"
+    else:
+        share, way = _THROUGH_HOST_SHARE, "through the host"
     origin = f"{share} of the {offered:.3g} GB/s on offer to each card, {way}"
     expected = share * offered
     return Limit(

@@ -106,17 +106,21 @@ def judge_pass(result: MemoryPass, launch: Launch | None = None) -> Check:
     check = judge(_PATTERN, result.wrong_words, AS_WRITTEN, unit="wrong words")
     if result.wrong_words:
         bits = [str(bit) for bit in range(64) if result.wrong_bits >> bit & 1]
-        which = f"bit {', '.join(bits)}" if len(bits) <= 8 else f"bits {result.wrong_bits:#018x}"
+        if len(bits) <= 8:
+            which = f"bit {', '.join(bits)}"
+        else:
+            which = f"bits {result.wrong_bits:#018x}"
         where = f"first at offset {result.first_offset or 0:#x}"
         seen = f"The {result.pattern} pattern read back wrong in {which}, {where}"
         return replace(check, seen=seen)
     if launch is None:
         return check
     share = result.tested_bytes / (launch.total_mib << 20)
-    if share >= (_LEAST_UNIFIED_SHARE if launch.integrated else _LEAST_SHARE):
-        return check
-    advice = "End the process that holds the rest, and run again."
     if launch.integrated:
-        advice = _FREE_UNIFIED_MEMORY
+        least_share, advice = _LEAST_UNIFIED_SHARE, _FREE_UNIFIED_MEMORY
+    else:
+        least_share, advice = _LEAST_SHARE, "End the process that holds the rest, and run again."
+    if share >= least_share:
+        return check
     seen = f"Only {share:.0%} of its memory was free to be tested"
     return Check(name=_PATTERN, outcome="not-run", seen=seen, advice=advice, cause="set-up")

@@ -19,7 +19,7 @@ from .precisions import Precision as Precision
 class Gemm(Struct, frozen=True):
     """The result of a series of matrix products.
 
-    `size` is their side; `wrong` counts bad products.
+    Each product is a square matrix of `size` rows. `wrong` counts those that were wrong.
     """
 
     precision: Precision

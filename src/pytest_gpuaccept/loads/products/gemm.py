@@ -68,7 +68,7 @@ def _check(precision: Precision, count: int) -> Iterator[Gemm]:
 
 
 def _until_refused(precision: Precision | None, runs: Iterator[Gemm]) -> Iterator[Gemm]:
-    """Pass the results on. If cuBLAS refuses fp64, int8 or fp8, end with a result that says so."""
+    """Yield the results. If cuBLAS refuses fp64, int8 or fp8, end with a result that says so."""
     try:
         yield from runs
     except SoftwareError as error:
@@ -131,7 +131,7 @@ def under_burn(
 def pulse_burn(*periods_s: float) -> Iterator[Gemm]:
     """Burn in the first half of each period of `time.monotonic()`, and idle in the second.
 
-    Each period holds for as long as the longest, which the others must divide.
+    The periods take turns, each for the length of the longest, which the others must divide.
     """
     with Device() as device:
         precision = precisions_of(device)[0]

@@ -37,7 +37,10 @@ class HotSpeed:
         return rising[len(rising) * 3 // 4]
 
     def is_as_warm_as(self, other: "HotSpeed") -> bool:
-        """Say whether this card burnt long enough to be compared with the other. Cool is faster."""
+        """Say whether this card has run the burn long enough to be compared with the other.
+
+        A card that is still cool is faster.
+        """
         return self.burnt_s >= min(other.burnt_s / 2, _WARM_S)
 
 

@@ -108,16 +108,17 @@ class MatrixProducts(Load):
         trouble = self.runner.run([dut], _BURN, (None,), take)
         if trouble is None or latest.outcome == "fail":
             self.runner.record(latest, dut)
-        return tflops if has_lasted and trouble is None and latest.outcome == "pass" else []
+        if has_lasted and trouble is None and latest.outcome == "pass":
+            return tflops
+        return []
 
     def _burn(
         self, soak: SoakView, dut: DutView, precision: Precision | None, ends_at: float
     ) -> bool:
-        """Burn in one precision until `ends_at`.
+        """Run the burn in one precision until `ends_at`, and say whether it ended without an error.
 
-        None stands for the one that heats the card most.
-
-        Only that one's speed is plotted, so that a dip in the plot means a fault.
+        A `precision` of None stands for the one that heats the card most. Only that one's speed is
+        plotted, so that a dip in the plot means a fault.
         """
         began, sm_count = time.monotonic(), known_or(dut.card.sm_count, 0)
 
@@ -131,10 +132,10 @@ class MatrixProducts(Load):
             return count_and_judge(self.recorder, dut, result)
 
         def is_enough(result: Gemm) -> bool:
-            is_slow = precision == "fp64" and is_slow_fp64(result.tflops, sm_count)
-            return time.monotonic() >= min(
-                ends_at, began + _SLOW_FP64_TURN_S if is_slow else ends_at
-            )
+            now = time.monotonic()
+            if precision == "fp64" and is_slow_fp64(result.tflops, sm_count):
+                return now >= min(ends_at, began + _SLOW_FP64_TURN_S)
+            return now >= ends_at
 
         job = dataclasses.replace(_BURN, variant=precision or "")
         return soak.stream(dut, job, (precision,), rule, is_enough)

@@ -116,9 +116,11 @@ class Multiplier:
     ) -> None:
         self.device, self.precision, self.shape, self.operands = device, precision, shape, operands
         self._type, size = result_type(precision), (shape.side, shape.depth)
-        self._gemm = (
-            Fp8Gemm(device, *size) if precision == "fp8" else GemmEx(device, precision, *size)
-        )
+        self._gemm: Fp8Gemm | GemmEx
+        if precision == "fp8":
+            self._gemm = Fp8Gemm(device, *size)
+        else:
+            self._gemm = GemmEx(device, precision, *size)
         self._a, self._b = self._upload(operands.a), self._upload(operands.b)
 
     @classmethod
@@ -170,7 +172,7 @@ class Products:
         self._make_reference(swapped=True)
 
     def run(self, seconds: float, batch_s: float = 0.05, at_least: int = 0) -> None:
-        """Run products for `seconds`, and `at_least` so many.
+        """Run matrix products until `seconds` have passed and `at_least` products are queued.
 
         The last batch is still running on return.
         """
@@ -189,7 +191,9 @@ class Products:
     def report(self) -> Gemm:
         """Return the number of products, the wrong ones and the speed since the last report."""
         shape, name = self._multiplier.shape, self._multiplier.operands.name
-        tflops = self._timed * shape.flop / self._seconds / 1e12 if self._timed else 0.0
+        tflops = 0.0
+        if self._timed:
+            tflops = self._timed * shape.flop / self._seconds / 1e12
         detail = "; ".join(f"{name} operands: {note}" for note in dict.fromkeys(self._notes))
         gemm = Gemm(
             self._multiplier.precision, shape.side, self._products, self._wrong, tflops, detail
@@ -219,7 +223,9 @@ class Products:
                 break
             self._note_wrong(1, f"the first two products differ in {words} words")
         product = self._multiplier.read(reference)
-        rows = wrong_rows(operands.swapped() if swapped else operands, product)
+        if swapped:
+            operands = operands.swapped()
+        rows = wrong_rows(operands, product)
         if rows:
             self._note_wrong(1, f"the first product differs from the CPU's in {rows} rows")
 

@@ -63,7 +63,9 @@ def _rounding_share(precision: Precision, depth: int) -> float:
     """
     if precision == "fp64":
         return 2.0**-40  # far above the card's rounding, since the CPU's check rounds as much
-    return math.sqrt(depth) * 2.0**-23 if precision == "fp32" else depth * 2.0**-26
+    if precision == "fp32":
+        return math.sqrt(depth) * 2.0**-23
+    return depth * 2.0**-26
 
 
 def exact_operands(precision: Precision, side: int, depth: int) -> list[Operands]:
@@ -125,7 +127,9 @@ def encoded(rows: Matrix, precision: Precision) -> NDArray[Any]:
         return _as_e4m3(rows)
     if precision == "int8":
         return rows.astype(np.int8)
-    return rows.astype(np.float16) if precision == "fp16" else rows
+    if precision == "fp16":
+        return rows.astype(np.float16)
+    return rows
 
 
 def _as_e4m3(rows: Matrix) -> NDArray[Any]:

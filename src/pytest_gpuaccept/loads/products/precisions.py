@@ -6,8 +6,8 @@ from typing import Literal
 
 Precision = Literal["fp16", "bf16", "tf32", "fp32", "fp8", "fp64", "int8"]
 
-# A spec's floor and like cards' speed are for the fastest of the other precisions. A cuBLAS that
-# refuses one of these leaves it untested, and the verdict as it is.
+# A spec's floor and the comparison with peers apply to the fastest precision that is not one of
+# these. If cuBLAS refuses one of these, it is left untested and the verdict does not change.
 EXTRA_PRECISIONS: tuple[Precision, ...] = ("fp64", "int8", "fp8")
 
 _ON_TENSOR_CORES: tuple[Precision, ...] = ("fp16", "bf16", "tf32", "fp8")

@@ -1,7 +1,6 @@
 """Times cuBLAS without our verifying kernels, to tell a slow card from slowness in our own code."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from pytest_gpuaccept.loads.cuda.device import Device, seconds_each, usable_bytes
 from pytest_gpuaccept.loads.errors import SoftwareError
@@ -17,8 +16,11 @@ _USUAL_SIDE = 8192  # of the square product that benchmarks time
 def product_tflops() -> Iterator[tuple[Precision, float]]:
     """Yield cuBLAS's speed in each precision that it offers."""
     for precision in precisions_of(Device()):
-        with suppress(*[SoftwareError] if precision in EXTRA_PRECISIONS else []):
+        try:
             yield precision, best_tflops(precision)
+        except SoftwareError:
+            if precision not in EXTRA_PRECISIONS:
+                raise
 
 
 def best_tflops(precision: Precision, least_s: float = 0.1) -> float:

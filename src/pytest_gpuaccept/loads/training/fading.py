@@ -33,9 +33,7 @@ class Period:
 
     @property
     def busiest(self) -> Effort:
-        """The readings of the busiest card, which sets the pace since the other replicas wait for
-        it.
-        """
+        """The readings of the busiest card, which sets the pace for the other replicas."""
         return max(self.efforts.values(), key=lambda effort: effort.busy_share or 0)
 
 

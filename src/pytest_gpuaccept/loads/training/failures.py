@@ -49,10 +49,11 @@ _LONGEST_CAUSE = 400
 
 
 def install_advice(framework: Framework) -> str:
-    older = " ('.[torch-cu12]' with a driver under 580)" if framework == "torch" else ""
+    command = f"pip install '.[{framework}]'"
+    if framework == "torch":
+        command += " ('.[torch-cu12]' with a driver under 580)"
     return (
-        f"In the clone, run: pip install '.[{framework}]'{older}. "
-        "`gpuaccept doctor` gives the exact command for these cards."
+        f"In the clone, run: {command}. `gpuaccept doctor` gives the exact command for these cards."
     )
 
 

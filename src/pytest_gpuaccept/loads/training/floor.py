@@ -79,12 +79,16 @@ def expected_speed(
     for row in measured_speeds(card, SPEED, precision, framework, batch_size):
         return row.speed, f"measured on a healthy {row.model} at this batch"
     predicted = _predicted(card, framework, precision)
-    return (predicted, "predicted from published results, without XLA") if predicted else None
+    if not predicted:
+        return None
+    return predicted, "predicted from published results, without XLA"
 
 
 def _predicted(card: Card, framework: str, precision: str) -> float | None:
     peaks = peaks_of(card)
-    tflops = (peaks.tensor_tflops if precision == "fp16" else None) or peaks.fp32_tflops
+    tflops = peaks.fp32_tflops
+    if precision == "fp16" and peaks.tensor_tflops:
+        tflops = peaks.tensor_tflops
     if not tflops or not peaks.mem_gbps:
         return None
     a, b = _RESNET_FITS[framework, precision]

@@ -58,8 +58,9 @@ class GroupTraining:
         return replace(setup, replay=ReplayPlan())
 
     def setup_of(self, group: list[DutView], plan: ReplayPlan | None) -> TrainingSetup | None:
-        """Return the setup for these cards as replicas, with this replay plan if they can follow
-        it.
+        """Return the setup in which these cards train together, or None if they cannot train.
+
+        It has the replay `plan` only if every one of them can repeat its training.
         """
         single = self.setup_for(group[0])
         if single is None:
@@ -171,6 +172,7 @@ class GroupTraining:
         fault = rules.window(window)
         if fault is None:
             return window.on_card
-        self._runner.record(fault, group[0] if len(group) == 1 else None)
+        subject = group[0] if len(group) == 1 else None
+        self._runner.record(fault, subject)
         self._replicas_work &= window.replicas_agree
         return False

@@ -35,16 +35,20 @@ def role_for(setup: TrainingSetup) -> Role:
 def training_job(setup: TrainingSetup, checks: tuple[str, ...]) -> Job[Report]:
     """Return the training job. Compiling and tuning can take minutes, above all from PTX."""
     is_replicated = setup.replicas > 1
+    if is_replicated:
+        # By the time that cards train together, each has shown that its code compiles.
+        name, may_start_in_s = "Replicated training", 0.0
+    else:
+        name, may_start_in_s = "Training", math.inf
     return Job(
-        "Replicated training" if is_replicated else "Training",
+        name,
         train,
         checks,
         role_for(setup),
         "training",
         timeout_s=180,
         start_s=900,
-        # By the time that cards train together, each has shown that its code compiles.
-        may_start_in_s=0.0 if is_replicated else math.inf,
+        may_start_in_s=may_start_in_s,
         optional=is_replicated,
         # A healthy card's clock depends on all of these.
         variant=f"{setup.variant}, {setup.replicas} cards, replayed: {bool(setup.replay)}",

@@ -150,7 +150,9 @@ class ResNet(Load):
         asked = self.recorder.spec.training
         wanted, duts = asked.framework, self.machine.duts
         capability = next((known(dut.card.capability) for dut in duts), None)
-        return "" if choose_framework(None, wanted) else str(not_installed(capability, wanted))
+        if choose_framework(None, wanted):
+            return ""
+        return str(not_installed(capability, wanted))
 
     def _measure_alone(self, dut: DutView) -> None:
         runner, run, progress = self.runner, self._runs[dut], ReplayProgress()
@@ -225,7 +227,7 @@ class ResNet(Load):
     def _replay_under_tensorflow(self) -> None:
         """Verify training on the cards that were timed without replay, at half the batch size.
 
-        Like cards that disagree while memory was short nonetheless vote again at a quarter.
+        If cards of one model disagree while memory is short, compare them again at a quarter.
         """
         duts = [dut for dut in self._timed() if not self._runs[dut].setup.replay]
         step = f"{MODEL} replayed on each card"
@@ -255,11 +257,12 @@ class ResNet(Load):
     def _soak_group(self, soak: SoakView, plan: ReplayPlan, group: list[DutView]) -> None:
         """Train until the phase is over. If a card drops out, the rest start again."""
         windows: list[Window] = []
+        subject = group[0].index if len(group) == 1 else None
 
         def take(window: Window) -> bool:
             series = self._series[tuple(group), window.batch_size, bool(window.replayed)]
             series.add(window.images_per_s, {x.index: x.latest for x in group})
-            soak.rate(SPEED, window.images_per_s, None if len(group) > 1 else group[0].index)
+            soak.rate(SPEED, window.images_per_s, subject)
             if len(windows) < fading.KEPT_WINDOWS:
                 windows.append(window)
             return (soak.is_over() and len(windows) >= fading.FEWEST_WINDOWS) or soak.must_stop

@@ -108,9 +108,11 @@ class _Run:
         self._replay = setup.replay and Replay(
             self.trainer, setup.replay, trial_steps, self._compare_replicas
         )
-        self._first_losses = [] if self._replay else self._losses(trial_steps)
+        self._first_losses: list[float] = []
         if self._replay:
             self.trainer.reset_memory_peaks()
+        else:
+            self._first_losses = self._losses(trial_steps)
 
     def close(self) -> None:
         del self.trainer, self._replay
@@ -126,10 +128,7 @@ class _Run:
         return Learning((*self._first_losses, *rest))
 
     def timed(self, steps: int) -> tuple[float, float]:
-        """Train for some steps.
-
-        Return the seconds that they took, and the total loss after them.
-        """
+        """Train for some steps. Return the seconds taken, and the total loss after them."""
         if not self._replay and self._steps_since_restart >= _RESTART_STEPS:
             self.trainer.restart()
             self._steps_since_restart = 0

@@ -123,8 +123,7 @@ class Replay:
         self._model.restart()
 
     def _compare(self, all_sums: list[Sums]) -> None:
-        """Compare the steps' checksums with the first cycle's, and abandon the cycle if one
-        differs.
+        """Compare the steps' checksums with the first cycle's. If one differs, abandon the cycle.
 
         Only the first difference counts, since it spreads to every replica and every later step.
         """

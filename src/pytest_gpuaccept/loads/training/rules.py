@@ -47,8 +47,9 @@ class TrainingRun:
     @property
     def images_per_s(self) -> float | None:
         """The median speed, or None unless enough windows were timed on the card."""
-        timed = len(self.windows) >= TIMED_WINDOWS and self.on_card
-        return median(window.images_per_s for window in self.windows) if timed else None
+        if len(self.windows) < TIMED_WINDOWS or not self.on_card:
+            return None
+        return median(window.images_per_s for window in self.windows)
 
 
 def judge_run(run: TrainingRun) -> list[Check]:
@@ -59,8 +60,9 @@ def judge_run(run: TrainingRun) -> list[Check]:
     if run.smoke and run.on_card:
         inverse = Limit(at_most=run.smoke.tolerance, origin="a matrix times its inverse")
         device = judge(DEVICE, run.smoke.error, inverse, seen=f"On {run.smoke.device}")
-        learnt = [learning(run.learning), *map(window, run.windows)] if run.learning else []
-        return [device, *filter(None, learnt)]
+        if not run.learning:
+            return [device]
+        return [device, learning(run.learning), *filter(None, map(window, run.windows))]
     elsewhere = run.smoke and f"It computed on {run.smoke.device}, not on this card"
     seen = run.refusal or elsewhere
     if not seen:

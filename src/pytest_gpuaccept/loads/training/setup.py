@@ -115,13 +115,14 @@ def default_setup(
     if precision is None:
         mixed = has_tensor_cores(known_or(card.capability, (0, 0)), known_or(card.name, ""))
         precision = "fp16" if mixed and not is_simulation() else "fp32"
+    data_format: DataFormat = "NHWC" if precision == "fp16" else "NCHW"  # tensor cores read NHWC
     setup = TrainingSetup(
         framework=framework,
         capability=known(card.capability),
         precision=precision,
         batch_size=batch_size or default_batch(card, precision),
         xla=bool(xla) and framework == "tensorflow",
-        data_format="NHWC" if precision == "fp16" else "NCHW",  # tensor cores read NHWC
+        data_format=data_format,
     )
     return for_this_machine(setup)
 

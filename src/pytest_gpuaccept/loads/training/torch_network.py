@@ -52,7 +52,8 @@ def _conv(conv: Conv, device: Any) -> list[Any]:
 class _Bottleneck(nn.Module):  # type: ignore[misc]
     def __init__(self, block: network.Block, device: Any) -> None:
         super().__init__()
-        self.shortcut = nn.Sequential(*(_conv(block.shortcut, device) if block.shortcut else ()))
+        shortcut = _conv(block.shortcut, device) if block.shortcut else []
+        self.shortcut = nn.Sequential(*shortcut)
         narrow, middle, widen = (_conv(conv, device) for conv in block.body)
         relu = nn.ReLU(inplace=True)
         self.body = nn.Sequential(*narrow, relu, *middle, relu, *widen)

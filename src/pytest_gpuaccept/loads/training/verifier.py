@@ -98,7 +98,10 @@ class Verifier:
         self.write_figures(group, _FIGURE_EVERY_S)
 
     def steps_short_of_proof(self, dut: DutView) -> int:
-        """Return how many more steps must repeat before a mismatch can fail under TensorFlow."""
+        """Return how many more steps must repeat exactly before a mismatch may fail this card.
+
+        That applies only to TensorFlow, which is not known to repeat itself on every GPU.
+        """
         with self._lock:
             return max(0, STEPS_OF_PROOF - self._most_steps_of_proof(dut))
 
@@ -122,10 +125,9 @@ class Verifier:
     def judge(
         self, duts: list[DutView], unverified: Callable[[DutView], Check]
     ) -> Iterator[tuple[Check, DutView | None]]:
-        """Yield the replay and agreement checks, each with its card, for training since the last
-        call.
+        """Yield each card's replay and agreement checks, for the training since the last call.
 
-        `unverified` says why a card has no verified step.
+        `unverified` gives the check for a card that has no verified step.
         """
         self.write_figures(list(self._steps))
         for fingerprint in self.ballots.of_seed(0):  # every node trains on it, so a fleet can vote
@@ -209,7 +211,7 @@ class Verifier:
         return failures
 
     def _judge_doubts(self) -> dict[DutView | None, Check]:
-        """Judge the steps that did not repeat, and return the worst check by card, or None."""
+        """Return the worst check of the steps that did not repeat, by card (None: the machine)."""
         checks: dict[DutView | None, Check] = {}
         for doubt in self._doubts.values():
             check = self._judge_doubt(doubt)

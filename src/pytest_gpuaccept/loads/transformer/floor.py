@@ -26,5 +26,7 @@ def transformer_floor(card: Card, shape: DecoderShape) -> Limit:
         return no_floor("the card is not in the table, and does not report its SMs and clock")
     at_peak = tflops * 1e12 / shape.flops_a_token
     basis = f"{show(at_peak)} tokens/s at the peak of {show(tflops)} TFLOPS ({shape.variant})"
-    share = _WARN_SHARE[shape.precision] / (2 if peaks.slot_powered else 1)
+    share = _WARN_SHARE[shape.precision]
+    if peaks.slot_powered:
+        share /= 2
     return share_of(at_peak, basis, warn=share)

@@ -111,8 +111,9 @@ class Transformer(Load):
         return framework == "torch" and dut not in self.shared.untrainable
 
     def _able(self) -> list[DutView]:
-        duts = [] if _why_unavailable() else self.runner.ready
-        return [dut for dut in duts if dut not in self._unmeasured]
+        if _why_unavailable():
+            return []
+        return [dut for dut in self.runner.ready if dut not in self._unmeasured]
 
     def _why_unmeasured(self, name: str, dut: DutView) -> Check:
         unknown = Check(name=name, outcome="not-run", seen="The transformer did not train")

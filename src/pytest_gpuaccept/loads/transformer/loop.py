@@ -23,11 +23,10 @@ def train(setup: DecoderSetup, steps: int | None) -> Generator[DecoderWindow, No
     run = None
     try:
         run = _largest_that_fits(setup)
-        timings = (
-            windows(run.timed, 1, WINDOW_S[setup.device])
-            if steps is None
-            else ((1, *run.timed(1)) for _ in range(steps))
-        )
+        if steps is None:
+            timings = windows(run.timed, 1, WINDOW_S[setup.device])
+        else:
+            timings = ((1, *run.timed(1)) for _ in range(steps))
         for timing in timings:
             yield run.window(*timing)
     except Exception as error:
@@ -63,6 +62,7 @@ class _DecoderRun:
         return time.perf_counter() - started, loss
 
     def window(self, steps: int, seconds: float, loss: float) -> DecoderWindow:
+        replayed = self._replay.report() if self._replay else None
         return DecoderWindow(
             shape=self._shape,
             steps=steps,
@@ -70,7 +70,7 @@ class _DecoderRun:
             loss=loss,
             is_shrunk=self._is_shrunk,
             versions=self._versions,
-            replayed=self._replay.report() if self._replay else None,
+            replayed=replayed,
         )
 
 

@@ -72,7 +72,9 @@ class DecoderShape(Struct, frozen=True, kw_only=True):
         """Return the shape to try when memory has run out; None if there is none."""
         if self.layers > 1:
             return replace(self, layers=self.layers * 3 // 4)
-        return replace(self, sequences=self.sequences // 2) if self.sequences > 1 else None
+        if self.sequences > 1:
+            return replace(self, sequences=self.sequences // 2)
+        return None
 
 
 ON_CPU = DecoderShape(precision="fp32", layers=2, width=HEAD_WIDTH, sequences=2, length=32)
@@ -83,17 +85,19 @@ def shape_for(name: str, capability: tuple[int, int], memory_bytes: int) -> Deco
 
     Memory is rounded to whole GiB, so that cards of one model get the same size.
     """
-    precision: DecoderPrecision = "fp16" if has_tensor_cores(capability, name) else "fp32"
+    precision: DecoderPrecision = "fp32"
+    if capability >= (8, 0):
+        precision = "bf16"
+    elif has_tensor_cores(capability, name):
+        precision = "fp16"
     gib = round(memory_bytes / 2**30)
     _, width, sequences, length = next(size for size in _SIZES if gib >= size[0])
     shape = DecoderShape(
-        precision="bf16" if capability >= (8, 0) else precision,
-        layers=1,
-        width=width,
-        sequences=sequences,
-        length=length,
+        precision=precision, layers=1, width=width, sequences=sequences, length=length
     )
     room = _MEMORY_SHARE * gib * 2**30
-    while (deeper := replace(shape, layers=shape.layers + 1)).memory_bytes <= room:
+    while True:
+        deeper = replace(shape, layers=shape.layers + 1)
+        if deeper.memory_bytes > room:
+            return shape
         shape = deeper
-    return shape
