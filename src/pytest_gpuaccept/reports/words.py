@@ -8,6 +8,10 @@ from pytest_gpuaccept.record.check import Subject
 from pytest_gpuaccept.record.result import GpuResult, Result
 
 CUT_OFF = ("rebooted", "process-died", "cut-off")
+NO_SPEED_FLOOR = (
+    "No floor is known for a card's matrix or memory speed, so a slow card passes. "
+    "Set floors in a spec, or learn them from a healthy machine: gpuaccept baseline."
+)
 _MARKS = {
     "SIMULATED": "No real card was tested. Every figure here comes from a simulator.",
     "CAPTURE": "Judged from saved output, with no load, so it can be no better than incomplete.",
@@ -16,11 +20,10 @@ _MARKS = {
     "GATE ONLY": "Seconds of readings and one small kernel. Memory, arithmetic, speed, heat and "
     "fans were not tested: a card with bad memory or a dead fan passes the gate.",
     "BURN ONLY": "No training ran. A burn is minutes of load on the cards alone, and no soak.",
-    "SPEED NOT JUDGED": "No floor is known for a card's matrix or memory speed, so a slow card "
-    "passes. Set floors in a spec, or learn them from a healthy machine: gpuaccept baseline.",
+    "SPEED NOT JUDGED": NO_SPEED_FLOOR,
     "CUSTOM": "Only the tests named on the command line ran: this is no machine acceptance.",
 }
-_CARD_SPEEDS = ("compute.flops", "memory.bandwidth")
+CARD_SPEEDS = ("compute.flops", "memory.bandwidth")
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic spelling
 
 
@@ -144,7 +147,7 @@ def marks(result: Result) -> dict[str, str]:
 
 def _has_unjudged_speed(result: Result) -> bool:
     """Say whether a card's speed was measured with no floor to judge it by, as on a laptop."""
-    return any(check.name in _CARD_SPEEDS and check.lacks_limit for check in result.checks)
+    return any(check.name in CARD_SPEEDS and check.lacks_limit for check in result.checks)
 
 
 def readiness(result: Result) -> str:

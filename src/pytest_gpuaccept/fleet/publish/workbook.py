@@ -48,7 +48,7 @@ def _summary(fleet_report: FleetReport) -> Iterator[tuple[str, str]]:
 
 def _add_cards(book: Spreadsheet, reports: Sequence[NodeReport]) -> None:
     figures = _figure_keys(reports)
-    columns = {"Node": 16, "GPU": 6, "Serial": 16, "Verdict": 11, "Marks": 13, "Model": 26}
+    columns = {"Node": 16, "GPU": 6, "Serial": 16, "Verdict": 11, "Marks": 20, "Model": 26}
     columns |= {"PCI address": 14, "Slot": 7, "Module": 9}
     columns |= dict.fromkeys(map(_heading, figures), 14)
     columns |= {"Replaces": 16, "UUID": 43, "VBIOS": 15, "Reason": 30}
@@ -92,7 +92,7 @@ def _heading(key: _FigureKey) -> str:
 
 
 def _add_nodes(book: Spreadsheet, reports: Sequence[NodeReport]) -> None:
-    columns = {"Node": 16, "Verdict": 11, "Marks": 13, "Cards tested": 9, "Cards present": 10}
+    columns = {"Node": 16, "Verdict": 11, "Marks": 20, "Cards tested": 9, "Cards present": 10}
     columns |= {"Kind of test": 10, "Minutes under load": 10, "Started": 26, "Driver": 11}
     columns |= {"Labels": 26, "Earlier runs": 14, "Repair": 20, "Reason": 80}
     rows = (

@@ -12,6 +12,7 @@ from pytest_gpuaccept.fleet.network.report import NetworkReport, add_to_nodes, c
 from pytest_gpuaccept.orders import PackingList
 from pytest_gpuaccept.record.check import Check, Outcome
 from pytest_gpuaccept.record.result import EXIT_CODES, OUTCOME_OF, Verdict, verdict_of
+from pytest_gpuaccept.reports.words import CARD_SPEEDS, NO_SPEED_FLOOR
 
 from .agreement import hold_votes
 from .card_counts import compare_card_counts
@@ -25,6 +26,7 @@ MARKS = {
     "SIMULATED": "A simulated run tests no real card. Its figures come from a simulator.",
     "GATE ONLY": "The gate takes seconds and applies no load: it is no burn-in.",
     "BURN ONLY": "A burn loads the cards for minutes, and trains nothing: it is no soak.",
+    "SPEED NOT JUDGED": NO_SPEED_FLOOR,
     "CUSTOM": "A custom run holds only the tests that were named: it is no machine acceptance.",
     "SAMPLE": "These jobs ran wherever the engine put them, and say nothing of other cards.",
     "NETWORK ONLY": "Only the network between these nodes was tested: it is no machine acceptance.",
@@ -131,6 +133,7 @@ def node_marks(report: NodeReport) -> list[str]:
         "SIMULATED": report.source == "simulation",
         "GATE ONLY": report.scope == "gate",
         "BURN ONLY": report.scope == "burn",
+        "SPEED NOT JUDGED": any(name in report.without_floor for name in CARD_SPEEDS),
         "CUSTOM": report.scope == "custom",
         "SAMPLE": not report.pinned,
         "NETWORK ONLY": report.network_only,
