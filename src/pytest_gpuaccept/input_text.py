@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_gpuaccept.record.errors import InputError
@@ -28,6 +28,17 @@ _SNIFFED_BYTES = 4096
 _BLOCK_CHARACTERS = 2**18
 
 
+def detect_encoding(data: bytes) -> str | None:
+    """Name the encoding of some text. Return None if it has many control characters.
+
+    The first call loads chardet's language models, which take about 70 ms and 26 MB.
+    """
+    import chardet
+
+    data = data.replace(bytes(4), b"")  # the zeros that a crash leaves would pass for UTF-16
+    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+
+
 def read_bytes(path: Path | str, *, max_bytes: int, what: str) -> bytes:
     """Read a file of limited size. `what` names its role in errors, such as "spec"."""
     try:
@@ -40,7 +51,14 @@ def read_bytes(path: Path | str, *, max_bytes: int, what: str) -> bytes:
     return data
 
 
-def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = False) -> str:
+def read_text(
+    path: Path | str,
+    *,
+    max_bytes: int,
+    what: str,
+    unpack: bool = False,
+    encoding_of: Callable[[bytes], str | None] = detect_encoding,
+) -> str:
     """Read a text file, with "\\n" for every line end. With `unpack` it may be gzipped."""
     data = read_bytes(path, max_bytes=max_bytes, what=what)
     if unpack and data.startswith(b"\x1f\x8b"):
@@ -53,7 +71,7 @@ def read_text(path: Path | str, *, max_bytes: int, what: str, unpack: bool = Fal
     for magic, kind in _BINARY_FORMATS.items():
         if data.startswith(magic):
             raise InputError(f"the {what} {path} is {kind}: it must be plain text")
-    text = data.decode(_encoding_of(data) or "cp1252", errors="replace")
+    text = data.decode(encoding_of(data) or "cp1252", errors="replace")
     # A crash leaves runs of zero bytes in a log; other binary data has them scattered.
     text = text.replace("\ufeff", "").strip("\0")
     if sum(map(bool, text[:_SNIFFED_BYTES].split("\0"))) > 4:
@@ -71,7 +89,7 @@ def read_line_blocks(path: Path, *, max_bytes: int, what: str) -> Iterator[str]:
         with path.open("rb") as file:
             is_gzip = file.peek().startswith(b"\x1f\x8b")
             data = gzip.GzipFile(fileobj=file) if is_gzip else file
-            encoding = _encoding_of(data.peek(_SNIFFED_BYTES))
+            encoding = detect_encoding(data.peek(_SNIFFED_BYTES))
             if encoding in (None, "ascii"):  # the rest of the file may hold any letter
                 encoding = "utf-8"
             text = io.TextIOWrapper(data, encoding, errors="replace")
@@ -83,14 +101,6 @@ def read_line_blocks(path: Path, *, max_bytes: int, what: str) -> Iterator[str]:
         raise InputError(f"the {what} {path} is a damaged gzip file: {error}") from None
     except OSError as error:
         raise InputError(f"cannot read the {what} {path}: {error.strerror}") from None
-
-
-def _encoding_of(data: bytes) -> str | None:
-    """Name the encoding of some text. Return None if it has many control characters."""
-    import chardet  # here, so that a command that reads no text file does not wait for it
-
-    data = data.replace(bytes(4), b"")  # the zeros that a crash leaves would pass for UTF-16
-    return chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
 
 
 def _size(size_bytes: int) -> str:

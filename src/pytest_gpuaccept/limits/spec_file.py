@@ -45,7 +45,10 @@ def read_settings(source: str) -> list[SpecSetting]:
     if not built_in and source.isalpha() and not path.exists():
         raise InputError(f"There is no spec file {source}. {did_you_mean(source, BUILT_IN)}")
     origin = path.stem if built_in else source
-    text = read_text(path, max_bytes=MAX_SPEC_BYTES, what="spec")
+    if built_in:
+        text = path.read_text("utf-8")
+    else:
+        text = read_text(path, max_bytes=MAX_SPEC_BYTES, what="spec")
     settings: dict[Keys, SpecSetting] = {}
     for written, value in _leaves(_parse(text, origin)):
         setting = _checked(SpecSetting((), value, origin, text, written), path.parent)

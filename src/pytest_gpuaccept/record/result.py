@@ -50,7 +50,7 @@ class GpuResult(Struct, frozen=True, kw_only=True):
     load_s: float = 0.0
 
 
-class Figure(Struct, frozen=True, kw_only=True):
+class Figure(Struct, frozen=True, kw_only=True, gc=False):
     """The latest value measured for one name, card or part, and variant."""
 
     name: str

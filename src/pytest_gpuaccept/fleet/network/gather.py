@@ -68,7 +68,7 @@ def _record(number: int, report: NetworkReport, repair: str) -> RunRecord:
         scope="custom",
         is_completed=report.finished,
         failures=[Check(name=INTEGRITY, part=node, outcome="fail") for node in sorted(wrong)],
-        passed={INTEGRITY: [*passed]},
+        passed={INTEGRITY: tuple(passed)},
         repair=repair,
     )
 

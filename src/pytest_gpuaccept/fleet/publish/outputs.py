@@ -98,7 +98,7 @@ def write_outputs(
         PAGE_NAME: fleet_page(result).encode(errors="replace"),
         "fleet.csv": fleet_csv(result),
         "fleet.xlsx": fleet_workbook(result),
-        REPORT_NAME: msgspec.json.encode(result) + b"\n",
+        REPORT_NAME: msgspec.json.Encoder().encode_lines([result]),  # adds "\n" without a copy
     }
     check_folder(folder, {*contents, SOURCES_NAME}, inputs)
     copy_into(folder, copies)

@@ -31,7 +31,7 @@ class Spreadsheet:
     def __init__(self, creator: str) -> None:
         self._book = Workbook(write_only=True)
         self._book.properties.creator = creator
-        self._tables: list[tuple[Any, str]] = []  # each sheet with its rows' XML
+        self._tables: list[tuple[Any, list[bytes]]] = []  # each sheet with the XML of its rows
 
     def add_pairs(self, title: str, pairs: Iterable[tuple[str, str]]) -> None:
         sheet = self._new_sheet(title, [28, 100])
@@ -51,7 +51,7 @@ class Spreadsheet:
         style = of_numbers.style_id
         letters = [get_column_letter(number) for number in range(1, len(widths) + 1)]
         lines = [_row_xml(number, letters, row, style) for number, row in enumerate(rows, 2)]
-        self._tables.append((sheet, "".join(lines)))
+        self._tables.append((sheet, lines))
         last_row = len(lines) + 1
         sheet.auto_filter.ref = f"A1:{letters[-1]}{last_row}"
         if "Verdict" in widths:
@@ -61,17 +61,16 @@ class Spreadsheet:
     def content(self) -> bytes:
         frame, whole = io.BytesIO(), io.BytesIO()
         self._book.save(frame)
-        rows = {sheet.path.lstrip("/"): xml.encode() for sheet, xml in self._tables}
+        rows = {sheet.path.lstrip("/"): lines for sheet, lines in self._tables}
         with (
             zipfile.ZipFile(frame) as parts,
             zipfile.ZipFile(whole, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         ):
             archive.comment = WORKBOOK_MARK
             for name in parts.namelist():
-                part = parts.read(name)
-                if name in rows:
-                    part = part.replace(_END_OF_ROWS, rows[name] + _END_OF_ROWS)
-                archive.writestr(name, part)
+                head, end_of_rows, tail = parts.read(name).partition(_END_OF_ROWS)
+                with archive.open(name, "w") as part:
+                    part.writelines([head, *rows.get(name, ()), end_of_rows, tail])
         return whole.getvalue()
 
     def _new_sheet(self, title: str, widths: Iterable[int]) -> Any:
@@ -85,7 +84,7 @@ class Spreadsheet:
         return sheet
 
 
-def _row_xml(number: int, letters: Sequence[str], row: Row, number_style: int) -> str:
+def _row_xml(number: int, letters: Sequence[str], row: Row, number_style: int) -> bytes:
     cells = []
     for letter, value in zip(letters, row, strict=True):
         if isinstance(value, int | float):
@@ -93,7 +92,7 @@ def _row_xml(number: int, letters: Sequence[str], row: Row, number_style: int) -
         elif value:
             text = escape(_text(str(value)), quote=False)
             cells.append(f'<c r="{letter}{number}" t="inlineStr"><is><t>{text}</t></is></c>')
-    return f'<row r="{number}">{"".join(cells)}</row>'
+    return f'<row r="{number}">{"".join(cells)}</row>'.encode()
 
 
 def _wrapped(sheet: Any, text: str, *, bold: bool) -> Any:

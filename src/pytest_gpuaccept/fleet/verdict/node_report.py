@@ -1,5 +1,6 @@
 """One node's entry in a fleet's report. It is kept small, so that a thousand fit in memory."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -154,7 +155,7 @@ class NodeReport(Struct, kw_only=True, dict=True):
             if self.record and check.outcome == "fail":
                 self.record.failures.append(replace(check, tier="standard", cause="hardware"))
             elif self.record and check.outcome in ("pass", "warn") and not check.waiver:
-                self.record.passed.setdefault(check.name, []).append(gpu)
+                self.record.passed[check.name] = (*self.record.passed.get(check.name, ()), gpu)
 
     def add_remark(self, remark: Remark) -> None:
         """Add a remark, and make the node's verdict worse if the remark calls for that."""
@@ -172,8 +173,10 @@ class NodeReport(Struct, kw_only=True, dict=True):
 
     def note_outcome(self, name: str, outcome: Outcome) -> None:
         """Record a check's outcome, unless a worse one is already recorded under its name."""
-        known = self.outcomes.setdefault(name, outcome)
-        if known != outcome:
+        known = self.outcomes.get(name)
+        if known is None:
+            self.outcomes[sys.intern(name)] = outcome  # every node has the same names
+        elif known != outcome:
             self.outcomes[name] = max(known, outcome, key=WORST_LAST.index)
 
 
@@ -205,7 +208,7 @@ def report_of_result(name: str, result: Result, start: Start | None = None) -> N
         gpus=result.gpus,
         remarks=list(_remarks(result)),
         fingerprints=result.fingerprints,
-        measurements=tuple(figure for figure in result.measurements if figure.peer is None),
+        measurements=tuple(_interned(x) for x in result.measurements if x.peer is None),
     )
     for check in result.checks:
         report.note_outcome(check.name, check.outcome)
@@ -225,6 +228,12 @@ def missing_report(name: str, verdict: NodeVerdict, why: str) -> NodeReport:
 
 def check_title(name: str) -> str:
     return FLEET_CHECKS[name].title if name in FLEET_CHECKS else title_of(name)
+
+
+def _interned(figure: Figure) -> Figure:
+    """Return the figure with interned words, to save memory: every node repeats them."""
+    name, variant, unit = map(sys.intern, (figure.name, figure.variant, figure.unit))
+    return replace(figure, name=name, variant=variant, unit=unit)
 
 
 def _unproven_cards(result: Result) -> tuple[int, ...]:

@@ -194,7 +194,7 @@ def successor(card: GpuResult, run: RunRecord, later: RunRecord) -> GpuResult | 
 def _was_checked(failure: Failure, later: RunRecord) -> bool:
     """Say whether the later run repeated the failed check on that part, and it did not fail."""
     (run, check), card = failure, failure.card
-    subject, passed = check.subject, later.passed.get(check.name, [])
+    subject, passed = check.subject, later.passed.get(check.name, ())
     if card:
         now = successor(card, run, later)
         if now is None or now not in later.tested:

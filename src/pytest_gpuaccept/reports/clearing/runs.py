@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timezone
+from functools import lru_cache
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -44,7 +45,7 @@ class RunRecord(Struct, kw_only=True, eq=False, omit_defaults=True):
     gap_s: float = 0.0
     soak_s: float = 0.0
     failures: list[Check] = field(default_factory=list)
-    passed: dict[str, list[Subject]] = field(default_factory=dict)  # or only warned, unwaived
+    passed: dict[str, tuple[Subject, ...]] = field(default_factory=dict)  # or warned, unwaived
     waived: frozenset[str] = frozenset()
     unavailable: frozenset[str] = frozenset()
     unfinished: Tier | None = None  # the last tier in which a required check did not run
@@ -139,9 +140,15 @@ def _sort_checks(record: RunRecord, checks: Iterable[Check]) -> None:
             record.waived |= {check.name}
         else:
             passed[check.name].append(check.subject)
-    record.passed = dict(passed)
+    record.passed = dict(_shared(name, tuple(subjects)) for name, subjects in passed.items())
     if record.source != "capture":  # which never claimed to be whole
         record.unfinished = max(unrun, key=TIERS.index, default=None)
+
+
+@lru_cache(maxsize=1024)
+def _shared(name: str, subjects: tuple[Subject, ...]) -> tuple[str, tuple[Subject, ...]]:
+    """Return one copy of equal arguments, to save memory: most runs pass the same checks."""
+    return name, subjects
 
 
 def believed_time(run: RunRecord, now: float) -> float | None:

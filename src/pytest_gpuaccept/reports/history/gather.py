@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -157,7 +158,7 @@ def _read(path: Path) -> _PastRun | str:
         return f"{path} does not say when its run began."
     at = started.timestamp()
     readings = [
-        (x.subject, x.measure, RunValue(at, x.value, x.floor))
+        (x.subject, _shared(x.measure), RunValue(at, x.value, x.floor))
         for x in points_of(result, states)
         if abs(x.value) < _ABSURD
     ]
@@ -165,6 +166,12 @@ def _read(path: Path) -> _PastRun | str:
     limits_w = {gpu: known(state.power_limit_w) for gpu, state in states.items()}
     brief = replace(result, checks=unmet, measurements=())
     return _PastRun(at, brief, record_of(result, start), limits_w, readings)
+
+
+@lru_cache(maxsize=256)
+def _shared(measure: Measure) -> Measure:
+    """Return one copy of equal measures, to save memory: every card of every run has the same."""
+    return measure
 
 
 def _result_and_states(path: Path) -> tuple[Result, Start | None, dict[int, State]]:
