@@ -37,7 +37,7 @@ from pytest_gpuaccept.fleet.publish.outputs import judge_folders, write_outputs
 from pytest_gpuaccept.fleet.verdict.fleet_report import FleetReport
 from pytest_gpuaccept.fleet.verdict.gather import job_report
 from pytest_gpuaccept.fleet.verdict.sources import Sources, seen_from
-from pytest_gpuaccept.limits.spec import FLEET_WEIGHED, load_spec
+from pytest_gpuaccept.limits.spec import ADJUSTABLE_FLEET_CHECKS, load_spec
 from pytest_gpuaccept.record.check import TIERS
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.reports.signed import SIGNATURE_NAME, refuse_signed, signed_folder
@@ -244,7 +244,7 @@ def _own_terms(specs: list[str] | None) -> dict[str, str]:
     if others:
         raise InputError(
             f"{others[0]} is unused: fleet report tests no node again, and its spec can only "
-            f"set the severity of, or waive, {', '.join(FLEET_WEIGHED)}."
+            f"set the severity of, or waive, {', '.join(ADJUSTABLE_FLEET_CHECKS)}."
         )
     return terms
 

@@ -53,7 +53,9 @@ def tightened(card: Card, published: Limit, rows: list[MeasuredSpeed], *, fail: 
     if not rows or exemption(card):
         return published
     row = rows[0]
-    training = f" at batch {row.batch} under {row.framework} {row.release}" if row.release else ""
+    training = ""
+    if row.release:
+        training = f" at batch {row.batch} under {row.framework} {row.release}"
     basis = f"{show(row.speed)} measured by this load on a healthy {row.model}{training}"
     measured = share_of(row.speed, basis, fail=fail, warn=_MEASURED_WARN)
     warn_below = max(measured.warn_below or 0, published.warn_below or 0)
@@ -74,10 +76,13 @@ def exemption(card: Card) -> str:
         return "a vGPU has a share of a card"
     if known(card.mig_enabled):
         return "a MIG instance has a share of a card"
-    return "a laptop's speed depends on its maker's power budget" if is_laptop(card) else ""
+    if is_laptop(card):
+        return "a laptop's speed depends on its maker's power budget"
+    return ""
 
 
 def peaks_of(card: Card) -> Peaks:
+    """Work out a card's theoretical peaks, from the card table or else from its own readings."""
     model = model_of(card)
     if model:
         name, capability, sm_mhz = model.name, model.capability, model.sm_count * model.boost_mhz
@@ -86,7 +91,9 @@ def peaks_of(card: Card) -> Peaks:
     else:
         name, capability = known_or(card.name, ""), known_or(card.capability, (0, 0))
         boost_mhz = round(known_or(card.max_sm_mhz, 0) * _BOOST_OF_MAX_CLOCK)
-        sm_mhz = known_or(card.sm_count, 0) * boost_mhz if capability >= (6, 0) else 0
+        sm_mhz = 0
+        if capability >= (6, 0):
+            sm_mhz = known_or(card.sm_count, 0) * boost_mhz
         mem_gbps = peak_memory_gbps(card)
         power_w = known_or(card.default_power_limit_w, math.inf)
     fp32_lanes = 64 if capability in ((6, 0), (7, 0), (7, 5), (8, 0)) else 128
@@ -108,7 +115,9 @@ def _tensor_flops_a_clock(name: str, capability: tuple[int, int]) -> int:
         return 958  # held to 148 TFLOPS for export
     if re.search(r"GeForce|\b(L40|L20|A10G)$", name):
         return 512  # these accumulate in fp32 at half rate
-    return 2048 if capability == (8, 0) else {9: 4096, 10: 8192}.get(capability[0], 1024)
+    if capability == (8, 0):
+        return 2048
+    return {9: 4096, 10: 8192}.get(capability[0], 1024)
 
 
 def share_of(
@@ -116,11 +125,12 @@ def share_of(
 ) -> Limit:
     """Return a floor that fails and warns below these fractions of a reference speed."""
     shares = " and ".join(f"{share:.2f}" for share in (fail, warn) if share)
-    return Limit(
-        at_least=_round_down(fail * reference) if fail else None,
-        warn_below=_round_down(warn * reference) if warn else None,
-        origin=f"{shares} of {basis}",
-    )
+    at_least = warn_below = None
+    if fail:
+        at_least = _round_down(fail * reference)
+    if warn:
+        warn_below = _round_down(warn * reference)
+    return Limit(at_least=at_least, warn_below=warn_below, origin=f"{shares} of {basis}")
 
 
 def scaled(floor: Limit, share: float, why: str) -> Limit:

@@ -53,12 +53,14 @@ def matching(text: str, forms: Sequence[Form]) -> list[int]:
 
 
 def nearest(text: str, names: Sequence[str]) -> list[str]:
+    """Return the names that are spelt most like the text, to suggest them."""
     by_words = {" ".join(_words(name)): name for name in names}
     close = difflib.get_close_matches(" ".join(_words(text[:200])), by_words, cutoff=0.5)
     return [by_words[words] for words in close]
 
 
 def stated_vram_gib(text: str) -> int | None:
+    """Return the memory size that a name such as "RTX 3060 12GB" states, if it states one."""
     sizes = (_SIZE.fullmatch(word) for word in _words(text))
     return next((int(size[1]) for size in sizes if size), None)
 

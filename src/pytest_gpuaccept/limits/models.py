@@ -108,8 +108,10 @@ def find_model(words: str) -> Model:
     if found:
         raise InputError(f"{words!r} could be {_either(list(found))}: say which.")
     nearest = model_names.nearest(words, list(_boards_by_name()))
-    hint = f" Did you mean {_either(nearest)}?" if nearest else ""
-    raise InputError(f"{words!r} is not in the card table.{hint}")
+    problem = f"{words!r} is not in the card table."
+    if nearest:
+        problem += f" Did you mean {_either(nearest)}?"
+    raise InputError(problem)
 
 
 def is_laptop(card: Card) -> bool:
@@ -129,15 +131,19 @@ def is_beside_cpu(card: Card) -> bool:
 def peak_memory_gbps(card: Card) -> float | None:
     """Return the peak bandwidth from the driver's clock and bus, at two transfers a clock."""
     mhz, bits = known(card.max_memory_mhz), known(card.bus_bits)
-    return mhz * bits / 4000 if mhz and bits else None
+    if not mhz or not bits:
+        return None
+    return mhz * bits / 4000
 
 
 def _distance(board: Model, card: Card) -> tuple[bool, bool, float]:
-    vram_mib, gbps = known(card.vram_mib), peak_memory_gbps(card)
+    """Return a sort key that is smallest for the board that best matches the card's readings."""
+    vram_mib = known(card.vram_mib)
+    gbps = peak_memory_gbps(card) or board.mem_gbps
     return (
         known_or(card.sm_count, board.sm_count) != board.sm_count,
         vram_mib is not None and not board.has_vram(vram_mib),
-        abs(gbps - board.mem_gbps) if gbps else 0.0,
+        abs(gbps - board.mem_gbps),
     )
 
 

@@ -42,8 +42,11 @@ def model_links(card: Card) -> int:
 
 def capability_of(card: Card) -> tuple[int, int]:
     """Return the compute capability: the driver's, or for a capture the card table's."""
+    reported = known(card.capability)
+    if reported:
+        return reported
     model = model_of(card)
-    return known(card.capability) or (model.capability if model else (0, 0))
+    return model.capability if model else (0, 0)
 
 
 def expected_links(card: Card, links: NvLinks, like_cards: int) -> Expected:
@@ -66,8 +69,9 @@ def expected_links(card: Card, links: NvLinks, like_cards: int) -> Expected:
         )
         return Expected(most, certain and not may_be_guest)
     if not is_module(card):
-        is_pair = len(set(links.peers) - {""}) < 2  # a wider bridge may have empty places
-        return Expected(min(most, links.active + links.down) if is_pair else 0, certain=False)
+        if len(set(links.peers) - {""}) > 1:  # a bridge for over two cards may have empty places
+            return Expected(0, certain=False)
+        return Expected(min(most, links.active + links.down), certain=False)
     if like_cards >= _LARGE_BOARD:
         return Expected(most, certain)
     if capability_of(card) >= (8, 0):

@@ -14,6 +14,7 @@ class Override(Struct, frozen=True, kw_only=True):
     built_in: bool = False  # wholly from `vast` or `delivery`, and not from the user's own file
 
     def apply(self, check: Check, *, bounded: bool) -> Check:
+        """Return the check as the spec would have it. Its bounds apply only if `bounded`."""
         raised = self.severity == "fail" and check.outcome == "warn" and check.value is None
         if self.limit is not None and bounded and not raised:  # it fails, whatever the bound
             check = _judge_again(check, self.limit)
@@ -25,12 +26,15 @@ class Override(Struct, frozen=True, kw_only=True):
         if self.severity == "warn" and check.outcome == "fail":
             return replace(check, outcome="warn", waiver=f"only warns under {self.severity_origin}")
         if self.severity == "fail" and check.outcome == "warn" and not check.lacks_limit:
-            why = f"{check.seen.rstrip('.')} (fails under {self.severity_origin})"
-            return replace(check, outcome="fail", seen=why if check.seen else check.seen)
+            seen = check.seen
+            if seen:
+                seen = f"{seen.rstrip('.')} (fails under {self.severity_origin})"
+            return replace(check, outcome="fail", seen=seen)
         return check
 
 
 def _judge_again(check: Check, asked: Limit) -> Check:
+    """Judge a check's value against the spec's limit, and the built-in bounds that it leaves."""
     value = check.value
     if not isinstance(value, int | float) or isinstance(value, bool):
         return _without_reading(check, asked)
@@ -63,7 +67,10 @@ def _is_unproven_miss(check: Check) -> bool:
 
 
 def _cleared_if_met(check: Check, value: float, asked: Limit) -> Check:
-    """Turn a "not-run" check that missed our limit into a pass, if it meets the spec's limit."""
+    """Turn an unproven miss of the built-in limit into a pass, if it meets the spec's limit.
+
+    An unproven miss is "not-run", since something other than the hardware may have caused it.
+    """
     if check.limit is None or not _is_unproven_miss(check):
         return check
     limit = _joined(asked, _not_replaced(check.limit, asked))

@@ -14,7 +14,9 @@ def files_with_tests(entry: Path) -> list[Path]:
 
     Other files are not imported: a helper may load CUDA, which pytest's process must never do.
     """
-    return list(filter(_holds_tests, python_files(entry))) if entry.is_dir() else [entry]
+    if not entry.is_dir():
+        return [entry]
+    return [file for file in python_files(entry) if _holds_tests(file)]
 
 
 def python_files(entry: Path) -> list[Path]:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pytest_gpuaccept.record.catalogue import CATALOGUE, FLEET_CHECKS, TRAINING_SPEED
 from pytest_gpuaccept.record.check import Check, Limit
@@ -20,8 +21,8 @@ from .spec_file import BUILT_IN, Keys, SpecSetting, read_settings
 from .spec_values import BOUNDS, LABELS, did_you_mean, positive, whole
 
 _HOTTEST_C = 125  # every card has shut itself down by then
-# A spec may set the severity of these too, but only the fleet's page can judge them.
-FLEET_WEIGHED = tuple(name for name, kind in FLEET_CHECKS.items() if kind.takes_severity)
+# The fleet's checks that a spec may waive or give a severity. Only the fleet's report makes them.
+ADJUSTABLE_FLEET_CHECKS = tuple(name for name, kind in FLEET_CHECKS.items() if kind.takes_severity)
 # Each pair is in rising order in any limit that can be met.
 _RISING = (
     ("at_least", "at_most"),
@@ -29,7 +30,7 @@ _RISING = (
     ("warn_below", "at_most"),
     ("warn_below", "warn_above"),
 )
-# A key in a later spec also replaces the one here, which sets the same thing another way.
+# Keys that set the same thing in two ways. In a later spec, the first also replaces the second.
 _REPLACES = {
     "severity": "waive",
     "model": "exact_name",
@@ -59,12 +60,15 @@ class Spec(Struct, frozen=True, kw_only=True):
 
     def limit(self, name: str) -> Limit | None:
         """The bounds that the user gives this check."""
-        return self.overrides[name].limit if name in self.overrides else None
+        override = self.overrides.get(name)
+        return override.limit if override else None
 
     def apply(self, check: Check, *, bounded: bool = True) -> Check:
         """Apply the spec's override. With `bounded=False`, only its severity and waiver."""
         override = self.overrides.get(check.name)
-        return override.apply(check, bounded=bounded) if override else check
+        if override is None:
+            return check
+        return override.apply(check, bounded=bounded)
 
 
 def load_spec(
@@ -93,11 +97,12 @@ def load_spec(
         settings[setting.key] = setting
     ordered = _section(settings, "order")
     soak = settings.get(("minimum_soak_minutes",))
+    minimum_soak_s = 60.0 * soak.value if soak else 0.0
     return Spec(
         names=tuple(file[0].origin for file in files),
         order=_order(ordered),
         labels={title: ordered[key].value for key, title in LABELS.items() if key in ordered},
-        minimum_soak_s=60.0 * soak.value if soak else 0.0,
+        minimum_soak_s=minimum_soak_s,
         loopback=_loopback(settings.get(("network_loopback",))),
         tests=tests,
         training=Training(**{key: x.value for key, x in _section(settings, "resnet").items()}),
@@ -139,13 +144,13 @@ def _with_known_check(setting: SpecSetting, has_own_tests: bool) -> SpecSetting:
     _, name, field = setting.key
     heading = setting._replace(written=setting.written[:-1])
     no_number = f"{name.lower()} has no number for {field} to bound"
-    if name.lower() in FLEET_WEIGHED:
+    if name.lower() in ADJUSTABLE_FLEET_CHECKS:
         if field in BOUNDS:
             setting.refuse(f"{no_number}: it takes severity or waive.")
         return setting._replace(key=("limits", name.lower(), field))
     if name.lower() not in CATALOGUE:
         # A misspelt limit would never apply, so a user's own names must differ clearly from ours.
-        ours = [*CATALOGUE, *FLEET_WEIGHED]
+        ours = [*CATALOGUE, *ADJUSTABLE_FLEET_CHECKS]
         if not has_own_tests or difflib.get_close_matches(name.lower(), ours, cutoff=0.9):
             heading.refuse(f"unknown check {name[:60]!r}. {did_you_mean(name, ours)}")
         return setting
@@ -153,8 +158,9 @@ def _with_known_check(setting: SpecSetting, has_own_tests: bool) -> SpecSetting:
     if name.startswith("run.") and field not in BOUNDS:
         setting.refuse(f"{name} cannot be waived or given a severity: a run must reach its end.")
     if field in BOUNDS and not CATALOGUE[name].unit:
-        others = "[order] sets it" if CATALOGUE[name].ordered else "it takes severity or waive"
-        setting.refuse(f"{no_number}: {others}.")
+        if CATALOGUE[name].ordered:
+            setting.refuse(f"{no_number}: [order] sets it.")
+        setting.refuse(f"{no_number}: it takes severity or waive.")
     if field in BOUNDS and CATALOGUE[name].unit == "°C" and setting.value > _HOTTEST_C:
         setting.refuse(f"{setting.value} is hotter than any card runs. The limit is in °C.")
     return setting._replace(key=("limits", name, field))
@@ -173,14 +179,18 @@ def _loopback(setting: SpecSetting | None) -> Literal["off", "where-possible", "
 def _superseded(setting: SpecSetting) -> list[Keys]:
     """Return the keys of earlier specs that this setting replaces."""
     *table, field = setting.key
-    return [(*table, _REPLACES[field])] if field in _REPLACES else []
+    if field not in _REPLACES:
+        return []
+    return [(*table, _REPLACES[field])]
 
 
 def _gathered(settings: Sequence[SpecSetting], key: str) -> tuple[Any, ...]:
+    """Join the lists that all the specs give under this key, without repeats."""
     return tuple(dict.fromkeys(x for each in settings if each.key == (key,) for x in each.value))
 
 
 def _terms(settings: dict[Keys, SpecSetting], tests: Sequence[Path]) -> dict[str, str]:
+    """Return each setting that can affect the verdict, as text under its dotted key."""
     no_effect = {("tests",), ("not_tested",), *(("order", label) for label in LABELS)}
     terms = {".".join(key): str(x.value) for key, x in settings.items() if key not in no_effect}
     return terms | {f"tests.{path.name}": "run" for path in tests}
@@ -210,7 +220,7 @@ def _order(settings: dict[str, SpecSetting]) -> Order:
 def _overrides(settings: dict[Keys, SpecSetting]) -> dict[str, Override]:
     by_check: dict[str, dict[str, SpecSetting]] = defaultdict(dict)
     for key, setting in settings.items():
-        if key[0] == "limits" and key[1] not in FLEET_WEIGHED:
+        if key[0] == "limits" and key[1] not in ADJUSTABLE_FLEET_CHECKS:
             by_check[key[1]][key[2]] = setting
     return {name: _override(name, fields) for name, fields in by_check.items()}
 
@@ -224,13 +234,14 @@ def _override(name: str, fields: dict[str, SpecSetting]) -> Override:
                 f"no value of {name} could pass: {low} = {bounds[low].value} "
                 f"is over {high} = {bounds[high].value}."
             )
-    origin = ", ".join(dict.fromkeys(setting.origin for setting in bounds.values()))
-    values = {field: setting.value for field, setting in bounds.items()}
-    severity, waive = fields.get("severity"), fields.get("waive")
-    return Override(
-        limit=Limit(origin=origin, **values) if bounds else None,
-        severity=severity.value if severity else None,
-        severity_origin=severity.origin if severity else "",
-        waiver=waive.value if waive else "",
-        built_in=all(setting.origin in BUILT_IN for setting in fields.values()),
-    )
+    override = Override(built_in=all(setting.origin in BUILT_IN for setting in fields.values()))
+    if bounds:
+        origin = ", ".join(dict.fromkeys(setting.origin for setting in bounds.values()))
+        values = {field: setting.value for field, setting in bounds.items()}
+        override = replace(override, limit=Limit(origin=origin, **values))
+    if "severity" in fields:
+        severity = fields["severity"]
+        override = replace(override, severity=severity.value, severity_origin=severity.origin)
+    if "waive" in fields:
+        override = replace(override, waiver=fields["waive"].value)
+    return override

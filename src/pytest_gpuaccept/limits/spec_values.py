@@ -23,7 +23,9 @@ def did_you_mean(word: str, valid: Iterable[str]) -> str:
     close = close or [choice for choice in choices if word and word.lower() in choice][:1]
     if close:
         return f"Did you mean {close[0]}?"
-    return f"Use one of: {', '.join(choices)}." if len(choices) < 30 else "See docs/checks.md."
+    if len(choices) >= 30:
+        return "See docs/checks.md."
+    return f"Use one of: {', '.join(choices)}."
 
 
 def amount(value: object) -> int | float:
@@ -63,11 +65,15 @@ def text(value: object) -> str:
 
 def label(value: object) -> str:
     """Read text, or unquoted digits such as an order number or the model 4090."""
-    return str(value) if type(value) in (int, Decimal) else text(value)
+    if type(value) in (int, Decimal):
+        return str(value)
+    return text(value)
 
 
 def _texts(value: object) -> tuple[str, ...]:
-    return tuple(map(text, value if isinstance(value, list) else [value]))
+    if isinstance(value, list):
+        return tuple(map(text, value))
+    return (text(value),)
 
 
 def _folders(value: object) -> tuple[PurePosixPath, ...]:
@@ -91,8 +97,10 @@ def model(value: object) -> str:
     try:
         find_model(label(value))
     except InputError as error:
-        tip = " For a card that the table lacks, set exact_name to the name in nvidia-smi."
-        raise InputError(f"{error}{tip if 'card table' in str(error) else ''}") from None
+        problem = str(error)
+        if "card table" in problem:
+            problem += " For a card that the table lacks, set exact_name to the name in nvidia-smi."
+        raise InputError(problem) from None
     return label(value)
 
 
@@ -143,9 +151,13 @@ def word_among(*valid: str) -> Reader:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, list | dict):
-        return "a list" if isinstance(value, list) else "a table"
-    return repr(value[:60]) if isinstance(value, str) else str(value).lower()[:60]
+    if isinstance(value, list):
+        return "a list"
+    if isinstance(value, dict):
+        return "a table"
+    if isinstance(value, str):
+        return repr(value[:60])
+    return str(value).lower()[:60]
 
 
 LABELS = {"number": "Order number", "customer": "Customer", "operator": "Operator"}

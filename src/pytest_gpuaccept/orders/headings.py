@@ -66,6 +66,7 @@ _GPU_MODEL = re.compile(r"\b(?:gpu|[rg]tx|geforce|quadro|tesla|g?[ahbv][1-8]00|[
 
 @lru_cache(maxsize=4096)
 def role_of(heading: str) -> Role | None:
+    """Say what a column with this heading holds, or return None if it is of no interest."""
     if len(heading) > _LONGEST_HEADING:
         return None
     words = _words(heading)
@@ -97,9 +98,14 @@ def part_of(description: str) -> Part | None:
     words = _words(description)
     if _NODE.search(re.sub(r"(server|workstation) edition", "", words)):
         return "node"
-    if _OTHER.search(_OF_A_CARD.sub("", words) if _names_a_card(words) else words):
+    own_words = words
+    if _names_a_card(words):
+        own_words = _OF_A_CARD.sub("", words)
+    if _OTHER.search(own_words):
         return "other"
-    return "gpu" if _GPU_MODEL.search(words) or _GPU.search(words) else None
+    if _GPU_MODEL.search(words) or _GPU.search(words):
+        return "gpu"
+    return None
 
 
 @lru_cache(maxsize=4096)
@@ -112,7 +118,7 @@ def kind_of_part(text: str) -> PartKind | None:
 
 
 def may_be_a_card(description: str) -> bool:
-    """Whether the description of what seems another part also names a GPU, so is ambiguous."""
+    """Say whether a row that seems to list another part also names a GPU, and so is ambiguous."""
     words = lower_words(description)
     return _names_a_card(words) and not _NAMED_AFTER_CARDS.search(words)
 

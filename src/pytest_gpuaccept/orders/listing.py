@@ -57,7 +57,10 @@ class PackingList(Struct, frozen=True):
 
     @property
     def asides(self) -> tuple[str, ...]:
-        return (f"rows skipped as other parts: {self.skipped}",) if self.skipped else ()
+        """Remarks on how the list was read, to print beside the result."""
+        if not self.skipped:
+            return ()
+        return (f"rows skipped as other parts: {self.skipped}",)
 
 
 def read_packing_list(path: Path | str) -> PackingList:
@@ -96,8 +99,9 @@ def read_packing_lists(paths: Sequence[Path | str]) -> PackingList | None:
     lists = {str(path): read_packing_list(path) for path in files}
     if len(lists) < 2:
         return next(iter(lists.values()), None)
-    names = [each.name for each in lists.values()]
-    titles = names if len(set(names)) == len(names) else list(lists)
+    titles = [each.name for each in lists.values()]
+    if len(set(titles)) < len(titles):  # only their folders tell the files apart
+        titles = list(lists)
     cards, blanks = _merged(
         [replace(x, place=f"{title}, {x.place}") for x in (*each.cards, *each.blanks)]
         for title, each in zip(titles, lists.values(), strict=True)
@@ -120,8 +124,9 @@ def _entries(
     sheet: Sheet, tables: Sequence[SheetTable], *, among_several: bool
 ) -> Iterator[ListedCard | ListedPart]:
     """Yield a sheet's cards and parts. A row with no node belongs to the last one named above."""
-    named_by_sheet = among_several and _NODE_SHEET.fullmatch(sheet.name)
-    owner = ListedCard("", sheet.name if named_by_sheet else "", "")
+    owner = ListedCard("", "", "")
+    if among_several and _NODE_SHEET.fullmatch(sheet.name):
+        owner = replace(owner, node=sheet.name)
     for table in tables:
         begun = False
         counted: list[tuple[SheetRow, ListedCard, int]] = []
@@ -178,11 +183,17 @@ def _is_total_or_remark(table: SheetTable, row: SheetRow) -> bool:
     return any(_TOTAL.match(cell) for cell in (first, row.cell(table.node)))
 
 
+def _unless_ditto(cell: str) -> str:
+    """Return a cell's text with single spaces, or "" if it only says "the same as above"."""
+    if cell.lower() in _DITTO:
+        return ""
+    return " ".join(cell.split())
+
+
 def _owner(table: SheetTable, row: SheetRow, above: ListedCard) -> ListedCard:
-    name, serial = (
-        "" if cell.lower() in _DITTO else " ".join(cell.split())
-        for cell in (row.cell(table.node), row.cell(table.node_serial))
-    )
+    """Return the node that a row belongs to, as a card with no serial of its own."""
+    name = _unless_ditto(row.cell(table.node))
+    serial = _unless_ditto(row.cell(table.node_serial))
     if _part(table, row) == "node":
         serial = serial or row.cell(table.serials[0])
     if name and node_key(name) != node_key(above.node):
@@ -200,7 +211,9 @@ def _part(table: SheetTable, row: SheetRow) -> str | None:
         return "gpu"
     part = part_of(_description(table, row))
     # "GPU server" may describe the machine that the card in this row belongs to.
-    return "gpu" if part == "node" and holds_nvidia_serial(row.cell(table.serials[0])) else part
+    if part == "node" and holds_nvidia_serial(row.cell(table.serials[0])):
+        return "gpu"
+    return part
 
 
 def _parts(table: SheetTable, row: SheetRow) -> Iterator[tuple[PartKind, str, str]]:

@@ -43,23 +43,23 @@ class NodeMatch(Struct, frozen=True, kw_only=True):
 
     @property
     def problems(self) -> tuple[str, ...]:
-        lacking = "missing" if len(self.missing) > self.unreadable else "not confirmed"
-        twice = {serial_key(serial) for serial in self.confirmed}
-        return (
-            *(
-                f"{card.serial} is listed more often than it is found ({card.place})"
-                if serial_key(card.serial) in twice
-                else f"{card.serial} is {lacking} ({card.place})"
-                for card in self.missing
-            ),
-            *(f"{serial} is extra: it is not on the list" for serial in self.extra),
-            *(
-                f"{x.serial} is listed in another node, {x.node} ({x.place})"
-                for x in self.misplaced
-            ),
-            *([f"cards that give no serial number: {self.unreadable}"] if self.unreadable else []),
-            *(f"the list has {x.serial} in place of a serial ({x.place})" for x in self.blanks),
-        )
+        problems = [self._describe_missing(card) for card in self.missing]
+        for serial in self.extra:
+            problems.append(f"{serial} is extra: it is not on the list")
+        for card in self.misplaced:
+            problems.append(f"{card.serial} is listed in another node, {card.node} ({card.place})")
+        if self.unreadable:
+            problems.append(f"cards that give no serial number: {self.unreadable}")
+        for blank in self.blanks:
+            problems.append(f"the list has {blank.serial} in place of a serial ({blank.place})")
+        return tuple(problems)
+
+    def _describe_missing(self, card: ListedCard) -> str:
+        if serial_key(card.serial) in map(serial_key, self.confirmed):
+            return f"{card.serial} is listed more often than it is found ({card.place})"
+        if len(self.missing) > self.unreadable:
+            return f"{card.serial} is missing ({card.place})"
+        return f"{card.serial} is not confirmed ({card.place})"
 
 
 class Reconciliation(Struct, frozen=True):
@@ -69,6 +69,7 @@ class Reconciliation(Struct, frozen=True):
 
 
 def reconcile(packing_list: PackingList, machines: Sequence[DeliveredMachine]) -> Reconciliation:
+    """Match each machine to a node of the packing list, and compare their cards' serials."""
     by_serial = {serial_key(card.serial): card for card in packing_list.cards}
     by_node: dict[_Node, list[ListedCard]] = defaultdict(list)
     for card in packing_list.cards:
@@ -124,12 +125,14 @@ def _claims_by_cards(
     machines: Sequence[DeliveredMachine], by_serial: dict[str, ListedCard], earlier: _Claims
 ) -> _Claims:
     """Match each machine that is still unmatched to the free node that lists most of its cards."""
-    votes = Counter(
-        (place, node_key(card.node))
-        for place, machine in enumerate(machines)
-        for serial in machine.serials
-        if place not in earlier and (card := by_serial.get(serial_key(serial))) and card.node
-    )
+    votes: Counter[tuple[int, _Node]] = Counter()
+    for place, machine in enumerate(machines):
+        if place in earlier:
+            continue
+        for serial in machine.serials:
+            card = by_serial.get(serial_key(serial))
+            if card and card.node:
+                votes[place, node_key(card.node)] += 1
     taken = {node for node, _ in earlier.values()}
     claims: _Claims = {}
     for (place, node), _ in votes.most_common():

@@ -26,7 +26,10 @@ _FAMILIES: dict[PartKind, str] = {
 
 
 class ShownParts(Struct, frozen=True):
-    """The drive and adapter serials that a machine reports, and which kinds are complete."""
+    """The drive and adapter serials that a machine reports.
+
+    `whole_kinds` are the kinds of part of which it is known to report every one.
+    """
 
     serials: dict[str, PartKind] = {}
     whole_kinds: frozenset[PartKind] = frozenset()
@@ -125,11 +128,13 @@ class ListedParts:
             if _key(part.serial) in seen:
                 continue
             others = unlisted[_FAMILIES[part.kind]]
-            instead = f"; not on the list: {', '.join(others[:4])}" if others else ""
+            where = part.place
+            if others:
+                where += f"; not on the list: {', '.join(others[:4])}"
             if part.kind in shown.whole_kinds or part.description in seen_models:
-                wrong.append(f"{part.kind} {part.serial} is missing ({part.place}{instead})")
+                wrong.append(f"{part.kind} {part.serial} is missing ({where})")
             elif others:
-                doubts.append(f"{part.kind} {part.serial} is not confirmed ({part.place}{instead})")
+                doubts.append(f"{part.kind} {part.serial} is not confirmed ({where})")
             else:
                 hidden.append(part)
         return PartsMatch(

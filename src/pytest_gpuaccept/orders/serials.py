@@ -26,7 +26,8 @@ def serials_in(cell: str) -> list[str]:
     """
     if cell.isascii() and cell.isdigit() and len(cell) >= 6:
         return [cell]  # nearly every cell
-    if len(cell) < 24 and (grouped := _GROUPED.fullmatch(cell.lstrip("'"))):
+    grouped = len(cell) < 24 and _GROUPED.fullmatch(cell.lstrip("'"))
+    if grouped:
         digits = re.sub(r"\D", "", grouped[1])
         if is_nvidia_serial(digits):
             return [digits]
@@ -59,7 +60,9 @@ def is_nvidia_serial(word: str) -> bool:
 
 def restored(serial: str) -> str:
     """Put back the leading zero that a spreadsheet dropped."""
-    return serial.zfill(_SERIAL_DIGITS) if is_nvidia_serial(serial) else serial
+    if is_nvidia_serial(serial):
+        return serial.zfill(_SERIAL_DIGITS)
+    return serial
 
 
 @lru_cache(maxsize=1 << 16)  # a fleet asks for each serial some twenty times

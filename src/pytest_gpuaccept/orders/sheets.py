@@ -40,7 +40,9 @@ class SheetRow(NamedTuple):
         return sum(map(bool, self.cells)) <= 1
 
     def cell(self, column: int | None) -> str:
-        return self.cells[column] if column is not None and column < len(self.cells) else ""
+        if column is None or column >= len(self.cells):
+            return ""
+        return self.cells[column]
 
 
 class Sheet(NamedTuple):
@@ -48,7 +50,9 @@ class Sheet(NamedTuple):
     rows: list[SheetRow]
 
     def place(self, row: SheetRow) -> str:
-        return f"sheet {self.name!r}, row {row.number}" if self.name else f"line {row.number}"
+        if self.name:
+            return f"sheet {self.name!r}, row {row.number}"
+        return f"line {row.number}"
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -71,7 +75,10 @@ def _csv_rows(text: str) -> Iterator[tuple[int, list[str]]]:
     text = text.replace("\0", "")
     declared = re.match(r'"?sep=(\S|\t)', text, re.IGNORECASE)
     sample = "\n".join(text.split("\n", _SAMPLED_ROWS)[:_SAMPLED_ROWS])[: 2**16]
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda x: _fit(sample, x))
+    if declared:
+        delimiter = declared[1]
+    else:
+        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(sample, candidate))
     lines = io.StringIO(f"{text}\n{_LAST_LINE}")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
@@ -131,13 +138,15 @@ def _values(sheet: Any, written: Any) -> Iterator[Iterable[object]]:
     formulas = written[sheet.title]
     formulas.reset_dimensions()
     for cells, sources in zip(sheet.iter_rows(), formulas.iter_rows(), strict=True):
-        # A formula that came to empty text is saved as text.
-        yield (
-            UNSAVED_FORMULA
-            if (cell.value, cell.data_type, source.data_type) == (None, "n", "f")
-            else cell.value
-            for cell, source in zip(cells, sources, strict=True)
-        )
+        yield (_saved_value(cell, source) for cell, source in zip(cells, sources, strict=True))
+
+
+def _saved_value(cell: Any, source: Any) -> object:
+    """Return a cell's value, or UNSAVED_FORMULA if it is a formula with no saved result."""
+    # A formula that came to empty text is saved as text, and not as type "n".
+    if (cell.value, cell.data_type, source.data_type) == (None, "n", "f"):
+        return UNSAVED_FORMULA
+    return cell.value
 
 
 def _tidy(path: Path, numbered: Iterable[tuple[int, Iterable[object]]]) -> list[SheetRow]:

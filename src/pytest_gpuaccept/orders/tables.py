@@ -45,15 +45,19 @@ def tables_of(sheet: Sheet) -> Iterator[SheetTable]:
         try:
             yield _table(_headings(heading, above, rows), rows)
         except InputError as error:
-            place = sheet.place(heading if start >= 0 else rows[0])
-            raise InputError(f"{place}: {error}") from None
+            first_row = heading if start >= 0 else rows[0]
+            raise InputError(f"{sheet.place(first_row)}: {error}") from None
 
 
 def node_label(row: SheetRow) -> str:
     """Return the node's name from a row such as "Host: node01", or "" for any other row."""
     filled = [cell for cell in row.cells if cell]
-    label = _NODE_LABEL.fullmatch(" ".join(filled)) if len(filled) <= 2 else None
-    return label[2] if label and role_of(label[1]) == "node" else ""
+    if len(filled) > 2:
+        return ""
+    label = _NODE_LABEL.fullmatch(" ".join(filled))
+    if label and role_of(label[1]) == "node":
+        return label[2]
+    return ""
 
 
 def _is_page(heading: SheetRow, following: SheetRow, rows: Sequence[SheetRow]) -> bool:
@@ -89,22 +93,27 @@ def _is_heading(row: SheetRow) -> bool:
 
 
 def _part_kind(heading: str) -> PartKind | None:
-    return kind_of_part(heading) if role_of(heading) == "other-serial" else None
+    if role_of(heading) != "other-serial":
+        return None
+    return kind_of_part(heading)
 
 
 def _headings(heading: SheetRow, above: SheetRow, rows: Sequence[SheetRow]) -> list[str]:
     """Return each column's heading, completed from a merged cell above or to the left."""
     width = max(len(row.cells) for row in (heading, *rows))
-    two_rows = not above.is_lone and not any(map(holds_nvidia_serial, above.cells))
+    if above.is_lone or any(map(holds_nvidia_serial, above.cells)):
+        above = _NO_ROW  # it is a title or data, and no upper row of headings
     headings: list[str] = []
     group = ""
     for column in range(width):
-        own, over = heading.cell(column), above.cell(column) if two_rows else ""
+        own, over = heading.cell(column), above.cell(column)
         group = over or group
         vague = lower_words(own) == "name" or (
             role_of(own) == "serial" and heading.cells.count(own) > 1
         )
-        text = f"{group} {own}".strip() if vague else own or over
+        text = own or over
+        if vague:
+            text = f"{group} {own}".strip()
         if not text and headings and role_of(headings[-1]) in ("gpu-serial", "serial", "gpu"):
             text = headings[-1]
         headings.append(text)

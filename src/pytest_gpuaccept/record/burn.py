@@ -1,7 +1,7 @@
 """Defines the burn: a run of a few minutes that loads only the cards, not the host.
 
-It makes checks of the gate, standard and soak tiers, less those of training, host memory, disks and
-the network. Passing a burn certifies neither a standard run nor a soak.
+It makes the checks of the gate, standard and soak tiers, except those of training, host memory,
+disks and the network. Passing a burn certifies neither a standard run nor a soak.
 """
 
 BURN_S = 300.0  # unless the user gives a time

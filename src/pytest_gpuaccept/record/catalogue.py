@@ -67,6 +67,7 @@ def kind_of(name: str) -> FigureKind:
 
 
 def is_declared(name: str) -> bool:
+    """Say whether the catalogue has a check or figure of this name."""
     return name in CATALOGUE or name in _UNJUDGED
 
 

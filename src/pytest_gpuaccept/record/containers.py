@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from .reading import Absent
 
-# What Docker's storage has in common with the system.
+# What Docker's storage shares with the root file system.
 Sharing = Literal["nothing", "drive", "file-system"]
 
 

@@ -40,7 +40,7 @@ class Retest(Struct, frozen=True, kw_only=True):
     scope: Scope  # of all the runs together
     own_scope: Scope
     loads_links: bool = False  # after the gate it copies data over the links, and no more
-    earlier_load_s: float = 0.0  # that counts towards the certificate
+    earlier_load_s: float = 0.0  # the earlier runs' time under load that still counts
     changes: tuple[str, ...] = ()  # of cards and driver
 
 
@@ -64,7 +64,7 @@ class Start(_Entry, frozen=True, kw_only=True, tag="start"):
     terms: dict[str, str] | None = None  # the specs and limit options, merged: "order.count": "8"
     repair: str = ""  # what the user says was repaired before this run
     retest: Retest | None = None
-    carried: tuple[Check, ...] = ()  # a short retest's: the checks that the run before it passed
+    carried: tuple[Check, ...] = ()  # passes that a short retest takes over from the run before
 
 
 class Inventory(_Entry, frozen=True, kw_only=True, tag="inventory"):

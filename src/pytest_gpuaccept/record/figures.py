@@ -11,4 +11,5 @@ def is_own_figure(figure: Figure | Measurement) -> bool:
 
 
 def better_of(figure: Figure | Measurement) -> Better | None:
+    """Return "higher" or "lower", whichever is better for this figure, or None if neither is."""
     return kind_of(figure.name).better or figure.better or None

@@ -17,5 +17,5 @@ class Fingerprint(Struct, frozen=True, kw_only=True):
 
     @property
     def must_agree(self) -> bool:
-        """Whether the card fails, and is not just warned, if identical cards get another hash."""
+        """Whether the card fails, and does not only warn, if identical cards get another hash."""
         return self.lost_vote == "fail"

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from .entries import Entry, Rate, Sample
 
-# Cards are sampled each second, and a load goes on for this long without word from the run.
+# Cards are sampled each second, and a load stops if it hears nothing from the run for this long.
 LONGEST_PAUSE_S = 5.0
 
 
 class Gaps:
-    """Adds up the long pauses between entries, from the first sample on."""
+    """Adds up the long pauses between a journal's entries, from its first sample on."""
 
     def __init__(self) -> None:
         self.total_s = 0.0
@@ -23,7 +23,8 @@ class Gaps:
     def add(self, entry: Entry, time_s: float) -> None:
         if time_s > self._latest_s:
             if self.is_open(time_s):
-                self.first_at_s = self.first_at_s if self.count else self._latest_s
+                if not self.count:
+                    self.first_at_s = self._latest_s
                 self.total_s += time_s - self._latest_s
                 self.count += 1
                 self.last_ended_s = time_s

@@ -96,8 +96,8 @@ def read_journal(folder: Path) -> Iterator[Entry | None]:
         if not first.endswith(b"\n"):
             return
         yield _decode_start(path, first)
-        while block := file.read(_BLOCK_BYTES):
-            block += file.readline(MAX_LINE_BYTES)
+        for start in iter(lambda: file.read(_BLOCK_BYTES), b""):
+            block = start + file.readline(MAX_LINE_BYTES)
             yield from _decode_lines(block[: block.rfind(b"\n") + 1])
 
 

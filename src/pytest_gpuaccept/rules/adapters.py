@@ -48,7 +48,9 @@ class AdapterPort:
     @property
     def gbps(self) -> float:
         """The port's rate in Gb/s. It is 0 without a link, where the kernel gives a dummy rate."""
-        return known_or(self.port.gbps, 0.0) if self.port.has_link else 0.0
+        if not self.port.has_link:
+            return 0.0
+        return known_or(self.port.gbps, 0.0)
 
 
 def all_ports(host: Host) -> list[AdapterPort]:
@@ -106,7 +108,9 @@ def nearest(card: Card, ports: Sequence[AdapterPort]) -> list[AdapterPort]:
 
 def gpudirect(card: Card, host: Host) -> str:
     """Name the GPUDirect RDMA method by which adapters reach the card's memory, or "" if none."""
-    return "" if "GeForce" in known_or(card.name, "") else host.gpudirect
+    if "GeForce" in known_or(card.name, ""):
+        return ""
+    return host.gpudirect
 
 
 def links(ports: Sequence[AdapterPort], order: Order) -> list[Check]:
@@ -125,8 +129,11 @@ def _link(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) -> Chec
         *_missing_planes(each, ports),
         *_slow_slot(each),
     ]
-    rate = f" at {show(each.gbps)} Gb/s" if each.gbps else ""
-    healthy = f"Active{rate}" + (f", on PCIe {pcie}" if pcie else "")
+    healthy = "Active"
+    if each.gbps:
+        healthy += f" at {show(each.gbps)} Gb/s"
+    if pcie:
+        healthy += f", on PCIe {pcie}"
     return Check(
         name="network.link",
         part=each.name,

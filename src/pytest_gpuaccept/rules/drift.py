@@ -32,7 +32,9 @@ class Trend:
 def find_decline(
     values: Sequence[float], *, share: float = 0.0, amount: float = 0.0
 ) -> Trend | None:
-    """Return the series' decline, if it is at least `share` and `amount` and is not just noise.
+    """Return the series' decline, or None if it has none that stands out from its noise.
+
+    A decline must be at least `amount`, and at least `share` of the series' median.
 
     A step and a slope are both fitted, and the better one describes the decline. After a step up,
     as when a load or a cooler is improved, only the later runs count.
@@ -52,15 +54,20 @@ def find_decline(
         return replace(later, step_at=later.step_at + best.step_at)
     is_clear = any(fit.fall >= max(least, _STANDARD_ERRORS * fit.error) for fit in fits)
     lasts = best.before - median(smoothed[-_FEWEST_AT_A_LEVEL:]) >= least / 2
-    return best if is_clear and lasts and best.fall >= least * 2 / 3 else None
+    if is_clear and lasts and best.fall >= least * 2 / 3:
+        return best
+    return None
 
 
 def _without_outliers(values: Sequence[float]) -> list[float]:
     """Return the values with each outlier replaced by the median of itself and its neighbours."""
     noise = median(abs(a - b) for a, b in pairwise(values)) / _MEDIAN_STEP_IN_DEVIATIONS
     middles = [sorted(three)[1] for three in zip(values, values[1:], values[2:], strict=False)]
-    pairs = zip(values, (middles[0], *middles, middles[-1]), strict=True)
-    return [x if abs(x - middle) <= _ODD_DEVIATIONS * noise else middle for x, middle in pairs]
+    smoothed = []
+    for value, middle in zip(values, (middles[0], *middles, middles[-1]), strict=True):
+        is_usual = abs(value - middle) <= _ODD_DEVIATIONS * noise
+        smoothed.append(value if is_usual else middle)
+    return smoothed
 
 
 def _best_step(values: list[float]) -> Trend:
@@ -69,7 +76,8 @@ def _best_step(values: list[float]) -> Trend:
     places = range(_FEWEST_AT_A_LEVEL, count - _FEWEST_AT_A_LEVEL + 1)
     at = max(places, key=lambda x: sums[x] ** 2 / (x * (count - x)))
     before, now = fmean(values[:at]), fmean(values[at:])
-    misfit = sum((x - (before if place < at else now)) ** 2 for place, x in enumerate(values))
+    levels = [before] * at + [now] * (count - at)
+    misfit = sum((value - level) ** 2 for value, level in zip(values, levels, strict=True))
     error = math.sqrt(misfit / (count - 2) * (1 / at + 1 / (count - at)))
     return Trend(before, now, at, misfit, error)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pytest_gpuaccept.limits.cuda_drivers import DRIVER_FOR_CUDA
 from pytest_gpuaccept.limits.models import models_with_pci_id
 from pytest_gpuaccept.record.card import Card
-from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured, worst
+from pytest_gpuaccept.record.check import Check, Limit, Outcome, judge, unmeasured, worst
 from pytest_gpuaccept.record.host import Driver, Host, PciGpu
 from pytest_gpuaccept.record.reading import Absent, known, known_or
 
@@ -77,21 +77,24 @@ def count(cards: Sequence[Card], host: Host, ordered: int | None, *, whole_machi
         limit = Limit(at_least=1, origin="a GPU machine has one")
     listed = {known(card.pci) for card in cards}
     unlisted = [gpu.pci for gpu in on_bus if gpu.pci not in listed]
-    missing = unlisted and len(on_bus) > len(cards)
-    seen = f"The driver does not list the card at {', '.join(unlisted)}" if missing else ""
+    seen = ""
+    if unlisted and len(on_bus) > len(cards):
+        seen = f"The driver does not list the card at {', '.join(unlisted)}"
     return judge("gpu.count", len(cards), limit, unit="cards", seen=seen)
 
 
 def none_visible(present: int, visible_devices: str | None) -> Check:
-    """Return the check for a run that can see no card, of the `present` that the driver lists."""
+    """Return the `gpu.count` check of a run that may use no card. The driver lists `present`."""
     if not present:
         return Check(name="gpu.count", outcome="fail", value=0, seen="The driver lists no card")
-    fence = "the job" if visible_devices is None else f"CUDA_VISIBLE_DEVICES={visible_devices!r}"
+    restriction = "the job"
+    if visible_devices is not None:
+        restriction = f"CUDA_VISIBLE_DEVICES={visible_devices!r}"
     return Check(
         name="gpu.count",
         outcome="not-run",  # the job's set-up says nothing against the machine
         value=0,
-        seen=f"Of the machine's {present} cards, {fence} allows none",
+        seen=f"Of the machine's {present} cards, {restriction} allows none",
         advice="Unset CUDA_VISIBLE_DEVICES, or give the job a card.",
         cause="set-up",
     )
@@ -124,12 +127,8 @@ def _serves_cuda(driver: Driver, needed: tuple[int, int]) -> Check:
             return _at_least(driver, str(oldest), f"the spec's CUDA {needed[0]}.0")
         return unmeasured("driver.version", Absent("not-run", "The driver names no CUDA version"))
     seen = "The driver serves CUDA {}.{}; the spec asks for {}.{}".format(*driver.cuda, *needed)
-    return Check(
-        name="driver.version",
-        outcome="pass" if driver.cuda >= needed else "fail",
-        value=known(driver.version),
-        seen=seen,
-    )
+    outcome: Outcome = "pass" if driver.cuda >= needed else "fail"
+    return Check(name="driver.version", outcome=outcome, value=known(driver.version), seen=seen)
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -25,8 +25,10 @@ def enabled(card: Card, state: State, ordered: bool | None) -> Check:
     """
     name, on = "ecc.enabled", state.ecc_enabled
     if ordered is not None:
-        if isinstance(on, Absent):  # a reading that is missing cannot meet an order
-            on = False if on.why == "unsupported" else Absent("not-run", str(on))
+        if isinstance(on, Absent) and on.why == "unsupported":
+            on = False
+        elif isinstance(on, Absent):  # a reading that is missing cannot meet an order
+            on = Absent("not-run", str(on))
         return judge(name, on, Limit(equals=ordered, origin="the spec"))
     if isinstance(on, Absent):
         return unmeasured(name, on)
@@ -60,14 +62,11 @@ def corrected(history: CardHistory) -> Check:
         advice = "Return the card: its memory is failing."
         check = Check(name=name, outcome="fail", seen=seen, advice=advice)
         return replace(check, value=counter.rise, unit="errors")
-    rising = counter.times_risen >= _KEEPS_RISING or counter.rise >= _MANY_ERRORS
-    return Check(
-        name=name,
-        outcome="warn" if rising else "pass",
-        value=counter.rise,
-        unit="errors",
-        seen=f"The count rose at {counter.times_risen} readings" if rising else "",
-    )
+    check = Check(name=name, outcome="pass", value=counter.rise, unit="errors")
+    if counter.times_risen >= _KEEPS_RISING or counter.rise >= _MANY_ERRORS:
+        seen = f"The count rose at {counter.times_risen} readings"
+        return replace(check, outcome="warn", seen=seen)
+    return check
 
 
 def describe_storm(counter: CounterRise) -> str:

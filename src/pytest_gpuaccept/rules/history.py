@@ -239,7 +239,9 @@ class CardHistory:
     def _limit_c(self, absolute_c: Reading[int], margin_c: Reading[int]) -> int | None:
         if isinstance(absolute_c, Absent) and not isinstance(margin_c, Absent):
             zero_c = self._margin_zero.peak
-            return None if zero_c is None else round(zero_c) - margin_c
+            if zero_c is None:
+                return None
+            return round(zero_c) - margin_c
         return known(absolute_c)
 
 
@@ -262,4 +264,6 @@ def clock_constraint(sample: Sample, limit_w: float | None) -> Constraint:
         return "heat"
     if not power_w or not limit_w:
         return "unknown"
-    return "nothing" if power_w < _FAR_UNDER_LIMIT * limit_w else "power"
+    if power_w < _FAR_UNDER_LIMIT * limit_w:
+        return "nothing"
+    return "power"

@@ -21,21 +21,20 @@ def judge_identity(card: Card) -> Check:
         return Check(name="gpu.identity", gpu=card.index, outcome=outcome, seen=seen)
 
     if isinstance(card.name, Absent):
-        unread = card.name.why in ("lost", "stuck", "not-run")
-        return check("not-run" if unread else "not-available", f"No name: {card.name}")
+        if card.name.why in ("lost", "stuck", "not-run"):
+            return check("not-run", f"No name: {card.name}")
+        return check("not-available", f"No name: {card.name}")
     name, boards = short_name(card.name), boards_named(card.name)
     if known(card.vgpu):
         return check("not-available", f"{name} is a vGPU, which hides its card")
     if not boards:
         return check("not-available", f"{name} is not in the card table")
-    # A laptop part may share a desktop card's name, but nothing else save its architecture.
-    laptop = is_laptop(card)
-    findings = list(_capability(card, boards[0]) if laptop else _compare(card, boards))
+    findings = list(_compare(card, boards))
     outcome = worst(check("not-available", ""), *(check(*found) for found in findings)).outcome
     if outcome in ("warn", "fail"):
         wrong = "; ".join(words for each, words in findings if each != "pass")
         return check(outcome, f"Named {name}, but {wrong}")
-    if laptop:
+    if is_laptop(card):
         return check("not-available", f"The laptop {name} is not in the card table")
     if not findings:
         return check("not-available", f"Nothing was read to compare with the name {name}")
@@ -43,6 +42,10 @@ def judge_identity(card: Card) -> Check:
 
 
 def _compare(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
+    # A laptop part may have a desktop card's name, and share nothing with it but its architecture.
+    if is_laptop(card):
+        yield from _capability(card, boards[0])
+        return
     yield from _pci_id(card, boards[0])
     yield from _capability(card, boards[0])
     if not known(card.mig_enabled):  # an instance shows only its share
@@ -81,7 +84,8 @@ def _sm_count(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
         yield "pass", "SM count"
     elif found:
         words = f"it has {found} SMs, not {' or '.join(map(str, counts))}"
-        yield "warn" if "unsure-sms" in boards[0].marks else "fail", words
+        outcome: Outcome = "warn" if "unsure-sms" in boards[0].marks else "fail"
+        yield outcome, words
 
 
 def _memory(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:

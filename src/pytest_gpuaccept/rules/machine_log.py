@@ -69,7 +69,8 @@ def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors |
     """Combine the kernel log's check with the EDAC counters, read at the run's start and now."""
     if now is None:
         return logged
-    rise = max(now.corrected - (first.corrected if first else 0), 0)
+    corrected_before = first.corrected if first else 0
+    rise = max(now.corrected - corrected_before, 0)
     counted = Check(name="host.errors", outcome="pass", value=rise, unit="errors")
     if now.uncorrected:
         seen = "EDAC has counted uncorrected errors of the host's memory in this boot"
@@ -81,8 +82,9 @@ def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors |
         seen = "The kernel log could not be read for machine checks. Corrected errors in this run"
         return replace(counted, seen=seen)
     check = worst(logged, counted)
-    modules = now.modules[:8] if check.is_finding else ()
-    return replace(check, evidence=(*check.evidence, *modules))
+    if not check.is_finding:
+        return check
+    return replace(check, evidence=(*check.evidence, *now.modules[:8]))
 
 
 def memory_storm(corrected: CounterRise) -> Check | None:
@@ -142,14 +144,14 @@ def _judge_host_error(event: KernelEvent) -> Check:
     when = " in an earlier boot" if event.earlier_boot else ""
     if event.uncorrected:
         seen = f"The host had an uncorrected memory error or machine check{when}"
-        return Check(name="host.errors", outcome="warn" if when else "fail", seen=seen)
+        if event.earlier_boot:
+            return Check(name="host.errors", outcome="warn", seen=seen)
+        return Check(name="host.errors", outcome="fail", seen=seen)
     if event.kind == "host-storm":
         seen = f"The kernel reported a storm of corrected errors{when}"
         return Check(name="host.errors", outcome="warn", seen=seen)
-    return Check(
-        name="host.errors",
-        outcome="warn" if event.total >= _STORM_ERRORS else "pass",
-        value=event.total,
-        unit="errors",
-        seen=f"Corrected errors of the host's memory or processors{when}",
-    )
+    seen = f"Corrected errors of the host's memory or processors{when}"
+    check = Check(name="host.errors", outcome="pass", value=event.total, unit="errors", seen=seen)
+    if event.total >= _STORM_ERRORS:
+        return replace(check, outcome="warn")
+    return check

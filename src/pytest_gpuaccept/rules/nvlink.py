@@ -51,7 +51,10 @@ def required_links(history: CardHistory, everyone: Iterable[CardHistory]) -> int
     """
     first, now = (known_or(state.nvlinks, _NO_LINKS) for state in (history.first, history.state))
     model = expected_links(history.card, first, len(_like_cards(history, everyone)))
-    return max(first.active, now.active, model.links if model.certain else 0)
+    most_seen = max(first.active, now.active)
+    if model.certain:
+        return max(most_seen, model.links)
+    return most_seen
 
 
 def required_links_between(
@@ -64,7 +67,9 @@ def required_links_between(
         return min(required_links(source, everyone), required_links(target, everyone))
     direct = near.peers.count(str(target.card.pci))
     pair = expected_links(source.card, near, like_cards=2)
-    return max(direct, pair.links if direct and pair.certain else 0)
+    if direct and pair.certain:
+        return max(direct, pair.links)
+    return direct
 
 
 def errors(history: CardHistory) -> Check:

@@ -27,7 +27,9 @@ def foreign_processes(processes: Sequence[Process], our_pids: Collection[int]) -
     computing = [process for process in processes if process.type == "C"]
     others = [process for process in computing if process.pid not in our_pids]
     recognised = len(others) < len(computing)
-    return others if recognised or len(others) > len(our_pids) else []
+    if recognised or len(others) > len(our_pids):
+        return others
+    return []
 
 
 def free(card: Card, state: State, host: Host, our_pids: Collection[int] = ()) -> Check:

@@ -1,5 +1,6 @@
 """Judges the PCIe link. An idle card drops to Gen 1, so generation is judged under load only."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -34,20 +35,28 @@ def width(history: CardHistory) -> Check:
     else:
         limit = Limit(at_least=card.pcie_max_width, origin="the driver")
     port_offers_more = known_or(card.port_width, 0) > lanes
-    severity: Severity = "fail" if lanes <= 2 or (lanes <= 4 and port_offers_more) else "warn"
+    severity: Severity = "warn"
+    if lanes <= 2 or (lanes <= 4 and port_offers_more):
+        severity = "fail"
     return judge(name, lanes, limit, unit="lanes", severity=severity)
 
 
 def generation_reached(history: CardHistory, under_load: Sequence[int]) -> Check:
     """Check the highest generation seen under load, since a link takes a moment to wake."""
+    if under_load:
+        return _generation(history.card, max(under_load))
     at_rest = history.state.pcie_gen
-    unseen = at_rest if isinstance(at_rest, Absent) else Absent("not-run", "Not read under load")
-    return _generation(history.card, max(under_load) if under_load else unseen)
+    if isinstance(at_rest, Absent):
+        return _generation(history.card, at_rest)
+    return _generation(history.card, Absent("not-run", "Not read under load"))
 
 
 def sustained_generation(history: CardHistory) -> Check | None:
+    """Check the lowest generation that the link kept to under load. Return None without a load."""
     lowest = history.working_pcie_gen.lowest
-    return None if lowest is None else _generation(history.card, lowest)
+    if lowest is None:
+        return None
+    return _generation(history.card, lowest)
 
 
 def replays(history: CardHistory) -> Check:
@@ -57,7 +66,7 @@ def replays(history: CardHistory) -> Check:
         return unmeasured(name, lifetime)
     gen = min(max(known_or(history.card.pcie_max_gen, 5), 1), max(_REPLAYS_A_MINUTE_AT_X16))
     lanes = known(history.state.pcie_width) or 16
-    allowed = -(-_REPLAYS_A_MINUTE_AT_X16[gen] * lanes // 16)
+    allowed = math.ceil(_REPLAYS_A_MINUTE_AT_X16[gen] * lanes / 16)
     rate = round(history.counters["pcie_replays"].most_in_a_minute)
     limit = Limit(at_most=allowed, origin=f"Gen {gen} x{lanes}")
     check = judge(name, rate, limit, unit="replays/min")

@@ -78,12 +78,15 @@ class PortHistory:
     def check(self) -> Check:
         drops, rises, lifetimes = [*self._drops()], [*self._rises()], [*self._lifetimes()]
         outcome: Outcome
+        advice = ""
         if drops:
             outcome, seen = "fail", [*drops, *rises, *lifetimes]
         elif self._unread and not rises:
             outcome, seen = "not-run", [f"Its {', '.join(self._unread)} could no longer be read"]
         elif rises or lifetimes:
             outcome, seen = "warn", [*rises, *lifetimes]
+            if not rises:
+                advice = _WORN
         elif not self._last:
             outcome, seen = "not-available", ["It shows no error counters, only its state"]
         else:
@@ -94,7 +97,7 @@ class PortHistory:
             part=self.name,
             outcome=outcome,
             seen="; ".join(seen),
-            advice=_WORN if outcome == "warn" and not rises else "",
+            advice=advice,
         )
 
     def _count(self, time_s: float, name: str, count: int) -> None:

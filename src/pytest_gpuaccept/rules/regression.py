@@ -74,7 +74,9 @@ class Baseline:
             limit = Limit(at_most=before + slack, origin=f"{origin}, plus {_MARGIN:.0%}")
         name = _PREFIX + figure.name
         check = judge(name, figure.value, limit, unit=figure.unit, seen=figure.variant)
-        return replace(check, part=figure.part, advice=_ADVICE if check.is_finding else "")
+        if check.is_finding:
+            check = replace(check, advice=_ADVICE)
+        return replace(check, part=figure.part)
 
     def unused(self, made: Iterable[str]) -> list[Check]:
         """Return a not-run check if the baseline was never used. `made` names the run's checks."""

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.record.burn import is_in_burn
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import TIERS, Check, Tier
@@ -31,16 +33,13 @@ def required(
 
 def long_enough(soak_s: float, minimum_s: float) -> Check:
     """Check the soak's length against the spec's minimum. Too short is incomplete, not failed."""
-    enough, minutes = soak_s >= minimum_s, soak_s // 6 / 10  # never rounded up
+    minutes = soak_s // 6 / 10  # never rounded up
     asked = f"The spec asks for a soak of {minimum_s / 60:g} min, after the other checks"
-    return Check(
-        name="run.soak",
-        outcome="pass" if enough else "not-run",
-        value=minutes,
-        unit="min",
-        seen=asked if enough else f"{asked}, and this run's soak was {minutes:g} min",
-        advice="" if enough else CATALOGUE["run.soak"].advice,
-    )
+    check = Check(name="run.soak", outcome="pass", value=minutes, unit="min", seen=asked)
+    if soak_s >= minimum_s:
+        return check
+    seen = f"{asked}, and this run's soak was {minutes:g} min"
+    return replace(check, outcome="not-run", seen=seen, advice=CATALOGUE["run.soak"].advice)
 
 
 def lost_to_gaps(soak_s: float, gap_s: float) -> Check | None:

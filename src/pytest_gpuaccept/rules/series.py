@@ -16,7 +16,9 @@ class SensorPeak:
 
     @property
     def peak(self) -> float | None:
-        return self.latest if self._confirmed_peak is None else self._confirmed_peak
+        if self._confirmed_peak is None:
+            return self.latest
+        return self._confirmed_peak
 
     def add(self, value: float | None) -> None:
         if value is None:

@@ -86,10 +86,15 @@ def _set_keys(section: Order | Training) -> str:
 
 def _why_unmade(name: str, made: Collection[str]) -> str:
     kind = CATALOGUE.get(name)
-    if kind:
-        if kind.ordered:
-            return "nothing orders that check"
-        first = f", which is in the shipped suite's {kind.tiers[0]} tier" if kind.tiers else ""
-        return f"this run does not make that check{first}"
-    close = difflib.get_close_matches(name, made, n=1)
-    return "no test made a check of that name" + (f" (did you mean {close[0]}?)" if close else "")
+    if kind is None:
+        why = "no test made a check of that name"
+        close = difflib.get_close_matches(name, made, n=1)
+        if close:
+            why += f" (did you mean {close[0]}?)"
+        return why
+    if kind.ordered:
+        return "nothing orders that check"
+    why = "this run does not make that check"
+    if kind.tiers:
+        why += f", which is in the shipped suite's {kind.tiers[0]} tier"
+    return why

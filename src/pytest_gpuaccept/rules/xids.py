@@ -45,8 +45,10 @@ class XidLog:
 
     def add(self, events: Reading[Iterable[KernelEvent]], *, during_own_load: bool = False) -> None:
         if self.check.outcome in ("not-run", "not-available"):  # the log has not been read yet
-            clean = Check(name="kernel.xid", outcome="pass")
-            self.check = unmeasured("kernel.xid", events) if isinstance(events, Absent) else clean
+            if isinstance(events, Absent):
+                self.check = unmeasured("kernel.xid", events)
+            else:
+                self.check = Check(name="kernel.xid", outcome="pass")
         for event in known_or(events, ()):
             found = _judge_event(event, during_own_load)
             if found.is_finding:
@@ -80,7 +82,9 @@ def _judge_event(event: KernelEvent, during_own_load: bool) -> Check:
 def _when(event: KernelEvent) -> str:
     if event.earlier_boot:
         return "in an earlier boot"
-    return "before the driver was last loaded" if event.before_driver_load else "but no longer"
+    if event.before_driver_load:
+        return "before the driver was last loaded"
+    return "but no longer"
 
 
 def _meaning(event: KernelEvent, during_own_load: bool) -> tuple[Outcome, str]:
@@ -92,13 +96,15 @@ def _meaning(event: KernelEvent, during_own_load: bool) -> tuple[Outcome, str]:
         return "fail", "The driver logged that a card is lost from the bus"
     if event.kind == "fallen-off":
         return "fail", "The kernel logged that the card fell off the bus"
-    if event.kind == "init-failed":  # it can pass; a card that stays away is missed by others
+    if event.kind == "init-failed":  # a retry may work; if not, gpu.count fails
         return "warn", f"The driver failed to start the card at {event.pci or 'some address'}"
     if event.kind == "aer":
         return _bus_error(event, during_own_load)
     if event.kind == "sxid":
         seen = f"The NVSwitch at {event.pci} logged SXid {event.code}"
-        return "fail" if event.says_fatal else "warn", seen
+        if event.says_fatal:
+            return "fail", seen
+        return "warn", seen
     return _xid(event, during_own_load)
 
 
@@ -122,8 +128,10 @@ def _xid(event: KernelEvent, during_own_load: bool) -> tuple[Outcome, str]:
     if action == "None":
         return "pass", ""
     if action:
-        needs_reset = "reset" in action.lower() or "reboot" in action.lower()
-        return "fail" if needs_reset else "warn", f'Xid {code}: the driver said "{action}"'
+        seen = f'Xid {code}: the driver said "{action}"'
+        if "reset" in action.lower() or "reboot" in action.lower():
+            return "fail", seen
+        return "warn", seen
     if code is not None and code in _FATAL:
         return "fail", f"Xid {code}: {_FATAL[code]}"
     if code in _FATAL_IF_IT_SAYS_SO and event.says_fatal:

@@ -21,8 +21,9 @@ def _model(order: Order, origin: str, card: Card, state: State) -> Iterator[Chec
     found = short_name(card.name)
     if order.model and found == wanted and model_of(card) is None:
         found += " (laptop)" if is_laptop(card) else " (vGPU)"
-    same = found.casefold() == wanted.casefold()
-    yield judge("", wanted if same else found, Limit(equals=wanted, origin=origin))
+    if found.casefold() == wanted.casefold():
+        found = wanted
+    yield judge("", found, Limit(equals=wanted, origin=origin))
 
 
 def _vram(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:

@@ -17,6 +17,8 @@ DISK_ALLOWANCE = 0.93  # partitions and the file system's own tables
 
 
 class Found(NamedTuple):
+    """The machine as it was found, to compare with the order."""
+
     host: Host
     cards: Sequence[Card]
     expected: int  # cards, counting missing ones: the host must be large enough for them too
@@ -50,21 +52,29 @@ def together(*checks: Check) -> Check:
 
 
 def vram_gib(card: Card) -> Reading[float]:
-    return card.vram_mib if isinstance(card.vram_mib, Absent) else card.vram_mib / 1024
+    if isinstance(card.vram_mib, Absent):
+        return card.vram_mib
+    return card.vram_mib / 1024
 
 
 def active_nvlinks(state: State) -> Reading[int]:
-    if isinstance(state.nvlinks, Absent):
-        return 0 if state.nvlinks.why == "unsupported" else state.nvlinks
-    return state.nvlinks.active
+    if not isinstance(state.nvlinks, Absent):
+        return state.nvlinks.active
+    if state.nvlinks.why == "unsupported":
+        return 0
+    return state.nvlinks
 
 
 def shown(reading: Reading[Value], form: str = "{}") -> str:
-    return "unknown" if isinstance(reading, Absent) else form.format(show(reading))
+    """Format a reading with the template `form`, or return "unknown" if it is absent."""
+    if isinstance(reading, Absent):
+        return "unknown"
+    return form.format(show(reading))
 
 
 def distinct_values(words: Sequence[str]) -> str:
     """List the distinct values, as in "x16 (7), x8 (1)". If all are equal, give no count."""
     counts = Counter(words)
-    each = (f"{word} ({n})" if len(counts) > 1 else word for word, n in counts.items())
-    return ", ".join(each) or "none"
+    if len(counts) > 1:
+        return ", ".join(f"{word} ({count})" for word, count in counts.items())
+    return "".join(counts) or "none"

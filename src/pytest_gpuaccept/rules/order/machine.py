@@ -81,7 +81,9 @@ def _disk(order: Order, origin: str, found: Found) -> Iterator[Check]:
 
 def _ssd(order: Order, origin: str, found: Found) -> Iterator[Check]:
     if order.ssd:
-        seen = "The run's folder is on a rotating disk" if found.host.on_ssd is False else ""
+        seen = ""
+        if found.host.on_ssd is False:
+            seen = "The run's folder is on a rotating disk"
         yield judge("", found.host.on_ssd, Limit(equals=True, origin=origin), seen=seen)
     if order.docker_ssd:
         yield docker.ssd(origin, found.host)

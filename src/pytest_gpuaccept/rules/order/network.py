@@ -34,12 +34,15 @@ def _ports(ports: Reading[_Ports], count: int | None, gbps: float | None, origin
     """Check that `count` ports are active at the ordered rate, or all if there is no count."""
     if isinstance(ports, Absent):
         return unread(ports)
-    bad = [
-        f"{port.name} is {shown(port.gbps, 'at {} Gb/s') if port.active else 'down'}"
-        for port in ports
-        if not port.active or known_or(port.gbps, 0) < (gbps or 0)
-    ]
-    unit = f"ports active at {show(gbps)} Gb/s" if gbps else "ports active"
+    bad = []
+    for port in ports:
+        if not port.active:
+            bad.append(f"{port.name} is down")
+        elif known_or(port.gbps, 0) < (gbps or 0):
+            bad.append(f"{port.name} is {shown(port.gbps, 'at {} Gb/s')}")
+    unit = "ports active"
+    if gbps:
+        unit += f" at {show(gbps)} Gb/s"
     limit = Limit(at_least=count or max(len(ports), 1), origin=origin)
     return judge("", len(ports) - len(bad), limit, unit=unit, seen=", ".join(bad))
 

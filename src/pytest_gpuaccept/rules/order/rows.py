@@ -9,7 +9,7 @@ from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.check import Value, show
 from pytest_gpuaccept.record.entries import Ordered
 from pytest_gpuaccept.record.host import Driver, Host, InfinibandPort
-from pytest_gpuaccept.record.reading import Absent, Reading, known, known_or
+from pytest_gpuaccept.record.reading import Absent, Reading, known_or
 
 from .compare import active_nvlinks, distinct_values, shown, vram_gib
 from .machine import cpu_features
@@ -25,7 +25,14 @@ def order_lines(
     roce = known_or(roce_ports(spec.order, host), ())
     boards = ordered_adapters(spec.order, host)
     fitted = [*known_or(host.adapters, ())]
-    docker = known(host.docker)
+    cuda = drives = docker_size = docker_on_ssd = "unknown"
+    if not isinstance(driver.cuda, Absent):
+        cuda = _as_text(driver.cuda)
+    if not isinstance(host.drives, Absent):
+        drives = str(len(host.drives))
+    if not isinstance(host.docker, Absent):
+        docker_size = shown(host.docker.size_gb, "{} GB")
+        docker_on_ssd = shown(host.docker.on_ssd)
     found = {
         "Model": names,
         "Cards": str(len(cards)),
@@ -35,18 +42,18 @@ def order_lines(
         "PCIe lanes": distinct_values([shown(state.pcie_width, "x{}") for state in states]),
         "NVLinks": distinct_values([shown(active_nvlinks(state)) for state in states]),
         "Driver": shown(driver.version),
-        "Driver's CUDA": "unknown" if isinstance(driver.cuda, Absent) else _as_text(driver.cuda),
+        "Driver's CUDA": cuda,
         "ECC": distinct_values([shown(state.ecc_enabled) for state in states]),
         "RAM": shown(host.ram_gib, "{} GiB"),
         "CPU cores": shown(host.cores),
         "Physical CPU cores": shown(host.physical_cores),
-        "Docker's own drive": shown(docker.size_gb, "{} GB") if docker else "unknown",
-        "Docker on an SSD": shown(docker.on_ssd) if docker else "unknown",
+        "Docker's own drive": docker_size,
+        "Docker on an SSD": docker_on_ssd,
         "Free on /": shown(host.root_free_gb, "{} GB"),
         "Secure Boot off": _is_off(host.secure_boot),
         "Disk": shown(host.disk_gb, "{} GB"),
         "SSD": shown(host.on_ssd),
-        "NVMe drives": "unknown" if isinstance(host.drives, Absent) else str(len(host.drives)),
+        "NVMe drives": drives,
         "NVMe model": distinct_values([drive.model for drive in known_or(host.drives, ())]),
         "/dev/shm": shown(host.shm_gib, "{} GiB"),
         "CPU instructions": cpu_features(host),
@@ -84,9 +91,13 @@ def _is_off(setting: Reading[bool]) -> str:
 
 
 def _rates(ports: Sequence[InfinibandPort]) -> str:
-    return distinct_values(
-        [shown(port.gbps, "{} Gb/s") if port.active else "down" for port in ports]
-    )
+    return distinct_values([_rate(port) for port in ports])
+
+
+def _rate(port: InfinibandPort) -> str:
+    if not port.active:
+        return "down"
+    return shown(port.gbps, "{} Gb/s")
 
 
 def _as_text(value: object) -> str:
@@ -94,4 +105,6 @@ def _as_text(value: object) -> str:
         return " or ".join(value)
     if isinstance(value, tuple):
         return ".".join(map(str, value))
-    return show(value) if isinstance(value, Value) else str(getattr(value, "name", value))
+    if isinstance(value, Value):
+        return show(value)
+    return str(getattr(value, "name", value))

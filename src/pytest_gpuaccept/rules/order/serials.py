@@ -23,7 +23,7 @@ def judge_serials(
     whole = reconcile(listing, [machine])
     (node,) = whole.nodes
     names_nodes = bool(listing.cards[0].node)
-    # A list without nodes is this machine's alone, unless it could fill several such.
+    # A list that names no nodes is of this machine alone, unless it has cards for two or more.
     may_be_shared = not names_nodes and len(listing.cards) >= 2 * len(cards)
     if not names_nodes and not may_be_shared:
         node = replace(node, missing=whole.missing)
@@ -47,15 +47,17 @@ def judge_serials(
     parts = listed.compare(own, shown_parts(host), node.listed_as or "")
     outcome = max(outcome, parts.outcome, key=WORST_LAST.index)
     problems += parts.problems
-    which = f" as {node.listed_as} (by {node.matched_by})" if node.listed_as else ""
     match = "card matches" if len(cards) == 1 else "cards match"
-    more = len(problems) - _PROBLEMS_SHOWN
-    seen = [f"{len(node.confirmed)} of {len(cards)} {match} {listing.name}{which}"]
+    headline = f"{len(node.confirmed)} of {len(cards)} {match} {listing.name}"
+    if node.listed_as:
+        headline += f" as {node.listed_as} (by {node.matched_by})"
+    seen = [headline]
     if own:
         seen.append(counts([parts], len(own)))
     seen += problems[:_PROBLEMS_SHOWN]
-    if more > 0:
-        seen.append(f"and {more} more")
+    evidence: tuple[str, ...] = ()
+    if len(problems) > _PROBLEMS_SHOWN:
+        seen.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
+        evidence = tuple(problems)
     seen += listing.asides
-    evidence = tuple(problems) if more > 0 else ()
     return Check(name="order.serials", outcome=outcome, seen="; ".join(seen), evidence=evidence)
