@@ -67,6 +67,6 @@ def test_a_soak_finds_bad_pads_and_a_hot_card_among_geforce_cards(tmp_path):
     ]
     summary = done.output[done.output.index("FAIL throttle.thermal on GPU 0 (cooling): ") :]
     assert "thermal pads" in summary
-    assert "With it, peers.spread on GPU 0" in summary
-    assert "With it, thermal.peers on GPU 1" in summary
+    assert "Related: peers.spread on GPU 0" in summary
+    assert "Related: thermal.peers on GPU 1" in summary
     assert "--return" not in done.output + done.certificate

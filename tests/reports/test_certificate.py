@@ -129,7 +129,7 @@ def test_a_cut_off_run_shows_the_watts_that_held_and_not_a_glitch():
     for expected in (
         "it has rebooted",
         "Power steps, with GPUs 0, 1 under load",
-        "Power held 600 W",
+        "Highest steady power 600 W",
         "Last power 900 W",
         "the last second 450 W 67 °C",
     ):

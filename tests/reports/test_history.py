@@ -137,7 +137,7 @@ def test_a_lost_card_s_failure_joins_its_own_history(tmp_path):
     first, second, last = report(tmp_path, 3, make).lines()
     assert made_up_card(1).uuid in first
     assert second.startswith("  On 2026-03-03 it failed gpu.reachable,")
-    assert last.startswith("FAILED: 1 failed, 1 with under 6 like runs")
+    assert last.startswith("FAILED: 1 failed, 1 with under 6 comparable runs")
 
 
 @pytest.mark.parametrize(
@@ -197,8 +197,8 @@ def test_the_journal_outweighs_a_result_that_contradicts_it(tmp_path):
     [
         ("nowhere", "new.html", "does not exist"),
         ("signed", "new.html", "there is no run to show"),
-        ("runs", "runs/0000/journal.jsonl", "is no history page"),
-        ("runs", "runs", "is no history page"),
+        ("runs", "runs/0000/journal.jsonl", "is not gpuaccept's own history page"),
+        ("runs", "runs", "is not gpuaccept's own history page"),
         ("runs", "signed/new.html", "would break its signature"),
     ],
 )

@@ -42,9 +42,12 @@ def adapter_tables(result: Result, inventory: Inventory) -> list[Table]:
 def _card_row(card: Card, host: Host, active: list[AdapterPort]) -> list[Cell]:
     near, method = nearest(card, active), gpudirect(card, host)
     route = near[0].adapter.routes.get(known_or(card.pci, ""), "")
-    names = _cell(", ".join(each.name for each in near) if route else "")
-    possible = f"possible, by {method}" if method else "no support found"
-    return [Cell(str(card.index)), names, _cell(_ROUTES.get(route, "")), _cell(possible)]
+    names, support = "", "no support found"
+    if route:
+        names = ", ".join(each.name for each in near)
+    if method:
+        support = f"possible, by {method}"
+    return [Cell(str(card.index)), _cell(names), _cell(_ROUTES.get(route, "")), _cell(support)]
 
 
 def _port_row(each: AdapterPort, is_fabric: bool) -> list[Cell]:
@@ -55,9 +58,12 @@ def _port_row(each: AdapterPort, is_fabric: bool) -> list[Cell]:
         link = "up"
     else:
         link = "no link"
-    use = "InfiniBand" if port.link_layer == "InfiniBand" else "RoCE"
-    if not is_fabric:
-        use = "NVSwitch management" if adapter.manages_nvswitch else "not tested"
+    if is_fabric:
+        use = "InfiniBand" if port.link_layer == "InfiniBand" else "RoCE"
+    elif adapter.manages_nvswitch:
+        use = "NVSwitch management"
+    else:
+        use = "not tested"
     return [
         *map(_cell, (port.name, adapter.model, adapter.board, adapter.firmware)),
         _cell(adapter.pci, str(adapter.link or "")),

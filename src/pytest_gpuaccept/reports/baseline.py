@@ -66,7 +66,7 @@ def _order(results: Sequence[Result]) -> dict[str, object]:
 
 
 def _bounds(results: Sequence[Result], margin: float) -> Iterator[tuple[str, dict[str, float]]]:
-    """Yield a limit for each shipped figure that every run measured.
+    """Yield a limit for each built-in figure that every run measured.
 
     A figure that some machine lacks gets none, since that limit would leave its runs incomplete.
     """

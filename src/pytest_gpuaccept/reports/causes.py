@@ -37,8 +37,8 @@ class Finding:
     @property
     def heading(self) -> str:
         """The finding in brief, as in "FAIL pcie.width on GPU 1 (cabling)"."""
-        cause = f" ({self.cause})" if self.cause else ""
-        return f"{self.outcome.upper()} {self.name} on {words.subjects(self.subjects)}{cause}"
+        heading = f"{self.outcome.upper()} {self.name} on {words.subjects(self.subjects)}"
+        return words.with_detail(heading, self.cause)
 
     @property
     def subjects(self) -> tuple[Subject, ...]:
@@ -56,7 +56,9 @@ class Finding:
     def advice(self) -> str:
         kind = CATALOGUE.get(self.name)
         given = dict.fromkeys(check.advice for check in self.checks if check.advice)
-        return " ".join(given) or (kind.advice if kind else "")
+        if kind and not given:
+            return kind.advice
+        return " ".join(given)
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,7 @@ class Omission:
 def finding_title(check: Check) -> str:
     """Return a short title for what a failed or warned check found.
 
-    A figure that has no limit, or that our own software slowed, is titled as such and not as a
-    fault.
+    If the figure has no limit, or our own software slowed it, the title says so and names no fault.
     """
     if check.lacks_limit:
         return f"No limit is known: {title_of(check.name)}"
@@ -122,7 +123,8 @@ def next_commands(result: Result, finding: Finding, folder: Path | None = None) 
         purpose = "To pack the evidence for its seller"
         if not folder:
             purpose += ", in this run's folder"
-        where, which = shlex.quote(str(folder or ".")), cards[0].index if cards else "missing"
+        where = shlex.quote(str(folder or "."))
+        which = cards[0].index if cards else "missing"
         commands[purpose] = f"gpuaccept report {where} --return={which}"
     return commands
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pytest_gpuaccept.record.check import show
+from pytest_gpuaccept.record.host import Host
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.record.result import Result
 
@@ -27,13 +28,14 @@ _OUTSIDE_SCOPE = {
     ),
     "standard": (_SOAK,),
     "soak": (),
-    "custom": ("The shipped acceptance suite, apart from any checks listed above.",),
+    "custom": ("The built-in acceptance suite, apart from any checks listed above.",),
 }
 
 
 def certificate_html(result: Result, timeline: Timeline) -> str:
     # The few idle seconds of a gate make no curve worth the wait.
     is_plotted = result.scope != "gate" or timeline.logged_s > 0
+    drawn = plots.Plots(result, timeline) if is_plotted else None
     template = environment().get_template("certificate.html")
     return template.render(
         result=result,
@@ -51,7 +53,7 @@ def certificate_html(result: Result, timeline: Timeline) -> str:
         software=_software(result, timeline),
         adapters=adapter_tables(result, timeline.inventory),
         tables=tables,
-        plots=plots.Plots(result, timeline) if is_plotted else None,
+        plots=drawn,
         frame=plots,
     )
 
@@ -73,23 +75,28 @@ def _statement(result: Result) -> str:
 def _machine(result: Result, timeline: Timeline) -> dict[str, str]:
     host = timeline.inventory.host
     models = Counter(gpu.name or "unknown model" for gpu in result.gpus)
-    cores, ram_gib = known(host.cores), known(host.ram_gib)
     inside = [word for word, is_so in (("container", host.container), ("WSL", host.wsl)) if is_so]
     details = {
         "Cards": ", ".join(f"{n} \N{MULTIPLICATION SIGN} {name}" for name, n in models.items())
         or "none found",
         "Driver": result.driver,
         "Machine": _joined(known(host.product), known(host.serial) and f"serial {host.serial}"),
-        "Processor": _joined(
-            known(host.cpu),
-            f"{show(cores)} cores" if cores else None,
-            f"{ram_gib:,.0f} GiB RAM" if ram_gib else None,
-        ),
+        "Processor": _processor(host),
         "System": _joined(known(host.system), known(host.architecture), *inside),
-        "Held to": ", ".join(result.specs),
+        "Specs": ", ".join(result.specs),
         "Captures": ", ".join(timeline.start.captures),
     }
     return {name: value for name, value in details.items() if value}
+
+
+def _processor(host: Host) -> str:
+    cores, ram_gib = known(host.cores), known(host.ram_gib)
+    parts = [known(host.cpu)]
+    if cores:
+        parts.append(f"{show(cores)} cores")
+    if ram_gib:
+        parts.append(f"{ram_gib:,.0f} GiB RAM")
+    return _joined(*parts)
 
 
 def _joined(*parts: str | None) -> str:

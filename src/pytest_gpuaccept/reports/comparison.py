@@ -108,9 +108,10 @@ def _changes(
     for name, check in new.items():
         was = old[name].outcome if name in old else "not checked"
         if was != check.outcome and (name in old or check.is_finding):
-            has_detail = check.summary and check.outcome != "pass"
-            detail = f": {words.clip(check.summary)}" if has_detail else ""
-            yield f"check {name}: {was} -> {check.outcome}{detail}"
+            change = f"check {name}: {was} -> {check.outcome}"
+            if check.summary and check.outcome != "pass":
+                change += f": {words.clip(check.summary)}"
+            yield change
     for name, check in old.items():
         if name not in new and check.is_finding:
             yield f"check {name}: {check.outcome} -> not checked"
@@ -134,7 +135,9 @@ def _on_another_card(old: Figure, before: Result, after: Result) -> Figure | Non
         [x for x in run.measurements if (x.name, x.variant) == (old.name, old.variant)]
         for run in (before, after)
     )
-    return now[0] if len(was) == len(now) == 1 else None
+    if len(was) == len(now) == 1:
+        return now[0]
+    return None
 
 
 def _changed_figure(old: Figure, new: Figure | None) -> Iterator[str]:
@@ -143,12 +146,14 @@ def _changed_figure(old: Figure, new: Figure | None) -> Iterator[str]:
         if old.peer is None:
             yield f"figure {name}: {show(old.value)} {old.unit} -> not measured"
     elif abs(new.value - old.value) > _NOISE * abs(old.value):
-        peer = "" if new.peer is None else f" to GPU {new.peer}"
-        if new.peer is None and new.gpu != old.gpu and is_own_figure(old):
-            peer = f", now on GPU {new.gpu}"
-        has_ratio = old.value and old.unit != "°C"
-        share = f" ({new.value / old.value - 1:+.0%})" if has_ratio else ""
-        yield f"figure {name}{peer}: {show(old.value)} -> {show(new.value)} {new.unit}{share}"
+        if new.peer is not None:
+            name += f" to GPU {new.peer}"
+        elif new.gpu != old.gpu and is_own_figure(old):
+            name += f", now on GPU {new.gpu}"
+        change = f"figure {name}: {show(old.value)} -> {show(new.value)} {new.unit}"
+        if old.value and old.unit != "°C":
+            change += f" ({new.value / old.value - 1:+.0%})"
+        yield change
 
 
 def _setup(result: Result) -> dict[str, object]:
@@ -163,8 +168,13 @@ def _facts(card: GpuResult) -> dict[str, object]:
 def _differences(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[str]:
     for name in {**old, **new}:
         if old.get(name) != new.get(name):
-            was, now = ("unknown" if x is None else x for x in (old.get(name), new.get(name)))
-            yield f"{name}: {was} -> {now}"
+            yield f"{name}: {_or_unknown(old.get(name))} -> {_or_unknown(new.get(name))}"
+
+
+def _or_unknown(value: object) -> object:
+    if value is None:
+        return "unknown"
+    return value
 
 
 def _section(title: str, changes: list[str]) -> list[str]:

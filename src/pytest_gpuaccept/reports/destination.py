@@ -83,7 +83,9 @@ def check_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """
     refuse_signed(path.parent, _OTHER_OUT)
     if _is_taken(path) and not (path.is_file() and is_ours(path)):
-        raise InputError(f"{path} exists, and is no {kind} of ours: move it, or {_OTHER_OUT}.")
+        raise InputError(
+            f"{path} exists, and is not gpuaccept's own {kind}: move it, or {_OTHER_OUT}."
+        )
 
 
 def check_new_file(path: Path) -> None:

@@ -39,11 +39,15 @@ def _most_basic(checks: list[Check]) -> Check:
 def _finding(result: Result, first: Check, checks: list[Check]) -> str:
     subjects = [check.subject for check in checks if check.name == first.name]
     pci = next((gpu.pci for gpu in result.gpus if [gpu.index] == subjects), None)
-    where = "" if subjects == [None] else f" on {words.subjects(subjects)}"
+    where = first.name
+    if subjects != [None]:
+        where += f" on {words.subjects(subjects)}"
     if pci:
         where += f" (PCI {pci})"
-    what = fault_of(first.name) if first.is_finding and not first.seen else ""
-    return ": ".join(filter(None, (first.name + where, what, first.summary)))
+    parts = [where]
+    if first.is_finding and not first.seen:
+        parts.append(fault_of(first.name))
+    return ": ".join(filter(None, (*parts, first.summary)))
 
 
 def _names(checks: list[Check]) -> str:

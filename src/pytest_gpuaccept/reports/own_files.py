@@ -16,7 +16,7 @@ _ANY_CONTENT = "*"
 class OwnFiles:
     """The list of the files that we wrote into one folder, with their hashes.
 
-    `exists` is false where the folder has no such list, as one from the first release has not.
+    `exists` is false where the folder has no such list, such as a folder of the first release.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -66,6 +66,6 @@ def claim(path: Path, content: bytes | None = None) -> None:
 def sha256_of(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
+        for block in iter(lambda: file.read(1 << 20), b""):
             digest.update(block)
     return digest.hexdigest()

@@ -31,10 +31,17 @@ def environment(*more_templates: Path) -> jinja2.Environment:
 
 
 def _visible(value: object) -> object:
-    return value if isinstance(value, Markup | int) else words.printable(str(value))
+    if isinstance(value, Markup | int):
+        return value
+    return words.printable(str(value))
 
 
 def _css_string(text: str) -> Markup:
     """Escape text for <style>, where HTML's escapes mean nothing."""
-    escaped = (c if c.isalnum() else f"\\{ord(c):06x}" for c in words.printable(text))
-    return Markup('"{}"').format("".join(escaped))
+    return Markup('"{}"').format("".join(map(_css_character, words.printable(text))))
+
+
+def _css_character(character: str) -> str:
+    if character.isalnum():
+        return character
+    return f"\\{ord(character):06x}"

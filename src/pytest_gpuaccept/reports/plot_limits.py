@@ -1,4 +1,4 @@
-"""The limits that are drawn into the plots."""
+"""Finds the temperature and power limits that are drawn as lines in the certificate's plots."""
 
 import math
 from collections import defaultdict
@@ -39,7 +39,9 @@ def power_limits(timeline: Timeline) -> list[Bound]:
 def machine_power_limit(timeline: Timeline, gpus: Iterable[Subject]) -> list[Bound]:
     each = _power_limits_w(timeline)
     limits_w = [each.get(gpu) for gpu in gpus if isinstance(gpu, int)]
-    return [] if None in limits_w else [Bound("sum of power limits", sum(filter(None, limits_w)))]
+    if None in limits_w:
+        return []
+    return [Bound("sum of power limits", sum(filter(None, limits_w)))]
 
 
 def slowdown_c(result: Result, card: Card, state: State) -> int | None:

@@ -1,4 +1,4 @@
-"""The geometry of the certificate's plots, which all share one time axis."""
+"""Computes the coordinates of the certificate's SVG plots, which all share one time axis."""
 
 import math
 from collections import defaultdict
@@ -142,12 +142,16 @@ class Plots:
             return None
         bounds = sorted(set(limits), key=lambda bound: (bound.value, bound.label))
         highest, on = max(points, key=lambda point: point[0].high)
-        lowest = min(point.low for point, _ in points) if unit == "°C" else 0
+        lowest = 0.0
+        if unit == "°C":
+            lowest = min(point.low for point, _ in points)
         scale = _Scale([lowest, highest.high, *(bound.value for bound in bounds)])
-        where = "" if on is None else f" on {words.subjects([on])}"
+        peak = f"highest {show(float(highest.high))} {unit}"
+        if on is not None:
+            peak += f" on {words.subjects([on])}"
         return Panel(
             title=f"{title}, {unit}",
-            peak=f"highest {show(float(highest.high))} {unit}{where}",
+            peak=peak,
             peak_at=(self._x((highest.from_s + highest.to_s) / 2), scale.y(highest.high)),
             ticks=[(scale.y(value), show(value)) for value in scale.ticks],
             limits=[(scale.y(x.value), f"{x.label} {show(x.value)} {unit}") for x in bounds],
@@ -176,7 +180,7 @@ class Plots:
     def _keys(self, name: str) -> list[Key]:
         """Return a reading's traces for the machine and the cards, without those of other parts."""
         keys = (key for key in self._traces if key[0] == name and not isinstance(key[1], str))
-        return sorted(keys, key=lambda key: -1 if key[1] is None else key[1])
+        return sorted(keys, key=lambda key: (key[1] is not None, key[1]))  # the machine first
 
     def _x(self, t: float) -> int:
         return round(LEFT + (RIGHT - LEFT) * min(t / self._end_s, 1))
@@ -187,7 +191,10 @@ class _Scale:
 
     def __init__(self, values: list[float]) -> None:
         low, high = min(values), max(values)
-        span = max(high - low, abs(high) / 10, 1e-3) if high else max(-low, 1)
+        if high:
+            span = max(high - low, abs(high) / 10, 1e-3)
+        else:
+            span = max(-low, 1)
         unit = 10.0 ** math.floor(math.log10(span / 4))
         step = next(unit * size for size in (1, 2, 2.5, 5, 10) if span / (unit * size) <= 4.5)
         first = math.floor(low / step)

@@ -56,7 +56,7 @@ class Roots:
         return check
 
     def _failures_beside(self, warning: Check) -> list[Check]:
-        """Return the failures that show the same trouble with the same part as this warning."""
+        """Return the failed checks of the same part and cause that this warning can lead to."""
         return [
             row
             for name, rows in self._rows.items()

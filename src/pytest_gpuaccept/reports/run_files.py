@@ -1,4 +1,4 @@
-"""Tells the files that a run wrote from those that someone put into its folder."""
+"""Separates the files that a run wrote from those that someone added to its folder."""
 
 import re
 from pathlib import Path

@@ -17,7 +17,7 @@ def is_signed(folder: Path) -> bool:
 
 
 def signed_folder(folder: Path) -> Path | None:
-    """Return the signed folder that is this one, or holds it."""
+    """Return this folder if it is signed, or else its nearest signed parent, or None."""
     place = folder.resolve()
     return next(filter(is_signed, (place, *place.parents)), None)
 

@@ -1,4 +1,4 @@
-"""The certificate's first table: whether each card is there, computes rightly, is fast and cool."""
+"""Builds the certificate's first table: whether each card is present, correct, fast and cool."""
 
 from collections import defaultdict
 
@@ -16,7 +16,7 @@ from .tables import Cell, Table
 _HEAD = (
     "Card",
     "Is it there?",
-    "Does it compute rightly?",
+    "Does it compute correctly?",
     "How fast does it train?",
     "How hot did it get?",
     "All other checks",
@@ -79,8 +79,10 @@ def _answer(checks: list[Check], if_passed: str, note: str) -> Cell:
         return Cell(outcome="not-run", hint=words.clip(check.summary, 240))
     found = sorted((x for x in checks if x.is_finding), key=lambda x: x.outcome != "fail")
     others = len({check.name for check in found}) - 1
-    more = f" (and {others} more)" if others else ""
-    return Cell("", words.clip(finding_title(found[0]), 80) + more, found[0].outcome)
+    note = words.clip(finding_title(found[0]), 80)
+    if others:
+        note += f" (and {others} more)"
+    return Cell("", note, found[0].outcome)
 
 
 def _figure(checks: list[Check], name: str) -> Cell:

@@ -71,8 +71,10 @@ def not_applicable(result: Result) -> dict[str, list[str]]:
         groups[check.name, check.gpu is None].append(check)
     titles: dict[str, dict[str, None]] = defaultdict(dict)
     for (_, of_machine), checks in groups.items():
+        if not of_machine and not _none_applies(checks):
+            continue
         for check in checks:
-            if _none_applies([check] if of_machine else checks):
+            if _none_applies([check]):
                 titles[check.seen.rstrip(".") or "No reason was recorded"][_title(check)] = None
     return {reason: list(names) for reason, names in titles.items()}
 
@@ -84,7 +86,9 @@ def _none_applies(checks: Iterable[Check]) -> bool:
 def order(result: Result, timeline: Timeline) -> Table:
     def outcome(name: str) -> str:
         checks = [check for check in result.checks if check.name == name]
-        return worst(*checks).outcome if checks else "not-run"
+        if not checks:
+            return "not-run"
+        return worst(*checks).outcome
 
     rows = [
         (Cell(line.item), Cell(line.ordered), Cell(line.found), Cell(outcome=outcome(line.check)))
@@ -135,8 +139,10 @@ def card_facts(result: Result, timeline: Timeline) -> Table:
         _facts(result, card, timeline.first_states.get(card.index, State()), gpu)
         for card, gpu in zip(timeline.inventory.cards, result.gpus, strict=True)
     ]
+    if not facts:
+        return Table([], [], "facts")
     rows = [list(map(_fact, card.values())) for card in facts]
-    return _without_blank_columns(list(facts[0]) if facts else [], rows)
+    return _without_blank_columns(list(facts[0]), rows)
 
 
 def last_seconds(result: Result, timeline: Timeline) -> Iterator[Table]:
@@ -148,8 +154,14 @@ def last_seconds(result: Result, timeline: Timeline) -> Iterator[Table]:
         cell = Cell(_amount(x.power_w, "W") or _NOTHING, ", ".join(filter(None, notes)))
         rows[int(result.duration_s - x.t)][x.gpu] = cell
     ages_s = sorted(rows)[:_LAST_SECONDS][::-1]
-    labelled = [(Cell(f"{age} s" if age else "the last second"), rows[age]) for age in ages_s]
+    labelled = [(Cell(_age_label(age)), rows[age]) for age in ages_s]
     yield from _across("Before the end", labelled)
+
+
+def _age_label(age_s: int) -> str:
+    if age_s:
+        return f"{age_s} s"
+    return "the last second"
 
 
 def _across(corner: str, rows: Sequence[tuple[Cell, Mapping[int, Cell]]]) -> Iterator[Table]:
@@ -164,10 +176,14 @@ def _across(corner: str, rows: Sequence[tuple[Cell, Mapping[int, Cell]]]) -> Ite
 def _check_label(name: str, checks: list[Check]) -> Cell:
     unit = next((check.unit for check in checks if check.unit), "")
     limits = dict.fromkeys(x.limit for x in checks if x.limit)
-    held_to = "limit differs by card" if len(limits) > 1 else "".join(map(_held_to, limits))
-    title = title_of(name)
-    note = " · ".join(filter(None, (name if name != title else "", unit, words.clip(held_to, 120))))
-    return Cell(title, note)
+    if len(limits) > 1:
+        held_to = "limit differs by card"
+    else:
+        held_to = "".join(map(_held_to, limits))
+    title, notes = title_of(name), [unit, words.clip(held_to, 120)]
+    if name != title:
+        notes.insert(0, name)
+    return Cell(title, " · ".join(filter(None, notes)))
 
 
 def _held_to(limit: Limit) -> str:
@@ -177,23 +193,31 @@ def _held_to(limit: Limit) -> str:
 
 
 def _check_cell(check: Check) -> Cell:
-    value = "" if check.value is None or isinstance(check.value, bool) else show(check.value)
+    value = ""
+    if check.value is not None and not isinstance(check.value, bool):
+        value = show(check.value)
     note = "waived" if check.waiver else ""
     return Cell(words.clip(value, 20), note, check.outcome, words.clip(check.summary, 240))
 
 
 def _title(row: Check | Figure) -> str:
-    part = f", {words.clip(row.subject, 80)}" if isinstance(row.subject, str) else ""
-    return title_of(row.name) + part
+    if isinstance(row.subject, str):
+        return f"{title_of(row.name)}, {words.clip(row.subject, 80)}"
+    return title_of(row.name)
 
 
 def _figure_label(figure: Figure) -> Cell:
-    unit = f", {figure.unit}" if figure.unit and figure.gpu is not None else ""
-    return Cell(_title(figure) + unit, figure.variant or kind_of(figure.name).method)
+    title = _title(figure)
+    if figure.unit and figure.gpu is not None:
+        title += f", {figure.unit}"
+    return Cell(title, figure.variant or kind_of(figure.name).method)
 
 
 def _facts(result: Result, card: Card, state: State, gpu: GpuResult) -> dict[str, Reading[object]]:
-    link = (known(card.pcie_max_gen), known(card.pcie_max_width))
+    generation, lanes = known(card.pcie_max_gen), known(card.pcie_max_width)
+    link = f"Gen {generation} x{lanes}" if generation and lanes else ""
+    vgpu = "guest" if card.vgpu is True else ""
+    under_load = words.duration(gpu.load_s) if gpu.selected else "not selected"
     return {
         "GPU": card.index,
         "Memory": _amount(card.vram_mib, "MiB"),
@@ -201,26 +225,32 @@ def _facts(result: Result, card: Card, state: State, gpu: GpuResult) -> dict[str
         "Part number": card.part_number,
         "Capability": ".".join(map(str, known(card.capability) or ())),
         "SMs": card.sm_count,
-        "Best link": "Gen {} x{}".format(*link) if all(link) else "",
+        "Best link": link,
         "Power limit": _amount(state.power_limit_w, "W"),
-        "Slows at": _amount(slowdown_c(result, card, state), "°C"),
+        "Throttles at": _amount(slowdown_c(result, card, state), "°C"),
         "ECC": state.ecc_enabled,
         "MIG": card.mig_enabled,
-        "vGPU": "guest" if card.vgpu is True else "",
-        "Under load": words.duration(gpu.load_s) if gpu.selected else "not selected",
+        "vGPU": vgpu,
+        "Under load": under_load,
     }
 
 
 def _amount(value: Reading[float] | None, unit: str) -> str:
-    return "" if value is None or isinstance(value, Absent) else f"{value:,.0f} {unit}"
+    if value is None or isinstance(value, Absent):
+        return ""
+    return f"{value:,.0f} {unit}"
 
 
 def _fact(reading: object) -> Cell:
-    if isinstance(reading, bool):
-        return Cell("on" if reading else "off")
+    if reading is True:
+        return Cell("on")
+    if reading is False:
+        return Cell("off")
     if isinstance(reading, Absent):
         return Cell(_NOTHING, hint=str(reading))
-    return Cell(_NOTHING if reading in (None, "") else words.clip(str(reading), 120))
+    if reading in (None, ""):
+        return Cell(_NOTHING)
+    return Cell(words.clip(str(reading), 120))
 
 
 def _without_blank_columns(head: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Table:

@@ -45,7 +45,7 @@ def finding_details(result: Result, finding: Finding, folder: Path | None = None
         yield f"On {words.physical_card(result, check.subject)}: {words.clip(check.summary)}"
     for check in finding.effects:
         where = words.subjects([check.subject])
-        yield f"With it, {check.name} on {where}: {words.clip(check.summary)}"
+        yield f"Related: {check.name} on {where}: {words.clip(check.summary)}"
     if finding.waiver:
         yield f"Waived: {finding.waiver}"
     if finding.advice:
@@ -57,7 +57,9 @@ def _pasteable(commands: dict[str, str], *, is_here: bool = True) -> Iterator[st
     """Yield a "purpose: command" line for each, with the `run` script in front if it is in use."""
     script = os.environ.get(RUN_SCRIPT) if is_here else None
     for purpose, command in commands.items():
-        yield f"{purpose}: {shlex.quote(script)} {command}" if script else f"{purpose}: {command}"
+        if script:
+            command = f"{shlex.quote(script)} {command}"
+        yield f"{purpose}: {command}"
 
 
 def omission_details(omission: Omission) -> str:

@@ -87,8 +87,10 @@ class TimelineBuilder:
                 self._step = entry
                 if entry.gpus and len(self._phases) < _MAX_PHASES:
                     self._phases.add(entry.name)
-            case e.LoadChange(gpus=gpus, on=on):
-                self._loaded = self._loaded.union(gpus) if on else self._loaded.difference(gpus)
+            case e.LoadChange(on=True):
+                self._loaded = self._loaded.union(entry.gpus)
+            case e.LoadChange():
+                self._loaded = self._loaded.difference(entry.gpus)
             case e.Snapshot():
                 self._first_states.setdefault(entry.gpu, entry.state)
             case e.Ordered():
@@ -117,6 +119,9 @@ class TimelineBuilder:
         last = self._power.latest()
         if last:
             traces.mark(MACHINE_POWER, last.t, last.power_w, last.power_w)
+        incidents = tuple(self._incidents.values())
+        if self._logged_s:
+            incidents = tuple(self._logged_findings)
         return Timeline(
             start=start,
             inventory=inventory,
@@ -124,7 +129,7 @@ class TimelineBuilder:
             traces=traces,
             first_states=dict(self._first_states),
             order=tuple(self._order.values()),
-            incidents=tuple(self._logged_findings if self._logged_s else self._incidents.values()),
+            incidents=incidents,
             last_samples=tuple(self._last_samples),
             loaded=self._loaded,
             held=self._power.held,
@@ -191,7 +196,7 @@ class _PowerSum:
         self._recent_w: deque[float] = deque(maxlen=_HELD_SAMPLES)
 
     def totals(self, samples: list[e.Sample]) -> list[PowerDraw]:
-        """Return the total of each round that these samples end."""
+        """Add power samples, and return the cards' total for each round of readings that ends."""
         draws = []
         for sample in samples:
             if sample.power_w is None or not math.isfinite(sample.power_w):
@@ -204,7 +209,9 @@ class _PowerSum:
         return draws
 
     def latest(self) -> PowerDraw | None:
-        return self._total() if self._readings else None
+        if not self._readings:
+            return None
+        return self._total()
 
     def _total(self) -> PowerDraw:
         since_s = self._t - _STALE_S

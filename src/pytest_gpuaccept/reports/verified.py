@@ -1,4 +1,4 @@
-"""Words the certificate's statement of how much work was checked, and whether all was right."""
+"""Writes the certificate's statement of how much work was checked, and whether all was right."""
 
 from collections import defaultdict
 
@@ -46,7 +46,7 @@ def _amount(name: str, figures: list[Figure]) -> str:
     kind, total = kind_of(name), sum(int(figure.value) for figure in figures)
     amount = _bytes(total) if kind.unit == "bytes" else f"{total:,}"
     variants = ", ".join(dict.fromkeys(figure.variant for figure in figures if figure.variant))
-    return f"{amount} {kind.label or kind.unit}" + (f" ({variants})" if variants else "")
+    return words.with_detail(f"{amount} {kind.label or kind.unit}", variants)
 
 
 def _bytes(count: int) -> str:

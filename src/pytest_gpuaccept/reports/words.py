@@ -19,9 +19,9 @@ _MARKS = {
     "run gpuaccept report on its folder.",
     "GATE ONLY": "Seconds of readings and one small kernel. Memory, arithmetic, speed, heat and "
     "fans were not tested: a card with bad memory or a dead fan passes the gate.",
-    "BURN ONLY": "No training ran. A burn is minutes of load on the cards alone, and no soak.",
+    "BURN ONLY": "No training ran. A burn loads only the cards, for minutes. It is not a soak.",
     "SPEED NOT JUDGED": NO_SPEED_FLOOR,
-    "CUSTOM": "Only the tests named on the command line ran: this is no machine acceptance.",
+    "CUSTOM": "Only the tests on the command line ran. This is not a full acceptance test.",
 }
 CARD_SPEEDS = ("compute.flops", "memory.bandwidth")
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic spelling
@@ -29,7 +29,9 @@ _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary Persian and Indic s
 
 def printable(text: str) -> str:
     """Escape control and text-direction characters, so that the text prints as one safe line."""
-    return text if text.isprintable() else "".join(map(_visible, text))
+    if text.isprintable():
+        return text
+    return "".join(map(_visible, text))
 
 
 def _visible(character: str) -> str:
@@ -42,7 +44,16 @@ def _visible(character: str) -> str:
 
 def clip(text: str, length: int = 600) -> str:
     """Cut text to at most `length` characters for display, ending in "..." if it was longer."""
-    return text if len(text) <= length else text[: length - 3] + "..."
+    if len(text) <= length:
+        return text
+    return text[: length - 3] + "..."
+
+
+def with_detail(text: str, detail: str | None) -> str:
+    """Return "text (detail)", or the text alone if there is no detail."""
+    if not detail:
+        return text
+    return f"{text} ({detail})"
 
 
 def counted(number: int, noun: str) -> str:
@@ -56,11 +67,17 @@ def duration(seconds: float) -> str:
     """Format a duration, rounded down so that no unspent time is claimed."""
     minutes, rest_s = divmod(int(seconds), 60)
     hours, minutes = divmod(minutes, 60)
+    if hours and minutes:
+        return f"{hours} h {minutes} min"
     if hours:
-        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+        return f"{hours} h"
+    if minutes and rest_s:
+        return f"{minutes} min {rest_s} s"
     if minutes:
-        return f"{minutes} min {rest_s} s" if rest_s else f"{minutes} min"
-    return "under 1 s" if 0 < seconds < 1 else f"{rest_s} s"
+        return f"{minutes} min"
+    if 0 < seconds < 1:
+        return "under 1 s"
+    return f"{rest_s} s"
 
 
 def start_of(result: Result) -> datetime | None:
@@ -73,7 +90,9 @@ def start_of(result: Result) -> datetime | None:
 
 def date(result: Result) -> str:
     moment = start_of(result)
-    return f"{moment:%Y-%m-%d %H:%M} UTC" if moment else "date unknown"
+    if moment is None:
+        return "date unknown"
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def subjects(found: Iterable[Subject]) -> str:
@@ -83,8 +102,13 @@ def subjects(found: Iterable[Subject]) -> str:
     ranges: list[str] = []
     for _, neighbours in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
         run = [str(number) for _, number in neighbours]
-        ranges += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
-    parts = ["the machine"] if None in given else []
+        if len(run) > 2:
+            ranges.append(f"{run[0]}-{run[-1]}")
+        else:
+            ranges += run
+    parts = []
+    if None in given:
+        parts.append("the machine")
     if numbers:
         noun = "GPU" if len(numbers) == 1 else "GPUs"
         parts.append(f"{noun} {', '.join(ranges)}")
@@ -92,10 +116,11 @@ def subjects(found: Iterable[Subject]) -> str:
 
 
 def physical_card(result: Result, index: Subject) -> str:
-    """Name a card with its slot, serial and other marks. Any other subject is only named."""
+    """Name a card with its slot, serial and other identifiers, or any other part by name alone."""
     gpu = next((gpu for gpu in result.gpus if gpu.index == index), None)
-    found = ", ".join(identifiers(gpu)) if gpu else ""
-    return subjects([index]) + (f" ({found})" if found else "")
+    if gpu is None:
+        return subjects([index])
+    return with_detail(subjects([index]), ", ".join(identifiers(gpu)))
 
 
 def identifiers(gpu: GpuResult) -> list[str]:
@@ -105,7 +130,9 @@ def identifiers(gpu: GpuResult) -> list[str]:
 
 
 def verdict(result: Result) -> str:
-    return ("SIMULATED " if result.source == "simulation" else "") + result.verdict.upper()
+    if result.source == "simulation":
+        return f"SIMULATED {result.verdict.upper()}"
+    return result.verdict.upper()
 
 
 def circumstances(result: Result) -> str:

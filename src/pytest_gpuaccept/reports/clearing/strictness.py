@@ -109,13 +109,18 @@ def _is_stricter(key: str, old: str, new: str) -> bool:
         rise = float(new) - float(old)
     except ValueError:
         return False
-    return rise <= 0 if key.endswith(_LOWER_IS_STRICTER) else rise >= 0
+    if key.endswith(_LOWER_IS_STRICTER):
+        return rise <= 0
+    return rise >= 0
 
 
 def _laxer_by_results(
     run: RunRecord, failure: Check, later: RunRecord, whole_spec: bool
 ) -> Iterator[str]:
-    """Yield how the later spec is laxer, going by the results, for runs that recorded no terms."""
+    """Yield how the later run's spec is laxer, judged from the results alone.
+
+    This is for runs whose journals do not record their spec's settings.
+    """
     kept = {PurePosixPath(spec).name for spec in later.specs}
     for name in (PurePosixPath(spec).name for spec in run.specs):
         if whole_spec and name not in kept:

@@ -1,4 +1,4 @@
-"""The geometry of the history's small charts. All of one card's share a time axis."""
+"""Computes the coordinates of the history page's SVG charts. A card's charts share a time axis."""
 
 from dataclasses import dataclass
 from itertools import groupby
@@ -28,7 +28,9 @@ class Chart:
 
 def x_of(track: Track, at: float) -> int:
     first, last = track.times[0], track.times[-1]
-    return round(LEFT + (RIGHT - LEFT) * ((at - first) / (last - first) if last > first else 0.5))
+    if last <= first:
+        return round((LEFT + RIGHT) / 2)
+    return round(LEFT + (RIGHT - LEFT) * ((at - first) / (last - first)))
 
 
 def failure_marks(track: Track) -> str:
@@ -50,13 +52,18 @@ def chart(track: Track, measure: Measure, runs: list[RunValue]) -> Chart:
         ends = sorted({min(values), max(values)}, key=values.index)
         points += [f"{column[0][0]},{y_of(value)}" for value in ends]
     floor, last = runs[-1].floor, runs[-1].value
+    dots, floor_y = "", None
+    if len(points) <= _MOST_DOTS:
+        dots = "".join(f"M{point}h0" for point in points)
+    if floor and low <= floor <= high:
+        floor_y = y_of(floor)
     return Chart(
         measure=measure,
         last=f"{show(float(last))} {measure.unit}".strip(),
         line="M" + " ".join(points),
-        dots="".join(f"M{point}h0" for point in points) if len(points) <= _MOST_DOTS else "",
+        dots=dots,
         ticks=[(y_of(value), _tick(value)) for value in (low, high)],
-        floor_y=y_of(floor) if floor and low <= floor <= high else None,
+        floor_y=floor_y,
     )
 
 
@@ -64,10 +71,15 @@ def _axis(measure: Measure, values: list[float]) -> tuple[float, float]:
     low, high = min(values), max(values)
     if not measure.unit:
         return min(low, 0.0), max(high, 1.0)
-    least = _LEAST_DEGREES if measure.unit == DEGREES else _LEAST_SHARE * abs(high) or 1.0
+    if measure.unit == DEGREES:
+        least = _LEAST_DEGREES
+    else:
+        least = _LEAST_SHARE * abs(high) or 1.0
     margin = max(least - (high - low), 0.0) / 2
     return low - margin, high + margin
 
 
 def _tick(value: float) -> str:
-    return f"{value:,.0f}" if 40 <= value < 1e5 else f"{value:.3g}"
+    if 40 <= value < 1e5:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"

@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from itertools import pairwise
 
 from pytest_gpuaccept.record.check import show
+from pytest_gpuaccept.reports.words import with_detail
 from pytest_gpuaccept.rules.drift import FEWEST_RUNS, find_decline
 
 from .gather import RunValue, Track
@@ -15,7 +16,7 @@ LEAST_SHARE = 0.03
 LEAST_DEGREES = 5.0
 RISES, OF_LAST_RUNS = 3, 10
 
-_SLOWER = "Compare it with a like one, and look at its cooling, power limit and links."
+_SLOWER = "Compare it with another of its model, and look at its cooling, power limit and links."
 _HOTTER = "Clean it and check the fans. If its neighbours warmed too, look at the room."
 _WEARING = "The memory is wearing. Run a soak, and plan a replacement if the count goes on rising."
 
@@ -51,7 +52,7 @@ def can_show_drift(track: Track) -> bool:
 
 
 def label(measure: Measure) -> str:
-    return f"{measure.title} ({measure.variant})" if measure.variant else measure.title
+    return with_detail(measure.title, measure.variant)
 
 
 def day(at: float) -> str:
@@ -59,9 +60,14 @@ def day(at: float) -> str:
 
 
 def _changed_level(track: Track, measure: Measure, runs: list[RunValue]) -> Iterator[DriftFinding]:
-    sign = 1 if measure.watch == "fall" else -1
+    sign, verb = 1, "fell"
+    if measure.watch == "rise":
+        sign, verb = -1, "rose"
     is_heat = measure.unit == DEGREES
-    share, amount = (0.0, LEAST_DEGREES) if is_heat else (LEAST_SHARE, 0.0)
+    if is_heat:
+        share, amount, advice = 0.0, LEAST_DEGREES, _HOTTER
+    else:
+        share, amount, advice = LEAST_SHARE, 0.0, _SLOWER
     change = find_decline([sign * x.value for x in runs], share=share, amount=amount)
     if change is None or not change.fall:
         return
@@ -70,7 +76,7 @@ def _changed_level(track: Track, measure: Measure, runs: list[RunValue]) -> Iter
         moved = f"from {before:.0f} to {now:.0f} {measure.unit}"
     else:
         moved = f"by {abs(now / before - 1):.1%}, from {show(before)} to {show(now)} {measure.unit}"
-    seen = f"{label(measure)} {'fell' if sign > 0 else 'rose'} {moved}, "
+    seen = f"{label(measure)} {verb} {moved}, "
     if change.step_at is None:
         seen += "gradually."
     else:
@@ -80,14 +86,15 @@ def _changed_level(track: Track, measure: Measure, runs: list[RunValue]) -> Iter
     floor = runs[-1].floor
     if floor:
         seen += f" Its floor is {show(float(floor))}."
-    yield DriftFinding(measure, seen, _HOTTER if is_heat else _SLOWER)
+    yield DriftFinding(measure, seen, advice)
 
 
 def _rising_count(measure: Measure, runs: list[RunValue]) -> Iterator[DriftFinding]:
-    is_any = measure.watch == "any"
-    runs = runs if is_any else runs[-OF_LAST_RUNS:]
+    least_rises = 1
+    if measure.watch != "any":
+        runs, least_rises = runs[-OF_LAST_RUNS:], RISES
     rises = [after for before, after in pairwise(runs) if after.value > before.value]
-    if len(rises) >= (1 if is_any else RISES) and runs[-1].value > runs[0].value:
+    if len(rises) >= least_rises and runs[-1].value > runs[0].value:
         counts = f"from {runs[0].value:,.0f} to {runs[-1].value:,.0f}"
         yield DriftFinding(
             measure, f"{measure.title} rose {counts}, last on {day(rises[-1].at)}.", _WEARING

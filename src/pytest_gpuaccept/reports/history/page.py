@@ -37,8 +37,9 @@ class Row:
             return "quiet", "Replaced"
         if self.drifts:
             return "warn", "Drifting"
-        judged = findings.can_show_drift(self.track)
-        return ("pass", "Steady") if judged else ("not-run", "Too few runs")
+        if findings.can_show_drift(self.track):
+            return "pass", "Steady"
+        return "not-run", "Too few runs"
 
     def zero_counts(self) -> list[Measure]:
         series = self.track.series
@@ -74,7 +75,7 @@ class HistoryReport:
             (failed, "failed"),
             (drifting, "drifting"),
             (cards.count("pass"), "steady"),
-            (cards.count("not-run"), f"with under {FEWEST_RUNS} like runs under load"),
+            (cards.count("not-run"), f"with under {FEWEST_RUNS} comparable runs under load"),
         )
         found = ", ".join(f"{count} {what}" for count, what in counts if count)
         times = self.history.times
@@ -92,7 +93,8 @@ class HistoryReport:
         yield from (f"Left out: {why}" for why in self.history.skipped)
         for row in self.named:
             card = row.track.card
-            yield row.track.name + (f" ({', '.join(words.identifiers(card))})" if card else "")
+            identifiers = words.identifiers(card) if card else []
+            yield words.with_detail(row.track.name, ", ".join(identifiers))
             yield from (f"  {failure}" for failure in findings.failures_of(row.track))
             yield from (f"  {drift.seen}" for drift in row.drifts)
         _, word, sentence = self.headline()

@@ -1,4 +1,4 @@
-"""What one run adds to the history: a point for each figure, temperature and counter."""
+"""Extracts a run's data points for the history: each figure, temperature and error counter."""
 
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
@@ -54,7 +54,7 @@ def points_of(result: Result, states: dict[int, State]) -> Iterator[Point]:
 
 
 def _figures(result: Result) -> Iterator[Point]:
-    """Yield a point for each shipped figure that compares between runs, and each of a user's.
+    """Yield a point for each of a user's figures, and each built-in one that runs can compare.
 
     Of a card's copies to its peers only the fastest is kept, since a slow peer is not its fault.
     """
@@ -71,18 +71,22 @@ def _figures(result: Result) -> Iterator[Point]:
         kind = kind_of(figure.name)
         subject = figure.subject
         watch = _WATCHES[better_of(figure)]
-        variant = [figure.variant, "" if figure.peer is None else "fastest peer"]
+        variant = [figure.variant]
+        if figure.peer is not None:
+            variant.append("fastest peer")
         if subject is None:
             variant.append(f"{result.cards_tested} tested")
         if figure.unit == DEGREES and not is_own_figure(figure):
             if not _had_all_its_load(result, subject):
                 continue
             variant.append(_load_of(result))
-            watch = "shown" if result.scope == "custom" else watch
+            if result.scope == "custom":
+                watch = "shown"
         title = kind.label or kind.title
         measure = Measure(title, ", ".join(filter(None, variant)), figure.unit, watch)
         limit = limits.get((figure.name, subject, figure.value))
-        yield Point(subject, measure, figure.value, limit.at_least if limit else None)
+        floor = limit.at_least if limit else None
+        yield Point(subject, measure, figure.value, floor)
 
 
 def _temperatures(result: Result) -> Iterator[Point]:
@@ -122,8 +126,10 @@ def _had_all_its_load(result: Result, subject: Subject) -> bool:
 
 
 def _load_of(result: Result) -> str:
+    if result.scope == "soak" and result.duration_s < _SHORT_SOAK_S:
+        return "short soak"
     if result.scope == "soak":
-        return "soak" if result.duration_s >= _SHORT_SOAK_S else "short soak"
+        return "soak"
     if result.scope == "burn":  # a card is still warming up, so only like lengths compare
         return f"burn of {max(round(result.duration_s / 60), 1)} min"
     return {"gate": "at rest", "standard": "standard run", "custom": "own tests"}[result.scope]
