@@ -104,7 +104,7 @@ def test_a_hot_card_explains_the_machines_training_slowing_down():
 def test_the_terminal_gives_the_cause_then_its_effects_then_the_remedy():
     run = slowed(0.8, 75.0, advice="Have the thermal pads renewed.")
     starts = [line.split()[0] for line in verdict_lines(run.finish().result())[:4]]
-    assert starts == ["FAIL", "On", "With", "Try"]
+    assert starts == ["FAIL", "On", "Related:", "Try"]
 
 
 def test_the_certificates_summary_names_the_cause_too():

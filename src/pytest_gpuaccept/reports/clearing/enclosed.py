@@ -16,7 +16,7 @@ def journal_sha256(run: Path) -> str:
 
 def enclosed_runs(folder: Path, result: Result) -> list[Path]:
     """Return the folders of the runs that this one retested, oldest first."""
-    if result.retest is None:
+    if not result.retest:
         return []
     count = len(result.retest.earlier)
     return [folder.joinpath(*[EARLIER_NAME] * depth) for depth in range(count, 0, -1)]
@@ -24,7 +24,7 @@ def enclosed_runs(folder: Path, result: Result) -> list[Path]:
 
 def missing_evidence(folder: Path, result: Result) -> Iterator[str]:
     """Yield a clause for each earlier run whose copy in a retest's folder is missing or altered."""
-    if result.retest is None:
+    if not result.retest:
         return
     for copy, run in zip(enclosed_runs(folder, result), result.retest.earlier, strict=True):
         if not (copy / JOURNAL_NAME).is_file():
