@@ -4,6 +4,8 @@ from .catalogue import is_declared, kind_of
 from .entries import Better, Measurement
 from .result import Figure
 
+BASELINE_PREFIX = "baseline."  # and a figure's name make the name of its check against a baseline
+
 
 def is_own_figure(figure: Figure | Measurement) -> bool:
     """Say whether the figure comes from a user's own test, and not from a built-in one."""

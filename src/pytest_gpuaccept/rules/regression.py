@@ -9,14 +9,13 @@ from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit, judge, show
 from pytest_gpuaccept.record.entries import Measurement
 from pytest_gpuaccept.record.errors import InputError
-from pytest_gpuaccept.record.figures import better_of, is_own_figure
+from pytest_gpuaccept.record.figures import BASELINE_PREFIX, better_of, is_own_figure
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.record.result import Figure, Result
 
 from .unused import not_done
 
 _MARGIN = 0.10
-_PREFIX = "baseline."
 _ADVICE = "Find what has changed since that run. If the change is meant, save a new baseline."
 _UuidAndModel = tuple[str | None, str | None]
 
@@ -53,10 +52,10 @@ class Baseline:
 
     def would_pass(self, failure: Check, run: Result) -> bool:
         """Say whether a baseline check that failed in `run` would pass against this baseline."""
-        if not failure.name.startswith(_PREFIX):
+        if not failure.name.startswith(BASELINE_PREFIX):
             return False
         card = next(((x.uuid, x.name) for x in run.gpus if x.index == failure.gpu), None)
-        name = failure.name.removeprefix(_PREFIX)
+        name = failure.name.removeprefix(BASELINE_PREFIX)
         figures = [x for x in run.measurements if (x.name, x.subject) == (name, failure.subject)]
         checks = (self._judge(figure, card) for figure in figures)
         return bool(figures) and not any(check and check.is_finding for check in checks)
@@ -72,7 +71,7 @@ class Baseline:
             limit = Limit(at_least=before - slack, origin=f"{origin}, less {_MARGIN:.0%}")
         else:
             limit = Limit(at_most=before + slack, origin=f"{origin}, plus {_MARGIN:.0%}")
-        name = _PREFIX + figure.name
+        name = BASELINE_PREFIX + figure.name
         check = judge(name, figure.value, limit, unit=figure.unit, seen=figure.variant)
         if check.is_finding:
             check = replace(check, advice=_ADVICE)
@@ -80,7 +79,7 @@ class Baseline:
 
     def unused(self, made: Iterable[str]) -> list[Check]:
         """Return a not-run check if the baseline was never used. `made` names the run's checks."""
-        if any(name.startswith(_PREFIX) for name in made):
+        if any(name.startswith(BASELINE_PREFIX) for name in made):
             return []
         return [not_done(f"--gpu-baseline is unused: this run measured no figure of {self.name}")]
 

@@ -17,6 +17,7 @@ from pytest_gpuaccept.fleet.verdict.retests import ledger_of
 from pytest_gpuaccept.record.check import TIERS, Check, Tier
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.reports.clearing.ledger import Standing
+from pytest_gpuaccept.reports.clearing.own_limits import figure_name
 from pytest_gpuaccept.reports.clearing.rule import covers
 from pytest_gpuaccept.reports.clearing.runs import RunRecord
 from pytest_gpuaccept.reports.words import clip
@@ -165,12 +166,14 @@ def _open_runs(standing: Standing) -> str | None:
         brief = replace(check, seen=clip(check.seen, 80), advice="", evidence=())
         failures.setdefault(run, []).append(brief)
     unfinished = {each.run for each in standing.unfinished}
-    runs = [
-        replace(
-            run, failures=x, passed={}, unfinished=run.unfinished if run in unfinished else None
-        )
-        for run, x in failures.items()
-    ]
+    runs = []
+    for run, checks in failures.items():
+        names = {figure_name(check) for check in checks}
+        figures = tuple(figure for figure in run.figures if figure.name in names)
+        kept = replace(run, failures=checks, passed={}, figures=figures)
+        if run not in unfinished:
+            kept.unfinished = None
+        runs.append(kept)
     return msgspec.json.encode(runs, order="deterministic").decode() if runs else None
 
 

@@ -8,6 +8,7 @@ from pytest_gpuaccept.record.catalogue import CATALOGUE, fault_of
 from pytest_gpuaccept.record.result import GpuResult, Verdict
 
 from .. import words
+from .own_limits import own_limit
 from .rule import Failure, left_undone, lesser_test, shortfalls
 from .runs import RunRecord, believed_time, identity, in_order, is_later
 
@@ -154,7 +155,7 @@ class Ledger:
             work = (run.whole_scope, run.budget_s, round(run.soak_s / 60), run.is_completed)
             setting = (self._machine_of[run], frozenset(run.cards), run.specs, str(run.terms))
             is_dated = believed_time(run, self._now) is not None
-            last[finding, work, setting, is_dated or run] = failure
+            last[finding, own_limit(check), work, setting, is_dated or run] = failure
         return last.values()
 
     def _failures_of_its_cards(self, leading: RunRecord, last: RunRecord) -> Iterator[OpenFailure]:

@@ -14,6 +14,7 @@ from pytest_gpuaccept.record.result import GpuResult
 
 from ..roots import Roots, cause_of
 from ..words import duration
+from .own_limits import misses
 from .runs import RunRecord, identity
 from .strictness import is_superseded, laxer_limits
 
@@ -135,6 +136,8 @@ def shortfalls(
     is_excused = check.name in excused or is_superseded(run, check, later)
     if not (lesser or is_excused or _was_checked(failure, later)):
         yield f"it did not check {check.name}"
+    elif not lesser:
+        yield from _misses_of_own_limit(failure, later)
     yield from laxer_limits(run, check, later, whole_spec=not elsewhere)
     if not later.repair and lacks_repair(failure, later.cards):
         yield "wrong data clears only with a new card or a repair, and --gpu-repair named none"
@@ -189,6 +192,18 @@ def successor(card: GpuResult, run: RunRecord, later: RunRecord) -> GpuResult | 
     known = run.cards
     new = [gpu for gpu in later.gpus if identity(gpu) not in known]
     return min(new, key=lambda gpu: (gpu.pci != card.pci, gpu.index != card.index), default=None)
+
+
+def _misses_of_own_limit(failure: Failure, later: RunRecord) -> Iterator[str]:
+    """Yield why the later figures fall short of the baseline or the test's bound that failed."""
+    (run, check), card = failure, failure.card
+    subject = check.subject
+    if card:
+        now = successor(card, run, later)
+        if now is None or now.name != card.name:  # the limit says nothing of another model
+            return
+        subject = now.index
+    yield from misses(check, run.figures, later.figures, subject)
 
 
 def _was_checked(failure: Failure, later: RunRecord) -> bool:

@@ -11,9 +11,10 @@ from msgspec import Struct, field
 from pytest_gpuaccept.record.check import TIERS, Check, Limit, Subject, Tier
 from pytest_gpuaccept.record.entries import Scope, Source, Start
 from pytest_gpuaccept.record.journal import JOURNAL_NAME, read_journal
-from pytest_gpuaccept.record.result import GpuResult, Result, Verdict
+from pytest_gpuaccept.record.result import Figure, GpuResult, Result, Verdict
 
 from .. import words
+from .own_limits import judged_figures
 
 RETEST_CHECK = "run.retest"  # the rule's own answer, and so no finding for it to clear
 _EARLIEST_S = datetime(2026, 1, 1, tzinfo=timezone.utc).timestamp()  # no release is older
@@ -53,6 +54,7 @@ class RunRecord(Struct, kw_only=True, eq=False, omit_defaults=True):
     specs: tuple[str, ...] = ()
     terms: dict[str, str] | None = None  # of its specs, where its journal has them
     asked_limits: dict[str, Limit] = {}  # those that a spec or an option set, by check
+    figures: tuple[Figure, ...] = ()  # those that a baseline or a user's test may have judged
 
     @property
     def day(self) -> str:
@@ -117,6 +119,7 @@ def record_of(result: Result, start: Start | None = None) -> RunRecord:
         record.certified_scope = result.scope
         record.follows = frozenset(run.key for run in result.retest.earlier)
     _sort_checks(record, result.checks)
+    record.figures = judged_figures(result, record.terms)
     if result.specs or record.terms != {}:
         askers = (*result.specs, "--gpu-")
         limits = ((check.name, check.limit) for check in result.checks if check.limit)
