@@ -186,7 +186,10 @@ def _digests(top: Path, within: Path = Path()) -> Iterator[tuple[str, str]]:
         if path.is_symlink():
             target = path.readlink().as_posix()
             is_own = path.exists() and path.resolve().is_relative_to(top.resolve())
-            yield name, f"link to {target!a}" if is_own and target[0] != "/" else _NOT_A_FILE
+            if is_own and not target.startswith("/"):
+                yield name, f"link to {target!a}"
+            else:
+                yield name, _NOT_A_FILE
         elif path.is_dir():
             yield from _digests(top, within / path.name)
         elif not path.is_file():

@@ -1,1 +1,1 @@
-"""One acceptance job on each node, through the site's own scheduler."""
+"""Tests many machines at once: one acceptance job on each node, through the site's scheduler."""

@@ -63,20 +63,24 @@ class Outputs:
 
 
 def replay(folder: Path) -> tuple[Outputs, Unfinished]:
-    """Read a run's journal into an `Outputs`, and say how the run stands if it never ended.
+    """Read a run's journal into an `Outputs`, and return that with the run's state.
 
-    That is whether it is still in progress, or else how it was cut off.
+    The state matters only if the journal has no end: the run is in progress, or was cut off.
     """
     outputs = Outputs(folder)
     unfinished = _read_into(folder, read_journal(folder), outputs.add, outputs.result_builder)
-    return (outputs, unfinished) if unfinished else replay(folder)
+    if unfinished is None:
+        return replay(folder)
+    return outputs, unfinished
 
 
 def result_builder_of(folder: Path) -> tuple[ResultBuilder, Unfinished]:
     """Read a journal as `replay` does, but only for its result, which is faster."""
     builder = ResultBuilder()
     unfinished = _read_into(folder, skimmed(read_journal(folder)), builder.add, builder)
-    return (builder, unfinished) if unfinished else result_builder_of(folder)
+    if unfinished is None:
+        return result_builder_of(folder)
+    return builder, unfinished
 
 
 def result_of(run: Path) -> Result:
@@ -94,7 +98,7 @@ def _read_into(
     add: Callable[[Entry | None], None],
     builder: ResultBuilder,
 ) -> Unfinished | None:
-    """Pass each journal entry to `add`, and say how the run stands if it never ended.
+    """Pass each journal entry to `add`, and return whether the run is in progress or how it died.
 
     Return None if the run ended while it was being read, so that it must be read again.
     """
@@ -105,7 +109,9 @@ def _read_into(
         add(entry)
     if was_alive:
         return "in-progress" if is_being_written(folder) else None
-    return "cut-off" if builder.end else _how_it_died(folder, builder.start)  # an end overrides it
+    if builder.end:
+        return "cut-off"  # the journal's end overrides it
+    return _how_it_died(folder, builder.start)
 
 
 def rebuild(folder: Path) -> Result:
@@ -146,7 +152,9 @@ def _how_it_died(folder: Path, start: Start) -> Unfinished:
         return "cut-off"
     if start.boot_id == this_boot:
         return "process-died"
-    return "rebooted" if start.hostname == socket.gethostname() else "cut-off"
+    if start.hostname == socket.gethostname():
+        return "rebooted"
+    return "cut-off"
 
 
 def _written_result(folder: Path) -> Result | None:

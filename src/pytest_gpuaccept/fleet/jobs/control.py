@@ -39,8 +39,10 @@ class Controller(ABC, Generic[J]):
     def _describe(self, jobs: list[J]) -> str: ...
 
     def progress_line(self, jobs: list[J]) -> str:
-        problem = f"; the engine does not answer: {self.problem}" if self.problem else ""
-        return self._describe(jobs) + problem
+        line = self._describe(jobs)
+        if self.problem:
+            line += f"; the engine does not answer: {self.problem}"
+        return line
 
     def step(self, *, submit: bool) -> list[J]:
         """Poll the jobs, fetch those that have ended and, if `submit`, submit those that wait."""
@@ -94,8 +96,10 @@ class Controller(ABC, Generic[J]):
         elif attempt.stopped:
             self._stop(job, attempt.stopped)
         elif attempt.stage == "queued" and elapsed_s > max_wait_s:
-            why = f": {attempt.detail}" if attempt.detail else ""
-            self._stop(job, f"Never started in {duration(max_wait_s)}{why}")
+            why = f"Never started in {duration(max_wait_s)}"
+            if attempt.detail:
+                why += f": {attempt.detail}"
+            self._stop(job, why)
 
     def _give_up(self, job: J) -> J:
         return self._stop(job, "Given up, long after its deadline").save(stage="ended")

@@ -58,7 +58,9 @@ def _may_be_one(name: str, other: str) -> bool:
 def _labels(name: str) -> list[str]:
     """Split a host name at its dots. An IP address stays whole, since it has no short form."""
     name = name.lower().rstrip(".")
-    return [name] if re.fullmatch(r"[\d.]+", name) else name.split(".")
+    if re.fullmatch(r"[\d.]+", name):
+        return [name]
+    return name.split(".")
 
 
 def _by_host(names: Iterable[str]) -> dict[str, list[str]]:
@@ -70,7 +72,9 @@ def _by_host(names: Iterable[str]) -> dict[str, list[str]]:
 
 def _lines(text: str) -> list[str]:
     if not text.startswith("@"):
-        return [_with_commas(text) if _SIMPLE_NAMES.fullmatch(text) else text]
+        if _SIMPLE_NAMES.fullmatch(text):
+            text = _with_commas(text)
+        return [text]
     listed = read_text(Path(text[1:]), max_bytes=_MAX_FILE_BYTES, what="list of nodes")
     return [_with_commas(_SLOTS.sub("", line.partition("#")[0])) for line in listed.splitlines()]
 
@@ -87,11 +91,12 @@ def _patterns(line: str) -> list[str]:
 
 
 def _names(pattern: str) -> Iterator[str]:
-    parts = re.split(r"\[(.*?)\]", pattern)
-    choices = [
-        list(itertools.islice(_numbers(part), MAX_NODES + 1)) if place % 2 else [part]
-        for place, part in enumerate(parts)
-    ]
+    choices = []
+    for place, part in enumerate(re.split(r"\[(.*?)\]", pattern)):
+        if place % 2:  # it stood in brackets
+            choices.append(list(itertools.islice(_numbers(part), MAX_NODES + 1)))
+        else:
+            choices.append([part])
     return map("".join, itertools.product(*choices))
 
 
@@ -106,5 +111,7 @@ def _numbers(ranges: str) -> Iterator[str]:
 
 def name_list(names: Sequence[str], most: int = 12) -> str:
     """Join the first `most` names with commas, and add how many more there are."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+    listed = ", ".join(names[:most])
+    if len(names) > most:
+        listed += f" and {len(names) - most:,} more"
+    return listed

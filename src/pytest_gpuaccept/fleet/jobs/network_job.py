@@ -1,6 +1,6 @@
 """The network test's jobs in a fleet's folder.
 
-network/N/job.json      how the Nth job stands, and which nodes it has
+network/N/job.json      the state of the Nth job, and which nodes it has
 network/N/R/output/     what its rank R sent back
 """
 

@@ -75,7 +75,7 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--gpu-repair",
         type=_repair,
         metavar="TEXT",
-        help="with --again: what was repaired, for the record; wrong data clears only with this",
+        help="with --again: what was repaired; without it, a card with wrong data stays failed",
     )
     add(
         "--dry-run",
@@ -100,10 +100,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     test.add_argument("--gpu-spec", action="append", metavar="FILE|vast|delivery")
     test.add_argument("--gpu-packing-list", action="append", type=Path, metavar="FILE")
     for option, kind in PASSED_ON.items():
-        test.add_argument(option, type=count if kind is int else amount, metavar="N")
+        parse = count if kind is int else amount
+        test.add_argument(option, type=parse, metavar="N")
 
     add = parser.add_argument_group(
-        "how the product is found; default: pytest on PATH"
+        "how a node finds pytest-gpuaccept; default: pytest on PATH"
     ).add_argument
     add("--environment", metavar="DIR", help="a virtual environment that the nodes can see")
     add("--bundle", type=Path, metavar="FILE", help="from gpuaccept bundle; each job installs it")
@@ -119,7 +120,8 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "max-ready-minutes": "fail a node that takes longer from submission to its first GPU work",
         "max-startup-percent": "fail a node if more of its job's time passes before that work",
     }.items():
-        add(f"--{name}", type=amount, metavar="P" if "percent" in name else "M", help=summary)
+        metavar = "P" if "percent" in name else "M"
+        add(f"--{name}", type=amount, metavar=metavar, help=summary)
 
     add = parser.add_argument_group("the jobs").add_argument
     add("--sample", type=count, metavar="N", help="htcondor, vertex: N jobs, on any nodes")

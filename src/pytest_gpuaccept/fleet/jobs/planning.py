@@ -32,7 +32,10 @@ _DEFAULT_WAIT_MINUTES = 24 * 60
 
 
 def choose_nodes(engine: Engine, lists: list[str] | None, sample: int | None) -> tuple[Node, ...]:
-    nodes = engine.sample(sample) if sample else engine.nodes(expand_hosts(lists or []))
+    if sample:
+        nodes = engine.sample(sample)
+    else:
+        nodes = engine.nodes(expand_hosts(lists or []))
     if not nodes:
         raise InputError(f"{engine.site.engine} lists no node with GPUs.")
     return tuple(nodes)
@@ -72,22 +75,20 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
         refuse_network_settings(given, spec)
     if tier is None and minutes is None and not network_only:
         raise InputError("Say how long to test: --gpu-hours, --gpu-minutes or --gpu-tier.")
-    values = {name: getattr(given, name[2:].replace("-", "_")) for name in PASSED_ON}
-    options = (
-        f"--gpu-tier={tier}" if tier else f"--gpu-minutes={minutes or 0:g}",
-        *inputs.options,
-        *(f"{name}={value:.15g}" for name, value in values.items() if value),
-    )
+    bundle_bytes = given.bundle.stat().st_size if given.bundle else 0
+    options = _pytest_options(given, minutes, inputs)
+    if network_only:
+        nodes, options = (), ()
     plan = FleetPlan(
         site=site,
-        nodes=() if network_only else nodes,
-        options=() if network_only else options,
+        nodes=nodes,
+        options=options,
         network=network,
         deadline_s=_deadline_s(given, soak_s=60 * (minutes or 0)),
         max_wait_s=max(1, round(60 * (given.max_wait_minutes or _DEFAULT_WAIT_MINUTES))),
         max_parallel=given.max_parallel,
         bundle=inputs.bundle,
-        bundle_bytes=given.bundle.stat().st_size if given.bundle else 0,
+        bundle_bytes=bundle_bytes,
         packing_list=next(iter(inputs.packing_lists), ""),
         more_packing_lists=inputs.packing_lists[1:],
         terms=spec.terms,
@@ -101,6 +102,17 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
         if warning:
             print(printable(f"{node.name} may never report: {warning}"), file=sys.stderr)
     return fleet, inputs
+
+
+def _pytest_options(given: Namespace, minutes: float | None, inputs: Inputs) -> tuple[str, ...]:
+    """Return the options with which each node runs pytest. The tier or the length comes first."""
+    if given.gpu_tier:
+        length = f"--gpu-tier={given.gpu_tier}"
+    else:
+        length = f"--gpu-minutes={minutes or 0:g}"
+    values = {name: getattr(given, name[2:].replace("-", "_")) for name in PASSED_ON}
+    passed_on = (f"{name}={value:.15g}" for name, value in values.items() if value)
+    return (length, *inputs.options, *passed_on)
 
 
 def _refuse_conflicts(given: Namespace, engine: Engine, folder: Path) -> None:

@@ -96,7 +96,9 @@ def read_receipt(output: Path) -> Receipt | None:
         receipt = msgspec.convert(fields, Receipt, strict=False)
     except (OSError, msgspec.ValidationError):
         return None
-    return receipt if 0 < receipt.started < 1e11 and 0 <= (receipt.ended or 0) < 1e11 else None
+    if 0 < receipt.started < 1e11 and 0 <= (receipt.ended or 0) < 1e11:
+        return receipt
+    return None
 
 
 def log_tail(output: Path) -> str:

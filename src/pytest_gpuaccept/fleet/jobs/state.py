@@ -3,7 +3,7 @@
 plan.json                   what to run, and where; never changes
 plan-N.json                 the same with a corrected packing list; the highest N is in force
 inputs/                     the bundle, specs and packing list that each job carries
-nodes/NODE/N/attempt.json   how the node's Nth job stands
+nodes/NODE/N/attempt.json   the state of the node's Nth job
 nodes/NODE/N/output/        what that job sent back
 """
 
@@ -130,7 +130,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     token: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
     stage: Stage = "waiting"
     since: float = 0.0  # when it was first seen at this stage
-    detail: str = ""  # the engine's last word on it
+    detail: str = ""  # what the scheduler last said about it
     stopped: str = ""  # why it was cancelled from here
     busy: bool = False  # it waits, or waited in vain, for other jobs to leave the node
     fetched: bool = False

@@ -93,8 +93,9 @@ class Traffic:
         import torch
 
         self.seat = seat
-        self.device = torch.device("cuda", seat.card) if seat.device == "cuda" else "cpu"
+        self.device = torch.device("cpu")
         if seat.device == "cuda":
+            self.device = torch.device("cuda", seat.card)
             torch.cuda.set_device(self.device)
         self.span = _EXACT_BELOW // (2 * seat.ranks)
         shape = (seat.ranks, max(1, message_bytes // 4 // seat.ranks))

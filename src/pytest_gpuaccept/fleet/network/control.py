@@ -8,6 +8,7 @@ from pytest_gpuaccept.fleet.jobs.network_job import NetworkJob, network_jobs, ne
 from pytest_gpuaccept.fleet.jobs.state import INPUTS_NAME, Fleet, write_json
 from pytest_gpuaccept.fleet.verdict.gather import job_report
 from pytest_gpuaccept.record.errors import InputError
+from pytest_gpuaccept.reports.words import with_detail
 
 from .gather import fleet_network, journal_of
 from .messages import BRIEF_NAME, Brief
@@ -48,7 +49,7 @@ class NetworkController(Controller[NetworkJob]):
 
     def _describe(self, jobs: list[NetworkJob]) -> str:
         attempt = jobs[0].attempt
-        return f"Network: {attempt.stage}" + (f" ({attempt.detail})" if attempt.detail else "")
+        return with_detail(f"Network: {attempt.stage}", attempt.detail)
 
     def _submit_waiting(self) -> None:
         """Submit the job once every node's own job has ended."""

@@ -48,7 +48,7 @@ class Rail:
             for node, partners in wrong_with.items()
             if sum(x in passing and len(wrong_with[x]) == 1 for x in partners) >= 2
         }
-        self.cleared = passing - self.corrupting
+        self.cleared = passing - self.corrupting  # the ports that have been shown to be good
 
     def is_good(self, measurement: PairResult) -> bool:
         gbps = measurement.gbps
@@ -58,7 +58,10 @@ class Rail:
         return self.tries.get(node, {})
 
     def is_blamed(self, node: str) -> bool:
-        """Say whether the node's port is at fault: it is not cleared, though two partners are."""
+        """Say whether the node's port is at fault.
+
+        It is if it has not been shown to be good, although two ports that it was tried with have.
+        """
         return node not in self.cleared and len(self.partners(node).keys() & self.cleared) >= 2
 
     def doubtful_paths(self) -> list[Pair]:

@@ -109,12 +109,14 @@ class Diagnosis:
             tries = [x for number in numbers for x in _tries_of(self.rails[number], node)]
             gbps = min(self.rails[number].best_gbps[node] for number in numbers)
             partners = name_list(sorted(_blaming_partners(rail, node)), 5)
-            who = node if whole else f"{node}, {self._port_names(node, numbers)}"
+            kind: Kind = "node"
+            who = node
+            if not whole:
+                kind, who = "port", f"{node}, {self._port_names(node, numbers)}"
             text = (
                 f"{who}: {_describe_symptom(symptom, tries, gbps, rail)}, "
                 f"with each of {partners}, which passed with others"
             )
-            kind: Kind = "node" if whole else "port"
             outcome: Outcome = "fail"
             if symptom == "slow":
                 outcome, doubt = _worst(self._port_slowness(node, x) for x in numbers)
@@ -139,7 +141,9 @@ class Diagnosis:
 
     def _hardware(self, node: str) -> str:
         arrival = self.evidence.arrivals.get(node)
-        return arrival.hardware if arrival else ""
+        if arrival is None:
+            return ""
+        return arrival.hardware
 
     def _pairs(self) -> Iterator[NetworkFinding]:
         """Yield a finding for each failed pair of nodes that no faulty port explains."""
@@ -153,8 +157,10 @@ class Diagnosis:
                     continue
                 if symptom == "slow" and any(map(rail.is_good, tries)):
                     continue  # it recovered once the others were quiet
-                is_path = rail.cleared.issuperset(pair) and symptom != "wrong"
-                failed[pair, "path" if is_path else "pair", symptom].append(number)
+                kind: Kind = "pair"
+                if rail.cleared.issuperset(pair) and symptom != "wrong":
+                    kind = "path"
+                failed[pair, kind, symptom].append(number)
         for (pair, kind, symptom), numbers in failed.items():
             yield self._pair_finding(pair, kind, symptom, numbers)
 
@@ -164,7 +170,9 @@ class Diagnosis:
         by_rail = [self.rails[number].partners(pair[0])[pair[1]] for number in numbers]
         tries = [x for each in by_rail for x in each]
         gbps = min(max(x.gbps or 0.0 for x in each) for each in by_rail)
-        on = f", on rail {', '.join(map(str, numbers))}" if len(self.rails) > 1 else ""
+        on = ""
+        if len(self.rails) > 1:
+            on = f", on rail {', '.join(map(str, numbers))}"
         seen = _describe_symptom(symptom, tries, gbps, self.rails[numbers[0]])
         if kind == "pair":
             text = f"{pair[0]} with {pair[1]}{on}: {seen}. Nothing shows which is at fault"
@@ -214,14 +222,17 @@ class Diagnosis:
             slowest = min(nodes, key=rail.best_gbps.__getitem__)
             gbps, fastest_gbps = rail.best_gbps[slowest], max(rail.best_gbps.values())
             most_are_slow = rail.typical_gbps < SHARE_OF_PEERS * fastest_gbps
-            text = self._most_are_slow(number) if most_are_slow else self._all_alike(number, gbps)
+            if most_are_slow:
+                text = self._most_are_slow(number)
+                like_gbps = max(rail.best_gbps[x] for x in self._like_nodes(slowest, nodes))
+            else:
+                text, like_gbps = self._all_alike(number, gbps), 0.0
             outcome: Outcome = "pass"
             if most_are_slow or gbps < self.settings.floor_gbps:
-                like = [rail.best_gbps[x] for x in self._like_nodes(slowest, nodes)]
                 outcome, doubt = slowness(
                     gbps,
                     _tries_of(rail, slowest),
-                    like_gbps=max(like) if most_are_slow else 0.0,
+                    like_gbps=like_gbps,
                     ordered_gbps=self.settings.ordered_gbps,
                 )
                 text = _joined(text, doubt)
@@ -345,7 +356,9 @@ class Diagnosis:
     def _port_names(self, node: str, numbers: list[int]) -> str:
         def name(number: int) -> str:
             adapters = " and ".join(sorted(self.adapters[node].get(number, ())))
-            return f"port {adapters} (GPU {number})" if adapters else f"the port of GPU {number}"
+            if adapters:
+                return f"port {adapters} (GPU {number})"
+            return f"the port of GPU {number}"
 
         return ", ".join(map(name, numbers))
 
@@ -410,13 +423,17 @@ def _blaming_partners(rail: Rail, node: str) -> list[str]:
 def _port_symptom(rail: Rail, node: str) -> Symptom:
     if node in rail.corrupting:
         return "wrong"
-    return "slow" if rail.best_gbps[node] else "cut"
+    if rail.best_gbps[node]:
+        return "slow"
+    return "cut"
 
 
 def _symptom(tries: Sequence[PairResult]) -> Symptom:
     if any(x.wrong for x in tries):
         return "wrong"
-    return "cut" if any(x.gbps is None for x in tries) else "slow"
+    if any(x.gbps is None for x in tries):
+        return "cut"
+    return "slow"
 
 
 def _describe_symptom(
@@ -427,8 +444,10 @@ def _describe_symptom(
     if symptom == "cut":
         return "no traffic got through"
     usual = rail.typical_gbps
-    under = "" if gbps < SHARE_OF_PEERS * usual else f" and the limit is {show(rail.limit_gbps)}"
-    return f"{show(gbps)} Gb/s where others reach {show(usual)}{under}"
+    text = f"{show(gbps)} Gb/s where others reach {show(usual)}"
+    if gbps >= SHARE_OF_PEERS * usual:
+        text += f" and the limit is {show(rail.limit_gbps)}"
+    return text
 
 
 def _wrong_values(tries: Sequence[PairResult]) -> str:

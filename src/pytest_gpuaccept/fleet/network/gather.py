@@ -31,9 +31,10 @@ def fleet_network(fleet: Fleet) -> NetworkReport:
     reports = [_report(jobs[:end]) for end in (*firsts[1:], len(jobs))]
     repairs = [jobs[first].attempt.repair for first in firsts]
     standing = _uncleared(reports, repairs)
+    verdict = "fail" if standing else reports[-1].verdict
     return replace(
         reports[-1],
-        verdict="fail" if standing else reports[-1].verdict,
+        verdict=verdict,
         findings=(*standing, *reports[-1].findings),
         earlier=tuple(report.verdict for report in reports[:-1]),
         repairs=tuple(filter(None, repairs)),
@@ -57,7 +58,10 @@ def _uncleared(reports: list[NetworkReport], repairs: list[str]) -> list[Network
 
 
 def _record(number: int, report: NetworkReport, repair: str) -> RunRecord:
-    """Describe one attempt as a run whose parts are nodes, so that the retest rule can judge it."""
+    """Convert one attempt at the network test to a `RunRecord`, with each node as a part.
+
+    The rule for retests then decides whether a later attempt clears its failures.
+    """
     wrong = {node for finding in _wrong_values(report) for node in _nodes(finding, report)}
     passed = [x for x, gbps in report.slowest_port_gbps.items() if gbps and x not in wrong]
     return RunRecord(

@@ -99,7 +99,8 @@ def plan_network(
 
 def _settings(given: argparse.Namespace, spec: Spec) -> NetworkSettings:
     device = given.network_device or _DEFAULTS.device
-    mib = given.network_mib or (_CPU_MIB if device == "cpu" else _DEFAULTS.message_bytes >> 20)
+    default_mib = _CPU_MIB if device == "cpu" else _DEFAULTS.message_bytes >> 20
+    mib = given.network_mib or default_mib
     if mib > _MAX_MIB:
         raise InputError(f"--network-mib is at most {_MAX_MIB}: a rank holds three messages.")
     if given.network_port and not 1024 <= given.network_port <= 65536 - COORDINATORS:
@@ -127,7 +128,9 @@ def _settings(given: argparse.Namespace, spec: Spec) -> NetworkSettings:
 
 def _longest_s(settings: NetworkSettings, nodes: Sequence[Node]) -> float:
     """Return the longest that the test can take, if every step and two coordinators time out."""
-    cards = max(node.gpus or _USUAL_CARDS for node in nodes) if settings.device == "cuda" else 1
+    cards = 1
+    if settings.device == "cuda":
+        cards = max(node.gpus or _USUAL_CARDS for node in nodes)
     pair_s = settings.work(together=False).longest_s + settings.timeout_s
     together_s = settings.work(together=True).longest_s + settings.timeout_s
     return 2 * COORDINATORS * settings.arrival_s + MOST_PAIR_ROUNDS * cards * pair_s + together_s

@@ -77,7 +77,9 @@ def network_report(
 ) -> NetworkReport:
     """Judge a network test from its journal. `cards` maps each planned node to its card count."""
     evidence = Evidence(entries, settings.floor_gbps)
-    findings = Diagnosis(evidence, settings, cards).findings() if entries else []
+    findings = []
+    if entries:
+        findings = Diagnosis(evidence, settings, cards).findings()
     if why_unfinished or not evidence.ended:
         findings.append(untested((), why_unfinished or "The test did not reach its end"))
     findings.sort(key=lambda x: (-WORST_LAST.index(x.outcome), not x.names_culprit))
@@ -87,6 +89,7 @@ def network_report(
     for node, gbps in (item for rail in rails for item in rail.best_gbps.items()):
         slowest[node] = min(gbps, slowest.get(node, gbps))
     measured = (x for step in steps_of(entries) for x in step.measurements)
+    together = evidence.together[-1] if evidence.together_is_current else None
     return NetworkReport(
         verdict=verdict_of(outcomes),
         finished=evidence.ended and not why_unfinished,
@@ -99,7 +102,7 @@ def network_report(
         findings=tuple(findings),
         slowest_port_gbps=slowest,
         pairs=_pair_figures(evidence),
-        together=evidence.together[-1] if evidence.together_is_current else None,
+        together=together,
         together_s=settings.together_s,
     )
 
@@ -127,7 +130,9 @@ def _pair_state(rail: Rail, tries: Sequence[PairResult], best: PairResult) -> Pa
         return "wrong"
     if rail.is_good(best):
         return "good"
-    return "slow" if best.gbps else "cut"
+    if best.gbps:
+        return "slow"
+    return "cut"
 
 
 def add_to_nodes(network: NetworkReport, reports: list[NodeReport]) -> None:
@@ -150,9 +155,11 @@ def add_to_nodes(network: NetworkReport, reports: list[NodeReport]) -> None:
             verdict: Verdict = "pass" if network.finished else "incomplete"
             report = NodeReport(name=node, verdict=verdict, network_only=True)
             reports.append(report)
-        proven = network.finished and bool(network.slowest_port_gbps.get(node))
+        outcome: Outcome = "not-run"
+        if network.finished and network.slowest_port_gbps.get(node):
+            outcome = "pass"
         for name in (INTEGRITY, BANDWIDTH):
-            report.note_outcome(name, "pass" if proven else "not-run")
+            report.note_outcome(name, outcome)
         for finding in concerning[node]:
             _add_finding(report, finding)
 
@@ -185,8 +192,10 @@ def coverage(reports: Sequence[NodeReport]) -> Iterator[str]:
 def finding_lines(network: NetworkReport, most: int = 12) -> Iterator[str]:
     advised = set()
     for finding in network.findings[:most]:
-        waiver = f" Waived: {finding.waiver}" if finding.waiver else ""
-        yield f"{finding.outcome} {finding.check}: {clip(finding.text).rstrip('.')}.{waiver}"
+        line = f"{finding.outcome} {finding.check}: {clip(finding.text).rstrip('.')}."
+        if finding.waiver:
+            line += f" Waived: {finding.waiver}"
+        yield line
         if finding.advice not in advised:
             advised.add(finding.advice)
             yield f"    {finding.advice}"

@@ -51,7 +51,9 @@ def _pairs(evidence: Evidence, rail: Rail, members: list[str]) -> list[Pair]:
         one, other = present
         tries = rail.partners(one).get(other, [])
         passed = any(rail.is_good(x) and (x.gbps or 0) >= evidence.floor_gbps for x in tries)
-        return [] if passed or len(tries) >= 2 else [(one, other)]
+        if passed or len(tries) >= 2:
+            return []
+        return [(one, other)]
     return _follow_ups(rail, present, random.Random(evidence.rounds))
 
 

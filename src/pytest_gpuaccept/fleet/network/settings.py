@@ -43,16 +43,19 @@ class NetworkSettings(Struct, frozen=True, kw_only=True):
     overrides: dict[str, Override] = {}  # the spec's, for the two checks
 
     def work(self, *, together: bool, seed: int = 0) -> Work:
+        if together:
+            seconds, timeout_s = self.together_s, self.timeout_s * _TOGETHER_TIMEOUTS
+        else:
+            seconds, timeout_s = self.pair_s, self.timeout_s
         return Work(
-            seconds=self.together_s if together else self.pair_s,
-            message_bytes=self.message_bytes,
-            timeout_s=self.timeout_s * (_TOGETHER_TIMEOUTS if together else 1),
-            seed=seed,
+            seconds=seconds, message_bytes=self.message_bytes, timeout_s=timeout_s, seed=seed
         )
 
     @property
     def floor_gbps(self) -> float:
         """The lowest speed that the spec or the order allows a port, or 0 if neither says."""
         limit = self.overrides.get(BANDWIDTH, Override()).limit
-        asked = [x for x in (limit.at_least, limit.warn_below) if x is not None] if limit else []
+        asked = []
+        if limit:
+            asked = [x for x in (limit.at_least, limit.warn_below) if x is not None]
         return max(asked, default=SHARE_OF_ORDERED * (self.ordered_gbps or 0))

@@ -25,7 +25,9 @@ def serve(hosts: Sequence[str], number: int, port: int, token: str) -> Any:
     """Start the coordinator's TCPStore. It listens on all addresses, unless all hosts are local."""
     import torch.distributed as dist
 
-    address = socket.gethostbyname(hosts[number]) if all(map(_is_loopback, hosts)) else ""
+    address = ""
+    if all(map(_is_loopback, hosts)):
+        address = socket.gethostbyname(hosts[number])
     both = not address and socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     listener = socket.create_server((address, port), family=family, dualstack_ipv6=both)

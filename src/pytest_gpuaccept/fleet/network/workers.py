@@ -56,7 +56,8 @@ class Forked:
         except (EOFError, OSError):
             self._process.join(KILL_WAIT_S)
             code = self._process.exitcode or 0
-            self.killed_by = -code if code < 0 else None
+            if code < 0:
+                self.killed_by = -code
             self.end()
             return
         self.heard_at = time.monotonic()
@@ -153,7 +154,9 @@ def _result(task: Task, child: Forked, log_path: Path) -> RankResult:
             lost = f"its process could not start: {child.error}"
         else:
             error = nccl_log.first_warning(log) or child.error or "its process ended early"
-    used = nccl_log.transports(log) if task.seat.device == "cuda" else {nccl_log.SOCKETS}
+    used = {nccl_log.SOCKETS}
+    if task.seat.device == "cuda":
+        used = nccl_log.transports(log)
     return RankResult(
         progress=progress,
         error=clip(error, _LONGEST_ERROR),

@@ -99,7 +99,9 @@ def _deciding_run(
     machines = by_machine(results)
     ours = [name for name, runs in machines.items() if name == host or _has_cards(runs, fitted)]
     own = in_order((run for name in ours for run in machines.pop(name)), now)
-    standing = Ledger(machines | {host: own}, now).standing(host) if own else None
+    standing = None
+    if own:
+        standing = Ledger(machines | {host: own}, now).standing(host)
     if standing is None or not standing.failures:
         _refuse_unfinished(folder, {homes[run] for run in own} - {folder}, own)
     if standing is None:
@@ -128,7 +130,9 @@ def _run_to_show(standing: Standing, certifying: list[RunRecord]) -> RunRecord:
     if standing.unfinished:
         return standing.unfinished[-1].run
     passes = [run for run in certifying if run.verdict == "pass"]
-    return passes[-1] if passes and standing.verdict == "pass" else standing.leading
+    if passes and standing.verdict == "pass":
+        return passes[-1]
+    return standing.leading
 
 
 def _open_attributes(standing: Standing) -> dict[str, str | None]:
@@ -177,15 +181,23 @@ def _lapse(result: Result, fitted: CurrentHardware, expires: int) -> str:
         return "A card, or its firmware, has changed"
     if _date(result) > time.time() + _DAY_S:
         return "The run is dated in the future"
-    return "The run is too old" if time.time() >= expires else ""
+    if time.time() >= expires:
+        return "The run is too old"
+    return ""
 
 
 def _attributes(result: Result, lapse: str) -> dict[str, object]:
     speeds = [
         x.value for x in result.measurements if x.name == TRAINING_SPEED and x.gpu is not None
     ]
+    verdict: str = result.verdict
+    images_per_s = None
+    if lapse:
+        verdict = "lapsed"
+    elif speeds:
+        images_per_s = round(min(speeds), 1)
     return {
-        "Verdict": "lapsed" if lapse else result.verdict,
+        "Verdict": verdict,
         "Reason": lapse or result.reason,
         "Source": result.source,
         "Scope": result.scope,
@@ -193,7 +205,7 @@ def _attributes(result: Result, lapse: str) -> dict[str, object]:
         "LoadSeconds": int(result.load_s),
         "CardsTested": result.cards_tested,
         "CardsPresent": result.cards_present,
-        "ImagesPerSec": round(min(speeds), 1) if speeds and not lapse else None,
+        "ImagesPerSec": images_per_s,
     }
 
 
@@ -207,4 +219,6 @@ def _literal(value: object) -> str:
     if isinstance(value, str):
         text = words.printable(words.clip(value, 200))
         return '"{}"'.format(text.replace('"', "'").replace("\\", "/"))
-    return "undefined" if value is None else str(value)
+    if value is None:
+        return "undefined"
+    return str(value)

@@ -62,8 +62,9 @@ def _rows(report: NodeReport) -> Iterator[dict[str, object]]:
     speeds = {x.gpu: x.value for x in report.measurements if x.name == TRAINING_SPEED}
     is_explained = any(card.verdict == report.verdict for card in cards)
     for card in cards:
+        tested = "yes" if card.gpu.selected and not card.gpu.set_aside else "no"
         row = node | _escaped(
-            gpu_tested="yes" if card.gpu.selected and not card.gpu.set_aside else "no",
+            gpu_tested=tested,
             gpu_images_per_s=speeds.get(card.gpu.index),
             gpu_replaces=card.replaces,
             gpu_verdict=card.verdict,
@@ -78,6 +79,7 @@ def _escaped(**cells: object) -> dict[str, object]:
     """Escape text that a spreadsheet would run as a formula."""
     for name, value in cells.items():
         if isinstance(value, str):
-            prefix = "'" if value.lstrip().startswith(("=", "+", "-", "@")) else ""
-            cells[name] = prefix + printable(value)
+            cells[name] = printable(value)
+            if value.lstrip().startswith(("=", "+", "-", "@")):
+                cells[name] = f"'{cells[name]}"
     return cells

@@ -39,10 +39,13 @@ class ReadinessBar:
         times = self.times
         kernel_s = times.first_kernel_s
         step_s = times.first_training_step_s or kernel_s
+        early_s = 0.0
+        if step_s and kernel_s is not None:
+            early_s = max(0.0, step_s - kernel_s)
         return {
             "queued": times.queued_s or 0.0,
             "set-up": kernel_s or 0.0,
-            "early": max(0.0, step_s - kernel_s) if step_s and kernel_s is not None else 0.0,
+            "early": early_s,
             "rest": max(0.0, (times.paid_s or 0.0) - (step_s or 0.0)),
         }
 
@@ -101,7 +104,10 @@ def _columns(reports: Sequence[NodeReport]) -> list[str]:
 
 
 def _rows(reports: Sequence[NodeReport], columns: list[str]) -> list[list[NodeReport]]:
-    """Group the nodes into the rows of the node-by-check map. In a large fleet like ones share."""
+    """Group the nodes into the rows of the node-by-check table.
+
+    In a large fleet, nodes with the same outcomes share a row.
+    """
     alike = defaultdict(list)
     for report in reports:
         apart = report.name if len(reports) <= _ROWS_IN_FULL else report.verdict
@@ -116,8 +122,10 @@ def _timelines(reports: Sequence[NodeReport]) -> list[ReadinessBar]:
 
     def middle(field: str) -> float | None:
         times = (getattr(line.times, field) for line in lines)
-        values = [value for value in times if value is not None]
-        return median(values) if values else None
+        values: list[float] = [value for value in times if value is not None]
+        if not values:
+            return None
+        return median(values)
 
     typical = Readiness(**{field: middle(field) for field in Readiness.__struct_fields__})
     slowest = sorted(lines, key=lambda line: -(line.times.ready_s or 0.0))[:_SLOWEST_SHOWN]

@@ -31,8 +31,8 @@ from .outputs import REPORT_NAME, judge_folders
 
 _OBJECTIONS = {
     "SIMULATED": "a run in it is simulated",
-    "CUSTOM": "a run in it is custom, which is no machine acceptance",
-    "NETWORK ONLY": "only the network of a node was tested, which is no machine acceptance",
+    "CUSTOM": "a run in it is custom, which is not a full acceptance test",
+    "NETWORK ONLY": "only the network of a node was tested, which is not a full acceptance test",
     "SAMPLE": "it is a sample, which says nothing of other cards",
 }
 _FIRST_RELEASE = (0, 1, 0)
@@ -108,7 +108,7 @@ def verify_fleet(folder: Path, signers: Path) -> tuple[str, list[str], int]:
             raise Rejected(f"its page rests on {away[0]}, which is not signed with it")
         claim, fleet_report = _claim_and_report(folder, sources)
     except InputError as error:
-        raise Rejected(f"what was signed is no fleet: {error}") from None
+        raise Rejected(f"what was signed is not a fleet's report: {error}") from None
     lines = list(wording.summary_lines(fleet_report))
     if not _is_of_earlier_release(claim, fleet_report):
         _refuse_differences(claim, fleet_report)
@@ -134,7 +134,7 @@ def _objections(claim: _Claim, fleet_report: FleetReport) -> Iterator[str]:
     passed = [x for x in fleet_report.nodes if "pass" in (x.verdict, claim.verdict)]
     without_journal = [report.name for report in passed if not report.has_journal]
     if without_journal:
-        yield f"no journal bears out the pass of {name_list(without_journal, 5)}"
+        yield f"no journal confirms the pass of {name_list(without_journal, 5)}"
 
 
 def _confirmed_report(folder: Path, sources: Sources) -> FleetReport:

@@ -61,7 +61,9 @@ def earlier(report: NodeReport) -> str:
 
 
 def swap_line(swap: Swap) -> str:
-    where = f"GPU {swap.gpu}" + (f" (PCI {swap.pci})" if swap.pci else "")
+    where = f"GPU {swap.gpu}"
+    if swap.pci:
+        where += f" (PCI {swap.pci})"
     if swap.removed and swap.fitted:
         return f"{where}: card {swap.removed} was replaced by card {swap.fitted}."
     if swap.fitted:
@@ -74,7 +76,10 @@ def summary_lines(fleet_report: FleetReport) -> Iterator[str]:
     shown = [report for report in shown if not report.network_only]  # the network's lines say it
     for report in shown[:_MOST_LINES]:
         warned = dict.fromkeys(x.check for x in report.remarks if x.outcome == "warn")
-        yield node_line(report) + (printable(f" (warnings: {', '.join(warned)})") if warned else "")
+        line = node_line(report)
+        if warned:
+            line += printable(f" (warnings: {', '.join(warned)})")
+        yield line
         if report.suggestion:
             yield printable(f"    An administrator could drain it: {report.suggestion}")
     if len(shown) > _MOST_LINES:

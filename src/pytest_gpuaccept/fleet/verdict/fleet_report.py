@@ -24,12 +24,12 @@ from .spread import Spread, compare_like_cards
 NOT_TESTED = "The network between nodes was not tested: each node was tested by itself."
 MARKS = {
     "SIMULATED": "A simulated run tests no real card. Its figures come from a simulator.",
-    "GATE ONLY": "The gate takes seconds and applies no load: it is no burn-in.",
-    "BURN ONLY": "A burn loads the cards for minutes, and trains nothing: it is no soak.",
+    "GATE ONLY": "The gate takes seconds and applies no load: it is not a burn-in.",
+    "BURN ONLY": "A burn loads the cards for minutes, and trains nothing: it is not a soak.",
     "SPEED NOT JUDGED": NO_SPEED_FLOOR,
-    "CUSTOM": "A custom run holds only the tests that were named: it is no machine acceptance.",
+    "CUSTOM": "A custom run has only the tests that were named: it is not a full acceptance test.",
     "SAMPLE": "These jobs ran wherever the engine put them, and say nothing of other cards.",
-    "NETWORK ONLY": "Only the network between these nodes was tested: it is no machine acceptance.",
+    "NETWORK ONLY": "Only the network between these nodes was tested, not the nodes themselves.",
     "CPU NETWORK": "The network was tested between CPUs: no card and no RDMA carried its traffic.",
 }
 
@@ -88,7 +88,9 @@ def judge_fleet(
     judge_retests(reports, terms, excused_by(packing_list), now)
     for report in reports:
         report.earlier = tuple(run.verdict for run in report.history)
-    reconciled = reconcile_fleet(packing_list, reports, first_list) if packing_list else None
+    reconciled = None
+    if packing_list:
+        reconciled = reconcile_fleet(packing_list, reports, first_list)
     compare_card_counts(reports)
     reports = list(reports)
     for network in networks:
@@ -100,6 +102,7 @@ def judge_fleet(
     )
     marks = {mark for report in reports for mark in node_marks(report)}
     marks.update("CPU NETWORK" for network in networks if network.device == "cpu")
+    not_tested = tuple(coverage(reports)) if networks else (NOT_TESTED,)
     return FleetReport(
         verdict=_verdict(reports, reconciled, networks),
         judged_at=now,
@@ -115,7 +118,7 @@ def judge_fleet(
         variations=tuple(_variations(reporting)),
         packing_list=reconciled,
         networks=tuple(networks),
-        not_tested=tuple(coverage(reports)) if networks else (NOT_TESTED,),
+        not_tested=not_tested,
     )
 
 
@@ -124,7 +127,9 @@ def excused_by(packing_list: PackingList | Delivery | None) -> list[str]:
 
     The fleet compares the serials itself, with a packing list that may have been corrected.
     """
-    return ["order.serials"] if packing_list else []
+    if packing_list:
+        return ["order.serials"]
+    return []
 
 
 def node_marks(report: NodeReport) -> list[str]:

@@ -50,13 +50,18 @@ def find_runs(folders: Sequence[Path]) -> Iterator[Fleet | Path]:
     """Yield the fleets and the single runs in or under these folders, each once."""
     seen: set[Path] = set()
     for given in folders:
-        found = _possible_runs(given.parent if given.is_file() else given)
+        top = given.parent if given.is_file() else given
+        found = _possible_runs(top)
         if not any(_is_run(path) for path in found):
             raise InputError(f"{given} holds no run: no {RESULT_NAME} or {JOURNAL_NAME} is in it.")
         for folder in found:
-            if folder.resolve() not in seen:
-                seen.add(folder.resolve())
-                yield Fleet.open(folder) if (folder / PLAN_NAME).exists() else folder
+            if folder.resolve() in seen:
+                continue
+            seen.add(folder.resolve())
+            if (folder / PLAN_NAME).exists():
+                yield Fleet.open(folder)
+            else:
+                yield folder
 
 
 def node_reports(fleet: Fleet) -> list[NodeReport]:
@@ -199,7 +204,9 @@ def verified_result(folder: Path) -> Result:
     earned = result.ending == "completed" and "pass" in outcomes and result.source != "capture"
     if result.verdict == "pass" and (not earned or verdict_of(outcomes) != "pass"):
         raise InputError(f"{folder / RESULT_NAME} says pass, but its checks do not.")
-    return _result_from_journal(folder, result) if (folder / JOURNAL_NAME).exists() else result
+    if (folder / JOURNAL_NAME).exists():
+        return _result_from_journal(folder, result)
+    return result
 
 
 def _result_from_journal(folder: Path, claimed: Result) -> Result:
@@ -250,11 +257,14 @@ def _report(node: Node, folder: Path, result: Result) -> NodeReport:
         report.certificate = str((folder / CERTIFICATE_NAME).absolute())
     report.add(Check(name="fleet.reported", outcome="pass"))
     # A scheduler may hide from a job the cards that it did not give, so its own count matters.
-    wanted = max(node.gpus or 1, result.cards_expected if node.pinned else 0)
-    whole = result.cards_tested >= wanted
-    if whole or result.verdict == "pass":  # any other verdict has given its reason already
-        seen = f"Only {result.cards_tested} of its {wanted} cards were tested"
-        report.add(Check(name="fleet.cards", outcome="pass" if whole else "not-run", seen=seen))
+    wanted = node.gpus or 1
+    if node.pinned:
+        wanted = max(wanted, result.cards_expected)
+    seen = f"Only {result.cards_tested} of its {wanted} cards were tested"
+    if result.cards_tested >= wanted:
+        report.add(Check(name="fleet.cards", outcome="pass"))
+    elif result.verdict == "pass":  # any other verdict has given its reason already
+        report.add(Check(name="fleet.cards", outcome="not-run", seen=seen))
     return report
 
 

@@ -122,7 +122,9 @@ class NodeReport(Struct, kw_only=True, dict=True):
         first = max(deciding, key=lambda x: WORST_LAST.index(x.outcome), default=None)
         if first is None:
             return ""
-        return first.text if first.check in FLEET_CHECKS else f"{first.check}: {first.text}"
+        if first.check in FLEET_CHECKS:
+            return first.text
+        return f"{first.check}: {first.text}"
 
     def add(self, check: Check, title: str = "", gpus: Iterable[int] = ()) -> None:
         """Record one of the fleet's own checks, which may worsen the verdict."""
@@ -227,7 +229,9 @@ def missing_report(name: str, verdict: NodeVerdict, why: str) -> NodeReport:
 
 
 def check_title(name: str) -> str:
-    return FLEET_CHECKS[name].title if name in FLEET_CHECKS else title_of(name)
+    if name in FLEET_CHECKS:
+        return FLEET_CHECKS[name].title
+    return title_of(name)
 
 
 def _interned(figure: Figure) -> Figure:
@@ -265,14 +269,17 @@ def _power_limits_w(result: Result) -> dict[int, float]:
 def _remarks(result: Result) -> Iterable[Remark]:
     for finding in findings(result):
         first = finding.checks[0]
-        where = words.physical_card(result, first.subject) if len(finding.subjects) == 1 else ""
-        waiver = f" Waived: {finding.waiver}" if finding.waiver else ""
+        if len(finding.subjects) == 1:
+            where = words.physical_card(result, first.subject)
+        else:
+            where = words.subjects(finding.subjects)
+        text = f"{where}: {first.summary}."
+        if finding.waiver:
+            text += f" Waived: {finding.waiver}"
         yield Remark(
             check=finding.name,
             outcome=finding.outcome,
-            text=words.clip(
-                f"{where or words.subjects(finding.subjects)}: {first.summary}.{waiver}"
-            ),
+            text=words.clip(text),
             cause=finding.cause,
             advice=words.clip(finding.advice),
             waived=bool(finding.waiver),

@@ -39,7 +39,9 @@ def readiness(attempt: Attempt, receipt: Receipt, result: Result) -> Readiness:
     run = start_of(result)
 
     def reached(run_s: float | None) -> float | None:
-        return None if run is None or run_s is None else _span(started, run.timestamp() + run_s)
+        if run is None or run_s is None:
+            return None
+        return _span(started, run.timestamp() + run_s)
 
     submitted = attempt.submitted and attempt.submitted + attempt.clock_ahead_s
     kernel_s = reached(result.first_kernel_s)
@@ -65,7 +67,8 @@ def judge_readiness(times: Readiness, limits: ReadyLimits) -> Iterator[Check]:
     ):
         if most is not None:
             limit = Limit(at_most=most, origin=option)
-            yield judge("fleet.ready", _UNKNOWN if value is None else value, limit, unit=unit)
+            reading = _UNKNOWN if value is None else value
+            yield judge("fleet.ready", reading, limit, unit=unit)
 
 
 def _span(start: float | None, end: float | None) -> float | None:

@@ -43,14 +43,13 @@ def latest_of_each(
     for fleet in planned:
         known = _NodesByName(nodes)  # two nodes of one fleet are never the same node
         for report in fleet:
-            _add_to_its_node(
-                report, known.called(report.name) if report.pinned else [], nodes, True
-            )
+            candidates = known.called(report.name) if report.pinned else []
+            _add_to_its_node(report, candidates, nodes, name_is_unique=True)
     matches = match_hosts(unique, (report.name for report in loose))
     unique_names = {name for names in matches.values() for name in names}
     known = _NodesByName(nodes)
     node_of_run = {record.key: runs for runs in nodes for record in _records(runs)}
-    for report in sorted(loose, key=lambda x: len(x.record.follows) if x.record else 0):
+    for report in sorted(loose, key=_earlier_run_count):
         record = report.record
         if record is None:
             nodes.append([report])
@@ -71,6 +70,12 @@ def latest_of_each(
                 known.add(node_runs)
         node_of_run[record.key] = node_runs
     return [_merged(runs, now or time.time()) for runs in nodes]
+
+
+def _earlier_run_count(report: NodeReport) -> int:
+    if report.record is None:
+        return 0
+    return len(report.record.follows)
 
 
 def _records(reports: Sequence[NodeReport]) -> list[RunRecord]:
@@ -272,8 +277,9 @@ def _cleared_checks(report: NodeReport, ledger: Ledger) -> Iterator[Check]:
         return
     if any(run.verdict == "fail" for run in report.history):
         yield Check(name=_NAME, outcome="pass")
-    cards = report.gpus if report.source == "hardware" else ()
-    suspects = [text for gpu in cards for text in _own_faults(gpu, ledger)]
+    if report.source != "hardware":
+        return
+    suspects = [text for gpu in report.gpus for text in _own_faults(gpu, ledger)]
     if suspects:
         yield Check(name=_NAME, outcome="warn", seen="; ".join(suspects), advice=_SAME_CARD_ADVICE)
 

@@ -60,6 +60,7 @@ def reconcile_fleet(
     skipped = "".join(f"{aside}; " for aside in packing_list.asides)
     if listed_parts:
         skipped = f"{counts([*parts, loose], len(listed_parts))}; {skipped}"
+    absence = "missing" if is_short else "not confirmed"
     differences = (
         *(f"{name} is listed, and has not reported" for name in found.absent_nodes),
         *(f"{match.name}: {problem}" for match in found.nodes for problem in match.problems),
@@ -70,8 +71,7 @@ def reconcile_fleet(
         ),
         *(f"No node: {problem}" for problem in loose.problems),
         *(
-            f"{card.node or 'No node'}: {card.serial} is "
-            f"{'missing' if is_short else 'not confirmed'} ({card.place})"
+            f"{card.node or 'No node'}: {card.serial} is {absence} ({card.place})"
             for card in unseen
         ),
         *(
@@ -109,7 +109,8 @@ def _compare_parts(
     by_node = []
     for match, host, own in zip(matches, hosts, shown, strict=True):
         node = match.listed_as or ""
-        parts = listed.compare(listed.of(node) if node else [], own, node)
+        expected = listed.of(node) if node else []
+        parts = listed.compare(expected, own, node)
         if predates_parts(host):  # a new check must not fail a run that has passed
             parts = _only_doubts(parts)
         by_node.append(parts)
@@ -133,10 +134,12 @@ def _host_of(report: NodeReport) -> Host:
 
 def _check(match: NodeMatch, parts: PartsMatch, report: NodeReport) -> Check:
     problems = (*match.problems, *parts.problems)
-    outcome: Outcome = "warn" if problems else "pass"
     softened = any(x.check == "order.serials" and x.waived for x in report.remarks)
+    outcome: Outcome = "pass"
     if (match.is_wrong or parts.wrong) and not softened:
         outcome = "fail"
     elif match.unreadable or (match.blanks and match.listed_as):
         outcome = "not-run"
+    elif problems:
+        outcome = "warn"
     return Check(name="fleet.serials", outcome=outcome, seen="; ".join(problems))

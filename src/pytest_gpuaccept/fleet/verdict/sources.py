@@ -26,7 +26,9 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
 def read_sources(page: Path) -> Sources:
     """Read a page's sources.json. Without one, the page's own folder is its only source."""
     path = page / SOURCES_NAME
-    return read_json(path, Sources) if path.exists() else Sources()
+    if not path.exists():
+        return Sources()
+    return read_json(path, Sources)
 
 
 def sources_json(sources: Sources) -> bytes:
@@ -43,8 +45,12 @@ def write_sources(page: Path, sources: Sources) -> None:
 def seen_from(page: Path, paths: Iterable[Path]) -> tuple[str, ...]:
     """Return the paths as text, relative to the page's folder where they lie inside it."""
     home = page.resolve()
-    real = (path.resolve() for path in paths)
-    return tuple((x.relative_to(home) if x.is_relative_to(home) else x).as_posix() for x in real)
+    names = []
+    for path in map(Path.resolve, paths):
+        if path.is_relative_to(home):
+            path = path.relative_to(home)
+        names.append(path.as_posix())
+    return tuple(names)
 
 
 def outside(page: Path, names: Sequence[str]) -> list[Path]:
@@ -61,7 +67,7 @@ def bring_in(page: Path, sources: Sources) -> Sources:
         return sources
     if evidence.exists():
         raise InputError(f"{evidence} is in the way: move it, or write the page to a new folder.")
-    found = [(x.folder if isinstance(x, Fleet) else x).resolve() for x in find_runs(away)]
+    found = [_folder_of(run).resolve() for run in find_runs(away)]
     inside = [
         x for x in (*(page / x for x in sources.folders), *found) if not outside(page, [str(x)])
     ]
@@ -70,8 +76,12 @@ def bring_in(page: Path, sources: Sources) -> Sources:
         for path in found:
             if path in copied and copied.isdisjoint(path.parents):
                 _copy(path, evidence / "runs", _without(page))
-        lists = [(page / name).resolve() for name in sources.packing_lists]
-        lists = [_copy(x, evidence / "packing-lists") if x in away_lists else x for x in lists]
+        lists = []
+        for name in sources.packing_lists:
+            path = (page / name).resolve()
+            if path in away_lists:
+                path = _copy(path, evidence / "packing-lists")
+            lists.append(path)
     except BaseException:
         shutil.rmtree(evidence, ignore_errors=True)  # half a copy would be in the next one's way
         raise
@@ -79,6 +89,12 @@ def bring_in(page: Path, sources: Sources) -> Sources:
         inside.append(evidence / "runs")
     folders = seen_from(page, inside)
     return msgspec.structs.replace(sources, folders=folders, packing_lists=seen_from(page, lists))
+
+
+def _folder_of(run: Fleet | Path) -> Path:
+    if isinstance(run, Fleet):
+        return run.folder
+    return run
 
 
 def _copy(

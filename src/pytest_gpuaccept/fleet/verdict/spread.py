@@ -63,7 +63,9 @@ class Spread(Struct, frozen=True, kw_only=True):
         """Say whether a card with this value is an outlier."""
         if self.limit is None:
             return False
-        return value > self.limit if kind_of(self.name).better == "lower" else value < self.limit
+        if kind_of(self.name).better == "lower":
+            return value > self.limit
+        return value < self.limit
 
 
 def compare_like_cards(reports: Sequence[NodeReport], terms: Mapping[str, str]) -> list[Spread]:
@@ -192,9 +194,13 @@ def _spread(model: str, name: str, variant: str, unit: str, cards: list[CardFigu
     for card in cards:
         by_node[card.node].append(card.value)
     middle = median(map(median, by_node.values()))
-    bound = middle * SLOW_SHARE
-    if kind_of(name).better == "lower":
-        bound = middle + HOT_MARGIN_C if unit == "°C" else middle / SLOW_SHARE
+    if kind_of(name).better != "lower":
+        bound = middle * SLOW_SHARE
+    elif unit == "°C":
+        bound = middle + HOT_MARGIN_C
+    else:
+        bound = middle / SLOW_SHARE
+    limit = bound if len(by_node) >= FEWEST_NODES else None
     values = sorted(card.value for card in cards)
     low, high = min(values[0], middle * 0.85, bound), max(values[-1], middle * 1.05, bound + 2)
     histogram = [0] * _BINS
@@ -209,7 +215,7 @@ def _spread(model: str, name: str, variant: str, unit: str, cards: list[CardFigu
         lowest=values[0],
         median=middle,
         highest=values[-1],
-        limit=bound if len(by_node) >= FEWEST_NODES else None,
+        limit=limit,
         low=low,
         high=high,
         histogram=tuple(histogram),

@@ -21,13 +21,15 @@ def swaps_of(runs: Sequence[NodeReport]) -> Iterator[Swap]:
                     date=after.started[:10],
                     gpu=card.index,
                     pci=card.pci,
-                    removed=mark_of(removed) if removed else None,
-                    fitted=mark_of(fitted) if fitted else None,
+                    removed=mark_of(removed),
+                    fitted=mark_of(fitted),
                 )
 
 
-def mark_of(gpu: GpuResult) -> str | None:
-    """Return the card's serial, or else its UUID, or None if it reported neither."""
+def mark_of(gpu: GpuResult | None) -> str | None:
+    """Return the card's serial, or else its UUID. Return None for no card, or one with neither."""
+    if gpu is None:
+        return None
     return gpu.serial or gpu.uuid
 
 

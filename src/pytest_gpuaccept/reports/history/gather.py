@@ -74,7 +74,9 @@ class Track:
 
     @property
     def name(self) -> str:
-        subject = self.card.index if self.card else self.part or None
+        subject: Subject = self.part or None
+        if self.card:
+            subject = self.card.index
         where = f"{words.clip(self.host, 80)}: {words.subjects([subject])}"
         return {"simulation": "SIMULATED ", "capture": "CAPTURE "}.get(self.source, "") + where
 
@@ -83,7 +85,7 @@ class Track:
 class History:
     tracks: list[Track]
     times: list[float]  # of every run
-    skipped: list[str]  # why each run that was left out was
+    skipped: list[str]  # for each run that was left out, the reason
 
 
 @dataclass
@@ -108,7 +110,9 @@ def gather(paths: Iterable[Path]) -> History:
             key = run.record.key
             runs[key] = max(runs.get(key, run), run, key=lambda copy: len(copy.readings))
     if not runs:
-        why = skipped[0] if skipped else f"none of these holds a {JOURNAL_NAME} or {RESULT_NAME}."
+        why = f"none of these holds a {JOURNAL_NAME} or {RESULT_NAME}."
+        if skipped:
+            why = skipped[0]
         raise InputError(f"there is no run to show: {why}")
     builder = _TrackBuilder()
     for run in sorted(runs.values(), key=lambda run: run.at):
@@ -254,7 +258,8 @@ def _note_changes(track: Track, run: _PastRun) -> None:
     if card:
         limit_w = run.power_limits_w.get(card.index)
         facts |= {"VBIOS": card.vbios, "Host": track.host, "PCI address": card.pci}
-        facts["Power limit"] = f"{limit_w:g} W" if limit_w else None
+        if limit_w:
+            facts["Power limit"] = f"{limit_w:g} W"
     for name, now in facts.items():
         if now:
             was = track.facts.get(name, now)

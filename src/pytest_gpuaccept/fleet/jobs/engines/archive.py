@@ -41,9 +41,11 @@ def _extract(members: tarfile.TarFile, folder: Path) -> None:
             raise ValueError(f"{member.name!r} lies outside its folder")
         if member.isdir():
             continue
-        content = members.extractfile(member) if member.isfile() else None
+        content = None
+        if member.isfile():
+            content = members.extractfile(member)
         if content is None:
-            raise ValueError(f"{member.name!r} is not a plain file")
+            raise ValueError(f"{member.name!r} is not a regular file")
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("wb") as file:
             shutil.copyfileobj(content, file)

@@ -90,7 +90,9 @@ class Engine(Launcher[NodeJob]):
 
     def inventory_warning(self, node: Node) -> str:
         """Return why the scheduler's listing suggests that this node's job may not run, or ""."""
-        return node.status if node.pinned and not node.gpus else ""
+        if node.pinned and not node.gpus:
+            return node.status
+        return ""
 
     def sample(self, count: int) -> list[Node]:
         """Return placeholder nodes for jobs that run wherever the engine puts them."""
@@ -108,7 +110,7 @@ class Engine(Launcher[NodeJob]):
         )
 
     def drain_command(self, node: str, *, busy: bool) -> list[str]:
-        """Return a command for an administrator, which frees a busy node or retires a failed one.
+        """Return a command that keeps other jobs off a busy node, or all jobs off a failed one.
 
         It is only shown, and never run.
         """

@@ -82,7 +82,9 @@ class HTCondor(Engine):
         ads = _ads("condor_q", "-allusers", "-constraint", ours, "-attributes", _JOB_ATTRIBUTES)
         queue = {ad.get(TOKEN_ATTRIBUTE.lower()): ad for ad in ads}
         unmatched = any(ad["jobstatus"] in (_IDLE, _HELD) for ad in ads)
-        pool = {node.name.lower(): node for node in self.nodes(())} if unmatched else {}
+        pool = {}
+        if unmatched:
+            pool = {node.name.lower(): node for node in self.nodes(())}
         return [self._progress(job, queue.get(job.attempt.token), pool) for job in jobs]
 
     def cancel(self, job: NodeJob) -> None:
@@ -100,8 +102,10 @@ class HTCondor(Engine):
             self.cancel(job)
 
     def drain_command(self, node: str, *, busy: bool) -> list[str]:
-        then = ["-resume-on-completion"] if busy else []
-        return ["condor_drain", "-graceful", "-reason", "gpuaccept", *then, node]
+        command = ["condor_drain", "-graceful", "-reason", "gpuaccept"]
+        if busy:
+            command.append("-resume-on-completion")
+        return [*command, node]
 
     def _progress(self, job: NodeJob, ad: Ad | None, pool: dict[str, Node]) -> JobStatus:
         if ad is None or ad["jobstatus"] == _REMOVED:
@@ -153,11 +157,13 @@ class HTCondorRanks(Allocation):
         ads = _ads("condor_status", "-attributes", "Machine,DedicatedScheduler")
         known = {ad["machine"] for ad in ads}
         dedicated = {ad["machine"] for ad in ads if ad.get("dedicatedscheduler")}
-        return {
-            node.name: _NOT_DEDICATED if node.name in known else "the pool has no such node"
-            for node in nodes
-            if node.name not in dedicated
-        }
+        reasons = {}
+        for node in nodes:
+            if node.name not in known:
+                reasons[node.name] = "the pool has no such node"
+            elif node.name not in dedicated:
+                reasons[node.name] = _NOT_DEDICATED
+        return reasons
 
     def files(self, plan: FleetPlan, job: NetworkJob) -> dict[str, str]:
         ads = _ads("condor_status", "-attributes", "Machine,MyAddress")
@@ -183,7 +189,9 @@ class HTCondorRanks(Allocation):
 def _host(contact: str) -> str:
     """Return the address in a daemon's contact string, such as <10.0.0.5:9618?sock=startd>."""
     found = re.match(r"<(?:\[([^]]+)\]|([^:>]+))", contact)
-    return (found[1] or found[2]) if found else ""
+    if not found:
+        return ""
+    return found[1] or found[2]
 
 
 def _ads(*command: str) -> list[Ad]:
@@ -219,7 +227,9 @@ def _node(name: str, slots: list[Ad]) -> Node:
 
 def _count(ad: Ad, name: str) -> int:
     value = ad.get(name)
-    return int(value) if isinstance(value, int | float) else 0
+    if isinstance(value, int | float):
+        return int(value)
+    return 0
 
 
 def _removal(job: NodeJob) -> str:

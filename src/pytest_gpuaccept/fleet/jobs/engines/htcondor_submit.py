@@ -34,19 +34,21 @@ _RAN = "(NumShadowStarts ?: 0) > 0"
 
 def submit_file(plan: FleetPlan, job: NodeJob, changes: Mapping[str, object] = {}) -> str:
     site, node = plan.site, job.node
-    requirements = [
-        f"TARGET.Machine == {_string(node.name)}" if node.pinned else "",
-        "" if site.any_cpu else _FOR_TENSORFLOW,
-        f"({_one_line(site.constraint)})" if site.constraint else "",
-        # An evicted job, or one whose image cannot start, would otherwise be matched for ever.
-        "(MY.NumShadowStarts ?: 0) == 0",
-    ]
+    requirements = []
+    if node.pinned:
+        requirements.append(f"TARGET.Machine == {_string(node.name)}")
+    if not site.any_cpu:
+        requirements.append(_FOR_TENSORFLOW)
+    if site.constraint:
+        requirements.append(f"({_one_line(site.constraint)})")
+    # An evicted job, or one whose image cannot start, would otherwise be matched for ever.
+    requirements.append("(MY.NumShadowStarts ?: 0) == 0")
     commands = {
         **_universe(site),
         "executable": SCRIPT_NAME,
         "batch_name": "gpuaccept",
         f"+{TOKEN_ATTRIBUTE}": f'"{job.attempt.token}"',
-        "requirements": " && ".join(filter(None, requirements)),
+        "requirements": " && ".join(requirements),
         **_resources(plan, node),
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT",
@@ -97,33 +99,43 @@ def lacks_instructions(site: Site, node: Node) -> bool:
 
 
 def _universe(site: Site) -> dict[str, str]:
-    universe = site.universe or ("container" if site.image else "vanilla")
     if not site.image:
-        if universe != "vanilla":
-            raise InputError(f"The {universe} universe needs --image.")
-        return {"universe": universe}
+        if site.universe not in ("", "vanilla"):
+            raise InputError(f"The {site.universe} universe needs --image.")
+        return {"universe": "vanilla"}
+    universe = site.universe or "container"
     if universe == "vanilla":
         return {"universe": universe, "+SingularityImage": _string(site.image, whole=True)}
     if universe == "docker":
         return {"universe": universe, "docker_image": _text(site.image.removeprefix("docker://"))}
-    staged = {} if "://" in site.image else {"transfer_container": "false"}
-    return {"universe": universe, "container_image": _text(site.image), **staged}
+    commands = {"universe": universe, "container_image": _text(site.image)}
+    if "://" not in site.image:  # a file that the nodes can see already
+        commands["transfer_container"] = "false"
+    return commands
 
 
 def _resources(plan: FleetPlan, node: Node) -> dict[str, object]:
     """Return the job's requests: its cards, and their share of the slot's cores and memory."""
     site = plan.site
     gpus = site.gpus or node.slot_gpus or node.gpus
-    share = min(1.0, gpus / node.slot_gpus) if gpus and node.slot_gpus else 1.0
-    cpus = int(node.cpus * share) if node.cpus else _CPUS_A_GPU * (gpus or 1)
-    memory_mib = node.memory_mib * share if node.memory_mib else _MEMORY_MIB_A_GPU * (gpus or 1)
-    disk_mib = _RUN_DISK_MIB + _BUNDLE_GROWTH * (plan.bundle_bytes >> 20)
+    share = 1.0
+    if gpus and node.slot_gpus:
+        share = min(1.0, gpus / node.slot_gpus)
+    cpus, memory_mib = _CPUS_A_GPU * (gpus or 1), _MEMORY_MIB_A_GPU * (gpus or 1)
+    if node.cpus:
+        cpus = int(node.cpus * share)
+    if node.memory_mib:
+        memory_mib = int(node.memory_mib * share)
+    if site.disk_gib:
+        disk = f"{site.disk_gib}GB"
+    else:
+        disk = f"{_RUN_DISK_MIB + _BUNDLE_GROWTH * (plan.bundle_bytes >> 20)}MB"
     return {
         "request_gpus": gpus or "TARGET.TotalGPUs",
         "request_cpus": site.cpus or max(1, cpus),
         # A startd rounds a request up, by default to 128 MiB, which must still fit.
-        "request_memory": f"{(site.memory_gib or max(1, int(memory_mib) >> 10))}GB",
-        "request_disk": f"{site.disk_gib}GB" if site.disk_gib else f"{disk_mib}MB",
+        "request_memory": f"{site.memory_gib or max(1, memory_mib >> 10)}GB",
+        "request_disk": disk,
     }
 
 
@@ -135,7 +147,9 @@ def _string(text: str, *, whole: bool = False) -> str:
     if whole:
         return f'"{_text(quoted)}"'
     pieces = ", ".join(f'"{piece}"' for piece in re.split(r"(?<=\$)", quoted))
-    return f"strcat({pieces})" if "$" in text else pieces
+    if "$" in text:
+        return f"strcat({pieces})"
+    return pieces
 
 
 def _text(text: str) -> str:

@@ -45,8 +45,10 @@ class Slurm(Engine):
     settings = ("partition", "submit_option")
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
-        within = [f"--partition={self.site.partition}"] if self.site.partition else []
-        listed = call(["sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G", *within])
+        command = ["sinfo", "--noheader", "--Node", "--format=%N|%P|%T|%G"]
+        if self.site.partition:
+            command.append(f"--partition={self.site.partition}")
+        listed = call(command)
         nodes: dict[str, Node] = {}
         for line in listed.splitlines():  # one for each of a node's partitions
             name, partition, state, gres = line.split("|", 3)
@@ -125,10 +127,11 @@ def _sbatch(
     """Return the sbatch command that runs a script with exclusive use of these nodes."""
     minutes = math.ceil((deadline_s + WIND_UP_S) / 60)
     partitions = ",".join(dict.fromkeys(node.partition for node in nodes if node.partition))
+    in_partitions = [f"--partition={partitions}"] if partitions else []
     options = [
         f"--job-name={job.name}",
         f"--nodelist={','.join(node.name for node in nodes)}",
-        *([f"--partition={partitions}"] if partitions else []),
+        *in_partitions,
         f"--nodes={len(nodes)}",
         "--exclusive",
         "--mem=0",  # all of it
@@ -144,13 +147,19 @@ def _sbatch(
 def _log_pattern(job: FleetJob) -> str:
     """Escape the log's path. Slurm expands % anywhere in it, and drops backslashes."""
     path = str(job.folder / "slurm.log")
-    return os.devnull if "\\" in path else path.replace("%", "%%")
+    if "\\" in path:
+        return os.devnull
+    return path.replace("%", "%%")
 
 
 def _progress(state: str, reason: str) -> JobStatus:
-    said = state if reason == "None" else f"{state} ({reason})"
+    detail = f"Slurm says {state}"
+    if reason != "None":
+        detail += f" ({reason})"
     if state == "PENDING":
-        return JobStatus("queued", f"Slurm says {said}", busy=reason in ("Resources", "Priority"))
+        return JobStatus("queued", detail, busy=reason in ("Resources", "Priority"))
     if state not in _ENDED:
         return JobStatus("running")
-    return JobStatus("ended", "" if state == "COMPLETED" else f"Slurm says {said}")
+    if state == "COMPLETED":
+        return JobStatus("ended")
+    return JobStatus("ended", detail)

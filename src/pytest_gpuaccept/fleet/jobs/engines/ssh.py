@@ -95,7 +95,9 @@ class Ssh(Engine):
             said = _answer(call(self.login(job.node.name, ask)))
         except EngineError as error:
             return JobStatus("running", f"{_OUT_OF_REACH}: {error}")
-        return JobStatus("ended" if said == "ended" else "running")
+        if said == "ended":
+            return JobStatus("ended")
+        return JobStatus("running")
 
     def _is_alive(self, job: NodeJob) -> str:
         """Return a shell test that the job is running. It checks the name too: pids are reused."""
@@ -104,7 +106,9 @@ class Ssh(Engine):
 
     def _folder(self, job: NodeJob) -> str:
         parent = (self.site.remote_dir or ".gpuaccept").removeprefix("~/")
-        return shlex.quote(f"{'' if parent.startswith('/') else './'}{parent}/{job.attempt.token}")
+        if not parent.startswith("/"):
+            parent = f"./{parent}"
+        return shlex.quote(f"{parent}/{job.attempt.token}")
 
     def address(self, host: str) -> str:
         """Return the host name or address that ssh's configuration gives for this alias."""
@@ -131,8 +135,9 @@ class SshRanks(Allocation):
     def lacks_torch(self, nodes: Sequence[Node]) -> str:
         """Return the name of the first reachable node if it has no PyTorch, or else ""."""
         environment = self.engine.site.environment
-        path = f'PATH={shlex.quote(environment)}/bin:"$PATH"; ' if environment else ""
-        ask = f"{path}gpuaccept fleet rank --has-torch >&2; echo $?"
+        ask = "gpuaccept fleet rank --has-torch >&2; echo $?"
+        if environment:
+            ask = f'PATH={shlex.quote(environment)}/bin:"$PATH"; {ask}'
         for node in [node for node in nodes if node.status.startswith("answers")][:1]:
             if call(self.engine.login(node.name, ask)).split()[-1:] == ["1"]:
                 return node.name
@@ -160,7 +165,9 @@ class SshRanks(Allocation):
         heard = [status for status in ranks if not status.detail.startswith(_OUT_OF_REACH)]
         if not heard:
             return ranks[0]
-        return JobStatus("running" if any(x.stage == "running" for x in heard) else "ended")
+        if any(status.stage == "running" for status in heard):
+            return JobStatus("running")
+        return JobStatus("ended")
 
     def cancel(self, job: NetworkJob) -> None:
         self._on_each(self.engine.cancel, job.ranks())

@@ -1,4 +1,4 @@
-"""The engine for Vertex AI. It only writes each job's spec: the user submits it, and pays."""
+"""The engine for Google's Vertex AI. It only writes each job's files: the user submits them."""
 
 import json
 import re
@@ -178,8 +178,9 @@ def _progress(job: NodeJob) -> JobStatus:
         receipt = read_receipt(job.output)
         stage: Stage = "ended" if receipt and receipt.ended else "queued"
         return JobStatus(stage, f"Its {DESCRIPTION_NAME} has not been brought back")
-    moments = (found.create_time, found.start_time, found.end_time)
-    submitted, started, ended = (moment.timestamp() if moment else None for moment in moments)
+    submitted, started, ended = map(
+        _timestamp, (found.create_time, found.start_time, found.end_time)
+    )
     if ended:
         stage = "ended"
     elif started:
@@ -193,6 +194,12 @@ def _progress(job: NodeJob) -> JobStatus:
         started=started,
         ended=ended,
     )
+
+
+def _timestamp(moment: datetime | None) -> float | None:
+    if moment is None:
+        return None
+    return moment.timestamp()
 
 
 def _description(job: NodeJob) -> _Description | None:

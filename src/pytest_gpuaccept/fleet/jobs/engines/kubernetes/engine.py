@@ -54,7 +54,9 @@ class Kubernetes(Engine):
         return pick([inventory.describe(x) for x in listed if inventory.has_gpus(x)], names)
 
     def inventory_warning(self, node: Node) -> str:
-        return "" if node.status == "ready" else node.status
+        if node.status == "ready":
+            return ""
+        return node.status
 
     def files(self, plan: FleetPlan, job: NodeJob) -> dict[str, str]:
         if self.site.keep:
@@ -110,7 +112,9 @@ class Kubernetes(Engine):
         listed = self.kubectl.get(Resource, "jobs,pods", f"--selector={JOB_LABEL}")
         found = {(x.kind, x.metadata.labels[JOB_LABEL]): x for x in listed}
         states = [(job, found.get(("Job", job.name)), found.get(("Pod", job.name))) for job in jobs]
-        refusals = self._refusals() if any(made and not pod for _, made, pod in states) else {}
+        refusals = {}
+        if any(made and not pod for _, made, pod in states):
+            refusals = self._refusals()
         return [
             progress(job.attempt, made, pod, refusals.get(job.name, ""))
             for job, made, pod in states
@@ -133,8 +137,9 @@ class Kubernetes(Engine):
                     ):
                         time.sleep(0.1)
                     self.delete(job)
+                    wait_s = manifest.GRACE_S if log.tell() else 0
                     with suppress(subprocess.TimeoutExpired):
-                        follower.wait(manifest.GRACE_S if log.tell() else 0)
+                        follower.wait(wait_s)
                 finally:
                     follower.kill()
             unpack_log(log, job.output)

@@ -64,7 +64,9 @@ def obstacles(node: Resource, tolerations: Sequence[Mapping[str, Any]] = ()) -> 
 def _shortfall(node: Resource) -> list[str]:
     fitted = _count(node.status.capacity, GPU_RESOURCE)
     healthy = _count(node.status.allocatable, GPU_RESOURCE)
-    return [f"offers only {healthy} of {fitted} GPUs"] if 0 < healthy < fitted else []
+    if 0 < healthy < fitted:
+        return [f"offers only {healthy} of {fitted} GPUs"]
+    return []
 
 
 def _count(values: dict[str, str], name: str) -> int:

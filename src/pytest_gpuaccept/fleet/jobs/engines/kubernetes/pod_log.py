@@ -15,7 +15,7 @@ _LONGEST_LINE = 4096
 def unpack_log(log: IO[bytes], folder: Path) -> bool:
     """Unpack the log's first intact archive, and return whether it had one."""
     log.seek(0)
-    while line := log.readline(_LONGEST_LINE):
+    for line in iter(lambda: log.readline(_LONGEST_LINE), b""):
         if not line.startswith(b"gpuaccept-begin "):
             continue
         with tempfile.TemporaryFile(dir=folder.parent) as archive:
@@ -29,7 +29,7 @@ def unpack_log(log: IO[bytes], folder: Path) -> bool:
 def _decode(log: IO[bytes], archive: IO[bytes]) -> bool:
     """Decode the log's base64 lines into `archive`, and return whether its checksum is right."""
     digest = hashlib.sha256()
-    while line := log.readline(_LONGEST_LINE).strip():
+    for line in iter(lambda: log.readline(_LONGEST_LINE).strip(), b""):
         if line.startswith(b"gpuaccept-end "):
             return line.endswith(digest.hexdigest().encode())
         with suppress(ValueError):  # a line from something else in the pod

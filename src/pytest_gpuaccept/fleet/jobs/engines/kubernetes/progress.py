@@ -37,7 +37,9 @@ def has_started(pod: Resource) -> bool:
 def eviction(pod: Resource) -> str:
     """Return a sentence on why the pod was evicted, or "" if it was not."""
     cause = pod.status if pod.status.reason == "Evicted" else pod.condition("DisruptionTarget")
-    return clip(f"{EVICTED}: {cause.message or cause.reason}") if cause else ""
+    if not cause:
+        return ""
+    return clip(f"{EVICTED}: {cause.message or cause.reason}")
 
 
 def _without_pod(attempt: Attempt, job: Resource | None, refusal: str) -> JobStatus:
@@ -84,7 +86,9 @@ def _ending(pod: Resource) -> str:
         return _said("Its node ended its pod", pod.status)
     if ended.reason == "OOMKilled":
         return "Its container ran out of memory: see --memory-gib"
-    return "" if ended.reason in ("Completed", "Error") else _said("Its container ended", ended)
+    if ended.reason in ("Completed", "Error"):
+        return ""
+    return _said("Its container ended", ended)
 
 
 def _pending(pod: Resource) -> JobStatus:
@@ -95,16 +99,16 @@ def _pending(pod: Resource) -> JobStatus:
         return JobStatus("queued", clip(f"Its pod stays pending: {why}"), busy)
     waiting = pod.container(CONTAINER).waiting
     if waiting is None:
-        taken = pod.condition("PodScheduled") and not pod.status.start_time
-        return JobStatus("queued", "Its node has not taken its pod" if taken else "")
+        if pod.condition("PodScheduled") and not pod.status.start_time:
+            return JobStatus("queued", "Its node has not taken its pod")
+        return JobStatus("queued")
     if waiting.reason not in (*_PULL_FAILURES, *_BAD_IMAGES):
         return JobStatus("queued", _said("Its container has not started", waiting))
-    since = pod.status.start_time
-    tried_s = time.time() - since.timestamp() if since else 0
-    is_final = waiting.reason in _BAD_IMAGES or tried_s > _PULL_RETRIES_S
-    return JobStatus(
-        "ended" if is_final else "queued", _said("Its image cannot be pulled", waiting)
-    )
+    since, why = pod.status.start_time, _said("Its image cannot be pulled", waiting)
+    is_overdue = since is not None and time.time() - since.timestamp() > _PULL_RETRIES_S
+    if waiting.reason in _BAD_IMAGES or is_overdue:
+        return JobStatus("ended", why)
+    return JobStatus("queued", why)
 
 
 def _said(what: str, cause: StateDetail | StatusCondition | ResourceStatus) -> str:

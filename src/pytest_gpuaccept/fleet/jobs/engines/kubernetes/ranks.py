@@ -108,4 +108,6 @@ def overall(ranks: dict[str, JobStatus], arrival_s: float) -> JobStatus:
     waited = any(x.started and time.time() - x.started > arrival_s for x in ended)
     if waited or len(ended) == len(ranks):
         return JobStatus("ended", detail)
-    return JobStatus("running" if running else "queued", detail)
+    if running:
+        return JobStatus("running", detail)
+    return JobStatus("queued", detail)
