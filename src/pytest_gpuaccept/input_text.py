@@ -93,7 +93,10 @@ def read_line_blocks(path: Path, *, max_bytes: int, what: str) -> Iterator[str]:
             if encoding in (None, "ascii"):  # the rest of the file may hold any letter
                 encoding = "utf-8"
             text = io.TextIOWrapper(data, encoding, errors="replace")
-            while block := text.read(_BLOCK_CHARACTERS) + text.readline(_BLOCK_CHARACTERS):
+            while True:
+                block = text.read(_BLOCK_CHARACTERS) + text.readline(_BLOCK_CHARACTERS)
+                if not block:
+                    return
                 if max(data.tell(), path.stat().st_size) > max_bytes:
                     raise InputError(f"the {what} {path} is over the limit of {_size(max_bytes)}")
                 yield block.replace("\ufeff", "")

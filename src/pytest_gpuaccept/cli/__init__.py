@@ -48,7 +48,9 @@ class _StrictParser(_Parser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        argv = sys.argv[1:]
+    words = list(argv)
     chosen = _overview().parse_args(words[:1]).verb
     # Only the chosen verb is imported, so that none pays for another's libraries.
     verb = importlib.import_module(f"{__name__}.{chosen.replace('-', '_')}")

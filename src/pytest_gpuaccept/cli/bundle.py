@@ -98,15 +98,19 @@ def _extras(asked: str | None, target: Target) -> Extras:
         extras = choice.extras_for(target)
     else:
         extras, folder = choice.parse_extras(asked), clone()
-        declared = metadata.metadata(PROJECT).get_all("Provides-Extra") or []
-        known = choice.extras_of(folder) if folder else declared
+        if folder:
+            known = choice.extras_of(folder)
+        else:
+            known = metadata.metadata(PROJECT).get_all("Provides-Extra") or []
         refusal = choice.unknown_extra(extras, known)
         if refusal:
             raise InputError(f"--extras {refusal}")
     warning = choice.no_framework_warning(target, extras)
     if warning:
         raise InputError(warning)
-    needed = DRIVER_FOR_CUDA[13 if {"cu13", "torch"} & set(extras) else 12]
+    needed = DRIVER_FOR_CUDA[12]
+    if {"cu13", "torch"} & set(extras):
+        needed = DRIVER_FOR_CUDA[13]
     if extras and target.driver is not None and target.driver < needed:
         raise InputError(f"driver {target.driver} is too old: the nodes need {needed} or newer.")
     return extras
@@ -165,7 +169,8 @@ def _run_module(*command: str, given: str = "") -> str:
 
 def _pack(top: Path, archive: Path) -> None:
     def for_anyone(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.mode = 0o755 if member.isdir() or member.name.endswith(".sh") else 0o644
+        is_executable = member.isdir() or member.name.endswith(".sh")
+        member.mode = 0o755 if is_executable else 0o644
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
         return member
 

@@ -191,7 +191,9 @@ def _cancel(arguments: argparse.Namespace) -> int:
     nodes, controllers = _named(fleet, arguments.nodes), _controllers(fleet)
 
     def is_chosen(job: object) -> bool:
-        return job.node in nodes if isinstance(job, NodeJob) else not arguments.nodes
+        if isinstance(job, NodeJob):
+            return job.node in nodes
+        return not arguments.nodes
 
     for controller in reversed(controllers):  # the network test starts once the nodes' jobs end
         controller.cancel(is_chosen)
@@ -202,9 +204,17 @@ def _cancel(arguments: argparse.Namespace) -> int:
             print(*(printable(x.progress_line(x.jobs())) for x in controllers), sep="\n")
             return 0
         time.sleep(1)
-    names = [job.node.name if isinstance(job, NodeJob) else "the network test" for job in left]
-    print(printable(f"Not known to have stopped: {name_list(names)}"), file=sys.stderr)
+    print(
+        printable(f"Not known to have stopped: {name_list(list(map(_title, left)))}"),
+        file=sys.stderr,
+    )
     return 1
+
+
+def _title(job: object) -> str:
+    if isinstance(job, NodeJob):
+        return job.node.name
+    return "the network test"
 
 
 @contextmanager
@@ -267,15 +277,22 @@ def _label(arguments: argparse.Namespace) -> int:
         changes = labeller.removals(nodes)
     else:
         changes = list(labeller.changes(nodes, arguments.least_scope))
-    errors = [""] * len(changes) if arguments.dry_run else labeller.apply(changes)
+    errors = [""] * len(changes)
+    if not arguments.dry_run:
+        errors = labeller.apply(changes)
     for change, error in zip(changes, errors, strict=True):
-        print(printable(error or str(change)), file=sys.stderr if error else sys.stdout)
+        if error:
+            print(printable(error), file=sys.stderr)
+        else:
+            print(printable(str(change)))
     return int(any(errors))
 
 
 def _reopen(arguments: argparse.Namespace) -> Fleet:
     """Open the fleet named by --resume or --again, and add the new jobs that they ask for."""
-    allowed = _ALWAYS_ALLOWED | (_ALLOWED_WITH_AGAIN if arguments.again else set())
+    allowed = set(_ALWAYS_ALLOWED)
+    if arguments.again:
+        allowed |= _ALLOWED_WITH_AGAIN
     for name, value in vars(arguments).items():
         if value and name not in allowed:
             raise InputError(f"A fleet keeps its first plan: leave out --{name.replace('_', '-')}.")

@@ -31,10 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     model = find_model(" ".join(arguments.card))
     tensorflow_serves = tensorflow_suits(model.capability, is_arm=model.pcie_gen is None)
-    training = Training(
-        framework=arguments.framework or ("tensorflow" if tensorflow_serves else "torch"),
-        precision=arguments.precision or ("fp16" if model.capability >= (7, 0) else "fp32"),
-    )
+    framework, precision = arguments.framework, arguments.precision
+    if framework is None:
+        framework = "tensorflow" if tensorflow_serves else "torch"
+    if precision is None:
+        precision = "fp16" if model.capability >= (7, 0) else "fp32"
+    training = Training(framework=framework, precision=precision)
     limits = _limits(model, training)
     if arguments.json:
         print(json.dumps({name: _as_json(name, x) for name, x in limits.items()}, indent=2))
@@ -68,6 +70,10 @@ def _as_json(name: str, limit: Limit) -> dict[str, object]:
     }
 
 
+def _show_bound(bound: float | None) -> str:
+    return "-" if bound is None else show(bound)
+
+
 def _lines(model: Model, limits: dict[str, Limit]) -> list[str]:
     ids = ", ".join(f"{device_id:04X}" for device_id in model.pci_device_ids)
     lines = [
@@ -77,7 +83,7 @@ def _lines(model: Model, limits: dict[str, Limit]) -> list[str]:
         f"{'check':22}{'fails under':>12}{'warns under':>13}  {'unit':10}origin",
     ]
     for name, limit in limits.items():
-        fail, warn = ("-" if x is None else show(x) for x in (limit.at_least, limit.warn_below))
+        fail, warn = _show_bound(limit.at_least), _show_bound(limit.warn_below)
         lines.append(f"{name:22}{fail:>12}{warn:>13}  {CATALOGUE[name].unit:10}{limit.origin}")
     lines += ["", "Link floors are for the card's best link; a run uses the link that it finds."]
     lines += [

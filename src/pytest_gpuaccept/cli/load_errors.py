@@ -12,13 +12,15 @@ from pytest_gpuaccept.running.processes.worker import WorkerError
 def exit_code_of(verb: str, work: Callable[[], None]) -> int:
     """Call `work`, and return the exit code.
 
-    A load's error is printed, and gives the code for incomplete if software is at fault, and
-    otherwise that for a failure.
+    If a load raises an error, print it. The code is then that of "incomplete" if software is at
+    fault, and otherwise that of "fail".
     """
     try:
         work()
     except (CudaError, WorkerError, SoftwareError) as error:
         message = "\n".join(map(printable, str(error).splitlines()))
         print(f"gpuaccept {verb}: stopped: {message}", file=sys.stderr)
-        return EXIT_CODES["incomplete" if isinstance(error, SoftwareError) else "fail"]
+        if isinstance(error, SoftwareError):
+            return EXIT_CODES["incomplete"]
+        return EXIT_CODES["fail"]
     return 0

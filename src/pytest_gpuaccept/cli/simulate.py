@@ -60,7 +60,9 @@ def _listing(kind: Kind) -> str:
 
 
 def run(arguments: argparse.Namespace) -> NoReturn:
-    command = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    command = arguments.command
+    if command[:1] == ["--"]:
+        command = command[1:]
     if not command:
         raise InputError(f"give a command to run, as in: {_EXAMPLE}")
     if sys.platform != "linux":
@@ -77,7 +79,9 @@ def blueprint_of(arguments: argparse.Namespace) -> Blueprint:
 
 
 def _described(arguments: argparse.Namespace) -> Blueprint:
-    version = drivers.default_version() if arguments.driver is None else arguments.driver
+    version = arguments.driver
+    if version is None:
+        version = drivers.default_version()
     driver = STRUCTS["driver"]()
     assign(driver, {"version": version, "cuda_version": drivers.cuda_version(version)})
     count = DEFAULT_GPUS if arguments.gpus is None else arguments.gpus

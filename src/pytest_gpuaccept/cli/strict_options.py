@@ -12,7 +12,7 @@ class Repeatable(argparse.Action):
     """Collect every value of an option, and refuse an empty one."""
 
     def __init__(self, option_strings: Sequence[str], dest: str, **settings: Any) -> None:
-        # Other text, such as --setup or --image, may be empty to say that there is none.
+        # Options that take free text, such as --setup or --image, may be empty to mean "none".
         is_strict = any(option.startswith((*_STRICT, "--nodes")) for option in option_strings)
         if is_strict or (option_strings and settings.get("type")):
             settings["type"] = _not_empty(settings.get("type") or str)
@@ -36,7 +36,9 @@ class Once(Repeatable):
     def __call__(
         self, parser: object, namespace: argparse.Namespace, values: Any, option: object = None
     ) -> None:
-        earlier = getattr(namespace, self.dest) if self._given_to is namespace else values
+        earlier = values
+        if self._given_to is namespace:
+            earlier = getattr(namespace, self.dest)
         includes_it = earlier == values or (earlier, values) == ("gate", "standard")
         if str(option).startswith(_STRICT) and not includes_it:
             raise argparse.ArgumentError(self, "is given twice, with different values")

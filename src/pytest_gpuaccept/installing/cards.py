@@ -12,7 +12,7 @@ from .extras import BLACKWELL, HOPPER, TURING, VOLTA, Target
 
 _DEADLINE_S = 20  # eight cards without persistence mode can take over 10 s to start
 
-# NVIDIA numbers its chips in order of architecture, but for Hopper's, which lie among Ampere's.
+# NVIDIA numbers its chips in order of architecture, except that Hopper's lie among Ampere's.
 _HOPPER_IDS = range(0x2300, 0x2380)
 _FIRST_TURING_ID = 0x1E00
 _FIRST_BLACKWELL_ID = 0x2900
@@ -38,6 +38,7 @@ def machine_mark(root: Path = Path("/")) -> str:
 
 
 def loaded_driver(root: Path) -> int | None:
+    """Return the branch of the loaded kernel module, such as 580, or None if there is none."""
     try:
         return int((root / "sys/module/nvidia/version").read_text().split(".")[0])
     except (OSError, ValueError):
@@ -60,7 +61,9 @@ def capability_class(device_id: int) -> tuple[int, int]:
         return BLACKWELL
     if device_id in _HOPPER_IDS:
         return HOPPER
-    return TURING if device_id >= _FIRST_TURING_ID else VOLTA
+    if device_id >= _FIRST_TURING_ID:
+        return TURING
+    return VOLTA
 
 
 def _ask_nvml(deadline_s: float) -> tuple[int | None, list[tuple[int, int]], bool]:

@@ -71,11 +71,17 @@ class Installation:
                 extras = extras_for_burn((f"cu{major}",), len(self.target.capabilities))
             return install_command(extras)
         takes_13 = (self.target.driver or 0) >= DRIVER_FOR_CUDA[13] and self.oldest >= TURING
+        if major == 13 and not takes_13:
+            return self.reinstall
         if major == 13:
-            return install_command(("torch",)) if takes_13 else self.reinstall
+            return install_command(("torch",))
         if self.frameworks == ["torch"]:
-            extras = ("torch",) if takes_13 and major is None else ("torch-cu12",)
-        return self.reinstall if major == 12 and "cu13" in extras else install_command(extras)
+            extras = ("torch-cu12",)
+            if takes_13 and major is None:
+                extras = ("torch",)
+        if major == 12 and "cu13" in extras:
+            return self.reinstall
+        return install_command(extras)
 
     @property
     def reinstall(self) -> str:
@@ -86,13 +92,14 @@ class Installation:
         """
         stack = sorted(filter(_STACK.fullmatch, self.versions))
         extras = self.extras
-        if self.frameworks:  # whoever has one is not left without
+        if self.frameworks:  # a framework that is removed is replaced, even if it is not needed now
             extras = extras_for(self.target)
         install = install_command(extras)
         return f"{pip_command('uninstall', '-y', *stack)} && {install}"
 
     @property
     def oldest(self) -> tuple[int, int]:
+        """The lowest compute capability among the cards."""
         return min(self.target.capabilities, default=TURING)
 
 
@@ -131,14 +138,14 @@ def _kernels(found: Installation) -> Iterator[Problem]:
     nvvm_wheel, linker_wheel = _COMPILER_WHEELS[min(max(major, 12), 13)]
     nvvm, linker = found.versions.get(nvvm_wheel), found.versions.get(linker_wheel)
     if nvvm and linker and release(linker) < release(nvvm):
-        # The framework pins nvJitLink, so it is NVVM that gives way.
+        # The framework pins nvJitLink, so the fix is an older NVVM.
         fix = pip_command("install", "{}=={}.{}.*".format(nvvm_wheel, *release(linker)))
         seen = f"nvJitLink {linker} is older than NVVM {nvvm}, and cannot link what that compiles."
         yield Problem("gate", seen, fix)
 
 
 def _clashes(found: Installation) -> Iterator[Problem]:
-    # From 12 on, that distribution only depends on NVIDIA's.
+    # From version 12 on, the distribution pynvml only depends on nvidia-ml-py.
     if release(found.versions.get("pynvml", "12")) < (12,):
         fix = (
             f"{pip_command('uninstall', '-y', 'pynvml')} && "

@@ -65,8 +65,10 @@ def tensorflow_suits(capability: tuple[int, int], *, is_arm: bool) -> bool:
 
 def tensorflow_runs(target: Target) -> bool:
     """Whether TensorFlow can train on every card, if need be from PTX that the driver compiles."""
-    loads_ptx = (target.driver or 0) >= DRIVER_FOR_TENSORFLOWS_PTX
-    return max(target.capabilities) < (BLACKWELL if loads_ptx else HOPPER) and not target.is_arm
+    first_unserved = HOPPER
+    if (target.driver or 0) >= DRIVER_FOR_TENSORFLOWS_PTX:
+        first_unserved = BLACKWELL
+    return max(target.capabilities) < first_unserved and not target.is_arm
 
 
 def extras_for(target: Target) -> Extras:
@@ -80,7 +82,9 @@ def extras_for(target: Target) -> Extras:
     if target.is_vgpu and target.python >= _PYTHON_OF_THAT_TENSORFLOW:
         suits = False
     if suits or (oldest < VOLTA and tensorflow_runs(target)):
-        return ("tensorflow",) if oldest >= TURING else ("tensorflow", "pascal-volta")
+        if oldest < TURING:
+            return ("tensorflow", "pascal-volta")
+        return ("tensorflow",)
     if (target.driver or 0) >= DRIVER_FOR_CUDA[13] and oldest >= TURING:
         return ("torch", "cu13")
     return ("torch-cu12",)
@@ -136,7 +140,9 @@ def extras_of(clone: Path) -> list[str]:
 def unknown_extra(extras: Extras, known: list[str]) -> str | None:
     """Return an error message if one of the extras does not exist. pip would only warn."""
     unknown = [name for name in extras if name not in known]
-    return f"names {unknown[0]}. There are: {', '.join(known)}, none." if unknown else None
+    if not unknown:
+        return None
+    return f"names {unknown[0]}. There are: {', '.join(known)}, none."
 
 
 def with_extras(project: str, extras: Iterable[str]) -> str:
@@ -146,6 +152,7 @@ def with_extras(project: str, extras: Iterable[str]) -> str:
 
 
 def download_in_words(extras: Extras) -> str:
+    """Say what these extras download, and roughly how large that is."""
     counted = [name for name in extras if not (name == "cu13" and "torch" in extras)]
     if "dev" in extras:
         counted += ["sim", "test"]
@@ -153,5 +160,7 @@ def download_in_words(extras: Extras) -> str:
         counted.insert(0, "cu12")
     parts = dict(_CONTENTS_MB[name] for name in counted if name in _CONTENTS_MB)
     size_mb = _BASE_MB + sum(parts.values())
-    size = f"{size_mb / 1000:.1f} GB" if size_mb >= 1000 else f"{size_mb} MB"
+    size = f"{size_mb} MB"
+    if size_mb >= 1000:
+        size = f"{size_mb / 1000:.1f} GB"
     return f"{', '.join(['pytest and a few small libraries', *parts])}: about {size}"

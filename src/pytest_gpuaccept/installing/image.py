@@ -78,7 +78,8 @@ def kernels_for(versions: Versions) -> list[str]:
         # Wheels of another CUDA release would shadow the libraries that the framework uses.
         return ["numba-cuda>=0.30.4", f"cuda-bindings=={major}.*"]
     wanted = [f"numba-cuda[cu{major}]>=0.30.4"]
-    linker = versions.get("nvidia-nvjitlink-cu12" if major == 12 else "nvidia-nvjitlink")
+    linker_wheel = "nvidia-nvjitlink-cu12" if major == 12 else "nvidia-nvjitlink"
+    linker = versions.get(linker_wheel)
     if linker:
         wanted.append("cuda-toolkit<={}.{}.99".format(*release(linker)))  # it links no newer NVVM
     return wanted

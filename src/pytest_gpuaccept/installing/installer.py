@@ -47,7 +47,7 @@ class Installer:
             environment = uv_environment(settings, os.environ)
             environment.setdefault("UV_COMPILE_BYTECODE", str(int(compiles)))
             command = [str(uv), "pip", "install", f"--python={python}", "--color=never"]
-            command += ["--only-binary=h5py", *uv_options(settings)]  # h5py's release is open
+            command += ["--only-binary=h5py", *uv_options(settings)]  # h5py is not pinned
             status = self._run([*command, *arguments], environment)
         else:
             status = self._run([*pip, "--prefer-binary", *arguments], os.environ)

@@ -30,7 +30,9 @@ def release(version: str) -> tuple[int, ...]:
 
 def cuda_major(versions: Versions) -> int | None:
     """Return the kernels' major version of CUDA, which is that of cuda-bindings."""
-    return release(versions["cuda-bindings"])[0] if "cuda-bindings" in versions else None
+    if "cuda-bindings" not in versions:
+        return None
+    return release(versions["cuda-bindings"])[0]
 
 
 def installed_cuda_major() -> int | None:
@@ -44,7 +46,9 @@ def installed_cuda_major() -> int | None:
 def clone() -> Path | None:
     """Return the clone that this code runs from, unless it was installed from a wheel."""
     top = Path(__file__).parents[2]
-    return top.parent if top.name == "src" and (top.parent / "pyproject.toml").exists() else None
+    if top.name == "src" and (top.parent / "pyproject.toml").exists():
+        return top.parent
+    return None
 
 
 def pip_command(*arguments: str) -> str:

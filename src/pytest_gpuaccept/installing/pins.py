@@ -11,7 +11,7 @@ _FILE_OF_EXTRA = {
     "torch": "torch.txt",
     "pascal-volta": "pascal-volta.txt",
     "tensorflow": "tensorflow.txt",
-    "burn-cu13": "torch.txt",  # as the framework that may follow, so that nothing comes twice
+    "burn-cu13": "torch.txt",  # the framework's pins, so nothing is downloaded twice
     "nccl-cu13": "torch.txt",
     "burn": "tensorflow.txt",
     "nccl": "tensorflow.txt",

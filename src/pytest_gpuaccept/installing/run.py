@@ -220,12 +220,16 @@ def _read_record(venv: Path) -> Installed | None:
         was = Installed(**json.loads((venv / _RECORD).read_text()))
     except (OSError, ValueError, TypeError):
         return None
-    return was if (venv / "bin/python").exists() else None
+    if not (venv / "bin/python").exists():
+        return None
+    return was
 
 
 def _more_requirements() -> list[Path]:
     named = os.environ.get("GPUACCEPT_REQUIREMENTS")
-    return [Path(named).absolute()] if named else []
+    if not named:
+        return []
+    return [Path(named).absolute()]
 
 
 def _base_python() -> Path:

@@ -34,19 +34,21 @@ class SpecSetting(NamedTuple):
     written: Keys = ()  # the key as that file spells it
 
     def refuse(self, problem: str) -> NoReturn:
-        line = f", line {_line_of(self.text, self.written)}" if self.text else ""
-        raise InputError(f"{self.origin}{line}: {problem}")
+        place = self.origin
+        if self.text:
+            place += f", line {_line_of(self.text, self.written)}"
+        raise InputError(f"{place}: {problem}")
 
 
 def read_settings(source: str) -> list[SpecSetting]:
     """Read and validate a spec, given as a file or as the name of a built-in one."""
-    built_in = source.lower() in BUILT_IN
-    path = Path(__file__).with_name(f"{source.lower()}.toml") if built_in else Path(source)
-    if not built_in and source.isalpha() and not path.exists():
-        raise InputError(f"There is no spec file {source}. {did_you_mean(source, BUILT_IN)}")
-    origin = path.stem if built_in else source
-    if built_in:
+    path, origin = Path(source), source
+    if source.lower() in BUILT_IN:
+        origin = source.lower()
+        path = Path(__file__).with_name(f"{origin}.toml")
         text = path.read_text("utf-8")
+    elif source.isalpha() and not path.exists():
+        raise InputError(f"There is no spec file {source}. {did_you_mean(source, BUILT_IN)}")
     else:
         text = read_text(path, max_bytes=MAX_SPEC_BYTES, what="spec")
     settings: dict[Keys, SpecSetting] = {}
@@ -67,7 +69,9 @@ def _parse(text: str, origin: str) -> dict[str, Any]:
     except (ValueError, ArithmeticError, RecursionError) as error:
         place = re.search(r"\(at line (\d+)", str(error))
         lines = text.rstrip("\n").split("\n")
-        number = min(int(place[1]), len(lines)) if place else len(lines)
+        number = len(lines)
+        if place:
+            number = min(int(place[1]), number)
         problem = str(error).split(" (at ")[0][:80]
         raise InputError(
             f"{origin}, line {number}: this is not TOML ({problem}): {lines[number - 1][:100]!r}. "
@@ -113,11 +117,13 @@ def _checked(raw: SpecSetting, folder: Path) -> SpecSetting | None:
         return _read(raw, (section, ".".join(rest)), SECTION_KEYS[section])
     name = ".".join(raw.written[1:-1]).strip()
     if not name or (rest[-1] not in LIMIT_KEYS and len(rest) == 2 and "." not in name):
-        raw.refuse(
+        problem = (
             f"{'.'.join(raw.written[1:])} must name a check and one of {', '.join(LIMIT_KEYS)}, "
             'as at_most = 85 under [limits."thermal.core"].'
-            + (f" {did_you_mean(rest[-1], LIMIT_KEYS)}" if name else "")
         )
+        if name:
+            problem += f" {did_you_mean(rest[-1], LIMIT_KEYS)}"
+        raw.refuse(problem)
     return _read(raw, (section, name, rest[-1]), LIMIT_KEYS)
 
 

@@ -70,6 +70,7 @@ def read_port(name: str) -> Port | None:
     if not os.path.lexists(folder):
         return None
     rate = re.match(r"(\d+(?:\.\d+)?) Gb/sec", read_value(folder / "rate"))  # "400 Gb/sec (4X NDR)"
+    gbps = float(rate[1]) if rate else UNSUPPORTED
     link_layer = read_value(folder / "link_layer")
     interface = _interface(folder) if link_layer == "Ethernet" else ""
     port = Port(
@@ -77,7 +78,7 @@ def read_port(name: str) -> Port | None:
         link_layer=link_layer,
         state=read_value(folder / "state").rpartition(" ")[2],  # "4: ACTIVE"
         physical_state=read_value(folder / "phys_state").rpartition(" ")[2],
-        gbps=float(rate[1]) if rate else UNSUPPORTED,
+        gbps=gbps,
         interface=interface,
         has_default_route=bool(interface) and _has_default_route(interface),
     )
@@ -111,7 +112,9 @@ def gpudirect_method(kernel: str) -> str:
         return "nvidia-peermem"
     is_open = "Open Kernel Module" in read_value(system_path("/proc/driver/nvidia/version"))
     release = tuple(map(int, re.findall(r"\d+", kernel)[:2]))
-    return "DMA-BUF" if is_open and release >= _FIRST_DMA_BUF_KERNEL else ""
+    if is_open and release >= _FIRST_DMA_BUF_KERNEL:
+        return "DMA-BUF"
+    return ""
 
 
 def _adapter(devices: Sequence[Path], gpus: tuple[str, ...]) -> Adapter:
@@ -122,7 +125,9 @@ def _adapter(devices: Sequence[Path], gpus: tuple[str, ...]) -> Adapter:
     """
     folder, *sub_devices = sorted(devices, key=lambda device: len(entries(device / "ports")))
     address, chip = _address(folder / "device"), read_value(folder / "hca_type")
-    link, best_link, slot_link = pci.links(address) if address else (None, None, None)
+    link = best_link = slot_link = None
+    if address:
+        link, best_link, slot_link = pci.links(address)
     routes = {gpu: pci.route(gpu, address) for gpu in gpus if address}
     return Adapter(
         name=folder.name,

@@ -24,9 +24,13 @@ def usable_cores() -> Reading[float]:
     allowed = re.search(r"^Cpus_allowed_list:(.*)", status, re.M)
     online = cpu_list(read_value(system_path("/sys/devices/system/cpu/online")))
     # The affinity mask can hold CPUs that could be plugged in and are not.
-    counts = [len(cpu_list(allowed[1])) if allowed else 0, len(online) or os.cpu_count()]
+    counts = [len(online) or os.cpu_count()]
+    if allowed:
+        counts.append(len(cpu_list(allowed[1])))
     limits = [limit for limit in (*counts, *map(_cpu_quota, _cgroups("cpu"))) if limit]
-    return float(min(limits)) if limits else UNSUPPORTED
+    if not limits:
+        return UNSUPPORTED
+    return float(min(limits))
 
 
 def usable_ram_gib() -> Reading[float]:
@@ -89,7 +93,9 @@ def _headroom(group: Path) -> Iterator[int]:
         limit = read_integer(group / limit_file)
         if limit:
             cache = re.search(rf"^{cache_field} (\d+)", read_value(group / "memory.stat"), re.M)
-            used = (read_integer(group / usage_file) or 0) - (int(cache[1]) if cache else 0)
+            used = read_integer(group / usage_file) or 0
+            if cache:
+                used -= int(cache[1])
             yield max(limit - max(used, 0), 0)
 
 
@@ -107,7 +113,9 @@ def _cpu_quota(group: Path) -> float | None:
     version_1 = [read_value(group / f"cpu.cfs_{part}_us") for part in ("quota", "period")]
     words = read_value(group / "cpu.max") or " ".join(version_1)
     quota = re.fullmatch(r"(\d+) ([1-9]\d*)", words)  # no limit is "max" or -1
-    return int(quota[1]) / int(quota[2]) if quota else None
+    if not quota:
+        return None
+    return int(quota[1]) / int(quota[2])
 
 
 def _cgroups(controller: str) -> list[Path]:

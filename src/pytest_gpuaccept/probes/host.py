@@ -79,16 +79,20 @@ def boot_id() -> str:
 
 def _system() -> Reading[str]:
     name = re.search(r"^PRETTY_NAME=(.+)", read_value(system_path("/etc/os-release")), re.M)
-    return name[1].strip("\"'") if name else platform.system() or UNSUPPORTED
+    if name:
+        return name[1].strip("\"'")
+    return platform.system() or UNSUPPORTED
 
 
 def _product() -> Reading[str]:
     """Return the product name or, for a self-built machine, its board's."""
     for maker, model in (("sys_vendor", "product_name"), ("board_vendor", "board_name")):
-        name = _firmware_says(model)
-        if not isinstance(name, Absent):
-            vendor = _firmware_says(maker)
-            return name if isinstance(vendor, Absent) else f"{vendor} {name}"
+        name, vendor = _firmware_says(model), _firmware_says(maker)
+        if isinstance(name, Absent):
+            continue
+        if isinstance(vendor, Absent):
+            return name
+        return f"{vendor} {name}"
     return UNSUPPORTED
 
 
@@ -97,7 +101,9 @@ def _firmware_says(name: str) -> Reading[str]:
     if os.path.lexists(path) and not os.access(path, os.R_OK):
         return Absent("denied", "only root may read it")
     value = read_value(path)
-    return UNSUPPORTED if _UNFILLED_BY_MAKER.fullmatch(value) else value
+    if _UNFILLED_BY_MAKER.fullmatch(value):
+        return UNSUPPORTED
+    return value
 
 
 def _cpuinfo_field(cpuinfo: str, name: str) -> str:

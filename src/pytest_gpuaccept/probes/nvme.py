@@ -55,12 +55,16 @@ def read_health(drives: tuple[NvmeDrive, ...]) -> list[DriveHealth]:
         device = Path(os.path.realpath(folder / "device"))
         link, own, port = links(device.name)
         alarms = (*folder.glob("hwmon*/temp1_alarm"), *device.glob("hwmon/hwmon*/temp1_alarm"))
+        state = read_value(folder / "state") if folder.exists() else "gone"
+        best_link = None
+        if own and port:
+            best_link = _lesser(own, port)
         found.append(
             DriveHealth(
                 drive,
-                state=read_value(folder / "state") if folder.exists() else "gone",
+                state=state,
                 link=link,
-                best_link=_lesser(own, port) if own and port else None,
+                best_link=best_link,
                 is_too_hot=any(map(read_integer, alarms)),
                 wear=wear.get(drive.serial),
             )

@@ -79,15 +79,19 @@ def _link(device: Path, which: str) -> PcieLink | None:
 def pcie_link(gigatransfers: str, lanes: int) -> PcieLink | None:
     """Return the link of this speed in GT/s and this width, or None if either is a placeholder."""
     generation = _GENERATIONS.get(gigatransfers.removesuffix(".0"))
-    return PcieLink(generation, lanes) if generation and lanes in _WIDTHS else None
+    if generation is None or lanes not in _WIDTHS:
+        return None
+    return PcieLink(generation, lanes)
 
 
 def route(first: str, second: str) -> Route | None:
     """Return the PCIe path between two devices, such as "one switch", or None if it is unknown."""
     above = _ports_above(first), _ports_above(second)
     shared = set(above[0]) & set(above[1])
+    if shared and all(len(ports) - len(shared) <= 1 for ports in above):
+        return "one switch"
     if shared:
-        return "one switch" if all(len(x) - len(shared) <= 1 for x in above) else "switches"
+        return "switches"
     devices = [Path(os.path.realpath(_device(pci))) for pci in (first, second)]
     bridges = [{x for x in end.parents if re.match(r"pci\w{4,}:", x.name)} for end in devices]
     if bridges[0] & bridges[1]:
@@ -124,7 +128,9 @@ def aer_errors(pci: str) -> tuple[Reading[int], Reading[int]]:
 
 def _aer_total(files: list[Path]) -> Reading[int]:
     totals = re.findall(r"^TOTAL_ERR_\w+ (\d+)$", "\n".join(map(read_value, files)), re.M)
-    return sum(map(int, totals)) if totals else UNSUPPORTED
+    if not totals:
+        return UNSUPPORTED
+    return sum(map(int, totals))
 
 
 def _device(pci: str) -> Path:

@@ -29,12 +29,16 @@ FABRIC_TROUBLES = (
 
 def positive(reading: Reading[Number]) -> Reading[Number]:
     """Treat 0 as unsupported, as for a link's width, a clock's maximum or a power limit."""
-    return reading if isinstance(reading, Absent) or reading > 0 else UNSUPPORTED
+    if isinstance(reading, Absent) or reading > 0:
+        return reading
+    return UNSUPPORTED
 
 
 def with_module(card: Card, number: Reading[int]) -> Card:
     """Record an SXM module's position on its baseboard. A PCIe card's 0 or 1 is ignored."""
-    return replace(card, module=positive(number) if is_module(card) else UNSUPPORTED)
+    if not is_module(card):
+        return replace(card, module=UNSUPPORTED)
+    return replace(card, module=positive(number))
 
 
 def absolute_limit_c(reading: Reading[int]) -> Reading[int]:
@@ -42,7 +46,9 @@ def absolute_limit_c(reading: Reading[int]) -> Reading[int]:
 
     Some drivers give a margin (T.Limit) or a placeholder in its place.
     """
-    return reading if isinstance(reading, Absent) or 30 <= reading <= 150 else UNSUPPORTED
+    if isinstance(reading, Absent) or 30 <= reading <= 150:
+        return reading
+    return UNSUPPORTED
 
 
 def core_temperature_c(reading: Reading[int], *, vgpu: bool) -> Reading[int]:

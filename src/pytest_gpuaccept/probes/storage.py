@@ -101,10 +101,11 @@ def _drives_under(device: Path) -> Iterator[Path]:
     device = Path(os.path.realpath(device))
     if (device / "partition").exists():
         yield from _drives_under(device.parent)
-    elif lower := entries(device / "slaves"):
-        for each in lower:
-            yield from _drives_under(each)
-    elif (device / "device").exists():
+        return
+    lower_devices = entries(device / "slaves")
+    for lower in lower_devices:
+        yield from _drives_under(lower)
+    if not lower_devices and (device / "device").exists():
         yield device
 
 
@@ -123,4 +124,6 @@ def _is_solid(drive: Path) -> bool | None:
     if rotates == 0:
         return True
     is_direct = read_value(drive / "device/vendor") == "ATA"
-    return False if rotates and (is_direct or (drive / "device/sas_address").exists()) else None
+    if rotates and (is_direct or (drive / "device/sas_address").exists()):
+        return False
+    return None

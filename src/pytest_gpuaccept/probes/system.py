@@ -15,10 +15,14 @@ def own_path(path: str) -> Path:
 
     Unlike `system_path`, it never falls back on the real machine's file.
     """
-    root = Path(os.environ[SIMULATION_VARIABLE], "root") if is_simulation() else Path("/")
+    root = Path("/")
+    if is_simulation():
+        root = Path(os.environ[SIMULATION_VARIABLE], "root")
     return root / path.lstrip("/")
 
 
 def system_path(path: str) -> Path:
     """Return the path itself or, in a simulation that has this file, the simulated version."""
-    return own_path(path) if is_simulation() and os.path.lexists(own_path(path)) else Path(path)
+    if is_simulation() and os.path.lexists(own_path(path)):
+        return own_path(path)
+    return Path(path)

@@ -126,9 +126,13 @@ def _selected(
         wanted = _by_word(cards, word)
         instance = word.upper().startswith("MIG-")
         if wanted.index not in given or (instance and variable and wanted not in allowed):
-            fence = "this job's cgroup" if variable is None else f"{VARIABLE}={variable!r}"
-            raise InputError(f"--gpu-select names {word!r}, which {fence} does not allow")
-        chosen.append(wanted if instance else given[wanted.index])
+            restriction = "this job's cgroup"
+            if variable is not None:
+                restriction = f"{VARIABLE}={variable!r}"
+            raise InputError(f"--gpu-select names {word!r}, which {restriction} does not allow")
+        if not instance:
+            wanted = given[wanted.index]
+        chosen.append(wanted)
     return chosen
 
 
@@ -155,12 +159,16 @@ def _matches(cards: Sequence[Card], prefix: str) -> list[Visible]:
     if old:  # before driver 470: the card, then two ids
         return [Visible(parent.index, prefix) for parent in _matches(cards, old[1])]
     digits = _digits(prefix)
-    return [
-        Visible(card.index, uuid) if uuid in card.mig_uuids else _whole(card)
-        for card in cards
-        for uuid in _ids(card)
-        if digits and _digits(uuid).startswith(digits)
-    ]
+    matches = []
+    for card in cards:
+        for uuid in _ids(card):
+            if not digits or not _digits(uuid).startswith(digits):
+                continue
+            if uuid in card.mig_uuids:
+                matches.append(Visible(card.index, uuid))
+            else:
+                matches.append(_whole(card))
+    return matches
 
 
 def _ids(card: Card) -> list[str]:

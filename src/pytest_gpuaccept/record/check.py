@@ -49,10 +49,10 @@ class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
             return f"there is no limit ({self.origin.removeprefix('no floor: ')})"
         bounds = (
             ("must be at least ", self.at_least),
-            ("must be at most " if self.at_most else "must be ", self.at_most),
+            ("must be " + _at_most_words(self.at_most), self.at_most),
             ("must be ", self.equals),
             ("should be at least ", self.warn_below),
-            ("should be at most " if self.warn_above else "should be ", self.warn_above),
+            ("should be " + _at_most_words(self.warn_above), self.warn_above),
         )
         asked = " and ".join(words + show(bound) for words, bound in bounds if bound is not None)
         return f"{asked} (source: {self.origin})"
@@ -73,6 +73,11 @@ class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if _outside(value, self.warn_below, self.warn_above) or not self.has_bounds:
             return "warn"
         return "pass"
+
+
+def _at_most_words(bound: float | None) -> str:
+    """Return the words before an upper bound. There are none before 0, as in "must be 0"."""
+    return "at most " if bound else ""
 
 
 def _outside(value: Value, low: float | None, high: float | None) -> bool:
@@ -119,7 +124,9 @@ class Check(Struct, frozen=True, kw_only=True):
     @property
     def summary(self) -> str:
         """What was seen and what was expected, in one line."""
-        found = "" if self.value is None else _with_unit(self.value, self.unit)
+        found = ""
+        if self.value is not None:
+            found = _with_unit(self.value, self.unit)
         if self.limit is not None and found:
             found += f"; {self.limit.in_words}"
         elif found in re.findall(r"[\w.]*\w", self.seen) or self.seen.endswith(f" {found}"):
@@ -128,11 +135,17 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 def subject_of(gpu: int | None, part: str | UnsetType) -> Subject:
-    return part if gpu is None and isinstance(part, str) else gpu
+    """Return what a check is about: a card's index, a part's name, or None for the machine."""
+    if gpu is None and isinstance(part, str):
+        return part
+    return gpu
 
 
 def gpu_and_part(subject: Subject) -> tuple[int | None, str | UnsetType]:
-    return (None, subject) if isinstance(subject, str) else (subject, UNSET)
+    """Split a subject into a check's `gpu` and `part` fields."""
+    if isinstance(subject, str):
+        return None, subject
+    return subject, UNSET
 
 
 def judge(
@@ -148,15 +161,11 @@ def judge(
     if isinstance(value, Absent):
         return unmeasured(name, value)
     outcome = limit.outcome(value)
-    return Check(
-        name=name,
-        outcome=severity if outcome == "fail" else outcome,
-        # JSON has no NaN or infinity.
-        value=str(value) if isinstance(value, float) and not math.isfinite(value) else value,
-        unit=unit,
-        limit=limit,
-        seen=seen,
-    )
+    if outcome == "fail":
+        outcome = severity
+    if isinstance(value, float) and not math.isfinite(value):
+        value = str(value)  # JSON has no NaN or infinity
+    return Check(name=name, outcome=outcome, value=value, unit=unit, limit=limit, seen=seen)
 
 
 def unmeasured(name: str, reason: Absent) -> Check:
@@ -171,7 +180,8 @@ def worst(*checks: Check) -> Check:
 
 
 def _with_unit(value: Value, unit: str) -> str:
-    unit = _COUNTED.sub(r"\1", unit) if value == 1 else unit
+    if value == 1:
+        unit = _COUNTED.sub(r"\1", unit)
     return f"{show(value)} {unit}".strip()
 
 
@@ -179,6 +189,8 @@ def show(value: Value) -> str:
     """Format a value for people to read."""
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) >= 1000:
+        return f"{value:,.0f}"
     if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+        return f"{value:.4g}"
     return str(value)

@@ -16,10 +16,10 @@ RESULT_NAME = "result.json"
 Verdict = Literal["pass", "fail", "incomplete"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 10}
 INTERRUPTED_EXIT_CODE = 2
-# The outcome that leads to each verdict, and as which it counts in a larger whole.
+# The outcome that leads to each verdict. In a fleet, a node's verdict counts as that outcome.
 OUTCOME_OF: dict[Verdict, Outcome] = {"pass": "pass", "fail": "fail", "incomplete": "not-run"}
 
-# How a run stands whose journal has no last line. The journal alone cannot tell these apart.
+# The state of a run whose journal has no End entry. The journal alone cannot tell these apart.
 Unfinished = Literal["in-progress", "process-died", "rebooted", "cut-off"]
 
 

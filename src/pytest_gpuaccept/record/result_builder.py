@@ -60,7 +60,8 @@ class ResultBuilder:
         if entry is None:
             self._damaged_lines += 1
             return
-        self.elapsed_s = entry.t if entry.t > self.elapsed_s else self.elapsed_s
+        if entry.t > self.elapsed_s:
+            self.elapsed_s = entry.t
         self._gaps.add(entry, entry.t)
         match entry:
             case e.Sample():
@@ -164,18 +165,22 @@ class ResultBuilder:
     def _soaked_s(self) -> float:
         if self.start.scope == "burn":  # a burn's time under load does not count as a soak
             return 0.0
-        soaking = self.step is not None and self.step.tier == "soak" and bool(self.step.gpus)
-        return self._soak_s + (self._watched_s - self._step_began_s if soaking else 0.0)
+        if self.step is not None and self.step.tier == "soak" and self.step.gpus:
+            return self._soak_s + (self._watched_s - self._step_began_s)
+        return self._soak_s
 
     def _gap_notes(self) -> Iterator[str]:
         gaps = self._gaps
-        if gaps.count:
-            which = "starting" if gaps.count == 1 else f"in {gaps.count} gaps, the first"
-            yield (
-                f"Nothing was recorded for {gaps.total_s:,.0f} s, {which} {gaps.first_at_s:,.0f} s "
-                "into the run: it was stopped, the machine was suspended, or no card answered. "
-                "That time does not count as load."
-            )
+        if not gaps.count:
+            return
+        which = "starting"
+        if gaps.count > 1:
+            which = f"in {gaps.count} gaps, the first"
+        yield (
+            f"Nothing was recorded for {gaps.total_s:,.0f} s, {which} {gaps.first_at_s:,.0f} s "
+            "into the run: it was stopped, the machine was suspended, or no card answered. "
+            "That time does not count as load."
+        )
 
     def _events_of(self, what: str) -> list[e.Event]:
         return [event for event in self._events.values() if event.what == what]
@@ -214,7 +219,10 @@ class ResultBuilder:
         return tuple(sorted(rows.values(), key=lambda c: order.get(c.name, len(order))))
 
     def _missing(self, ending: e.Ending | Unfinished) -> Iterator[Check]:
-        unreached = "Its test did not run" if ending == "completed" else _ENDINGS[ending][1]
+        """Yield a not-run check for each required check that has no outcome."""
+        unreached = "Its test did not run"
+        if ending != "completed":
+            _, unreached = _ENDINGS[ending]
         for need in self._required:
             if need in self._judged:
                 continue
@@ -232,19 +240,20 @@ class ResultBuilder:
             )
 
     def _completion(self, ending: e.Ending | Unfinished) -> Check:
+        """Return the `run.completed` check for a run that ended in this way."""
         outcome, seen = _ENDINGS[ending]
         check = Check(name="run.completed", outcome=outcome, seen=seen)
         if outcome == "fail":
-            doing = f" (during: {self.step.name})" if self.step else ""
-            died = ending == "process-died"
-            return replace(
-                check,
-                seen=seen + doing,
-                advice=_PROCESS_ADVICE if died else CATALOGUE["run.completed"].advice,
-                cause="software" if died else "hardware",
-            )
-        if outcome == "pass" and (reason := self._why_incomplete()):
-            return replace(check, outcome="not-run", seen=reason)
+            if self.step:
+                seen += f" (during: {self.step.name})"
+            if ending == "process-died":
+                return replace(check, seen=seen, advice=_PROCESS_ADVICE, cause="software")
+            advice = CATALOGUE["run.completed"].advice
+            return replace(check, seen=seen, advice=advice, cause="hardware")
+        if outcome == "pass":
+            reason = self._why_incomplete()
+            if reason:
+                return replace(check, outcome="not-run", seen=reason)
         return check
 
     def _why_incomplete(self) -> str:
@@ -277,4 +286,6 @@ def _is_of_heat(check: Check) -> bool:
 
 
 def _event_text(event: e.Event) -> str:
-    return event.text if event.gpu is None else f"GPU {event.gpu}: {event.text}"
+    if event.gpu is None:
+        return event.text
+    return f"GPU {event.gpu}: {event.text}"

@@ -41,8 +41,9 @@ def tensor_core_exactness(_: StepInput) -> StepCheck:
                 product = _product(Multiplier(device, precision, shape, factors))
             if operands.wrong_rows(factors, product):
                 inexact.append(f"{precision} {factors.name}")
-    seen = f"inexact: {', '.join(inexact)}" if inexact else f"exact in {', '.join(precisions)}"
-    return holds(not inexact, seen)
+    if inexact:
+        return holds(False, f"inexact: {', '.join(inexact)}")
+    return holds(True, f"exact in {', '.join(precisions)}")
 
 
 def freivalds_margin(_: StepInput) -> StepCheck:
@@ -94,7 +95,9 @@ def planted_errors(_: StepInput) -> StepCheck:
         all_words = counter.take()
     right = (one_bit, all_words) == (Counts(1, 1 << 63, offset, 0), Counts(half // 8, 0, None, 1))
     seen = f"one bit at offset {offset:#x}, and {half // 8:,} words at once"
-    return holds(right, f"{seen} were found" if right else f"{seen} gave {one_bit}, {all_words}")
+    if right:
+        return holds(True, f"{seen} were found")
+    return holds(False, f"{seen} gave {one_bit}, {all_words}")
 
 
 def memory_release(_: StepInput) -> StepCheck:

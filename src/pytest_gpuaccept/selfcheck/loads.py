@@ -27,7 +27,10 @@ def _all_pass(*checks: Check) -> bool:
 
 
 def first_kernel(given: StepInput) -> StepCheck:
-    """Check that the gate's kernel computes rightly, and that CUDA and NVML name the same card."""
+    """Check that the first test kernel's results are right, and that it ran on the intended card.
+
+    That card is known by the UUID and compute capability that NVML gives.
+    """
     started = time.monotonic()
     launch = compute.first_kernel()
     seconds, card = time.monotonic() - started, given.cards[0]

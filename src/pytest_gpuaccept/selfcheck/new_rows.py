@@ -66,7 +66,9 @@ def _why_unrepresentative(card: Card, model: Model, result: Result) -> str:
         for check in checks
         if check.outcome == "fail" or (check.is_finding and check.name.startswith(_SLOWING))
     ]
-    return f"it has findings in {', '.join(doubts)}" if doubts else ""
+    if doubts:
+        return f"it has findings in {', '.join(doubts)}"
+    return ""
 
 
 def _rows(card: Card, model: Model, result: Result) -> Iterator[MeasuredSpeed]:

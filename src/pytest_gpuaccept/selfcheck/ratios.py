@@ -79,7 +79,9 @@ def _against_unchecked(precision: Precision, round_s: float) -> StepCheck:
         units = [f"{precision} TFLOPS"]
         check = alternate(ours, theirs, peer="unchecked cuBLAS", units=units, target=0.95)
     wrong = sum(report.wrong for report in reports)
-    return holds(False, f"{wrong} products were wrong") if wrong else check
+    if wrong:
+        return holds(False, f"{wrong} products were wrong")
+    return check
 
 
 def memory_ratio(_: StepInput) -> StepCheck:

@@ -65,7 +65,9 @@ def temperature_limits(given: StepInput) -> StepCheck:
     state = nvml.read_state(card.index)
     if isinstance(state.temperature_c, Absent):
         return not_measured("the card has no temperature sensor")
-    forms = {} if isinstance(card.slowdown_c, Absent) else {"absolute_c": card.slowdown_c}
+    forms = {}
+    if not isinstance(card.slowdown_c, Absent):
+        forms["absolute_c"] = card.slowdown_c
     if not isinstance(state.margin_c, Absent) and not isinstance(card.slowdown_margin_c, Absent):
         forms["by_margin_c"] = state.temperature_c + state.margin_c - card.slowdown_margin_c
     agree = bool(forms) and max(forms.values()) - min(forms.values()) <= 5
@@ -108,15 +110,18 @@ def disagreements(saved: dict[str, object], live: dict[str, object]) -> list[str
 
 def watts_under(load: Generator[Gemm, None, None], card: Card, seconds: float) -> list[float]:
     """Run the load for this long and return the power readings, or none if there is no sensor."""
-    watts: list[float | None] = []
+    watts: list[float] = []
+    has_sampled = False
     with closing(load):
         next(load)
         until = time.monotonic() + seconds
-        while not watts or time.monotonic() < until:
+        while not has_sampled or time.monotonic() < until:
             next(load)
             pulse = nvml.read_pulse(card.index)
-            watts.append(None if isinstance(pulse, Absent) else pulse.sample.power_w)
-    return [reading for reading in watts if reading is not None]
+            has_sampled = True
+            if not isinstance(pulse, Absent) and pulse.sample.power_w is not None:
+                watts.append(pulse.sample.power_w)
+    return watts
 
 
 def _idle_and_loaded(card: Card) -> tuple[State, State]:

@@ -118,7 +118,9 @@ def judge_repeats(result: Result) -> StepCheck:
     if odd:
         return holds(False, "; ".join(odd))
     seen = "; ".join(dict.fromkeys(x.seen for x in checks))
-    return holds(True, seen) if any(x.outcome == "pass" for x in checks) else not_measured(seen)
+    if any(x.outcome == "pass" for x in checks):
+        return holds(True, seen)
+    return not_measured(seen)
 
 
 def judge_agreement(result: Result) -> StepCheck:

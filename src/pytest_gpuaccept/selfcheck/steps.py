@@ -7,7 +7,7 @@ from msgspec import field
 
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.card import Card
-from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.check import Check, Outcome
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,8 @@ class StepCheck(Check, frozen=True, kw_only=True):
 
 def holds(condition: bool, seen: str, **figures: float) -> StepCheck:
     """Return a check that passes if the condition is true, and fails otherwise."""
-    return StepCheck(outcome="pass" if condition else "fail", seen=seen, figures=figures)
+    outcome: Outcome = "pass" if condition else "fail"
+    return StepCheck(outcome=outcome, seen=seen, figures=figures)
 
 
 def not_measured(seen: str, **figures: float) -> StepCheck:
@@ -43,7 +44,7 @@ def not_measured(seen: str, **figures: float) -> StepCheck:
 
 
 def holds_on_hardware(condition: bool, seen: str, **figures: float) -> StepCheck:
-    """Do as `holds` on a real card. On the simulator, report the figures as not measured."""
+    """Pass or fail by the condition on a real card. On the simulator, report "not measured"."""
     if is_simulation():
         return not_measured(f"simulated, so not judged: {seen}", **figures)
     return holds(condition, seen, **figures)

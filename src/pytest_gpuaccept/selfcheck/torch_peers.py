@@ -24,7 +24,9 @@ def lack_of_peer(package: str, device: str) -> str:
         return f"{package} cannot be imported ({error})"
     import torch
 
-    return "" if device == "cpu" or torch.cuda.is_available() else _NO_CUDA
+    if device == "cpu" or torch.cuda.is_available():
+        return ""
+    return _NO_CUDA
 
 
 def _calls_per_s(work: Callable[[], Any], device: str, seconds: float, warm_up: int = 3) -> float:
@@ -78,7 +80,10 @@ def torchvision_images_per_s(setup: TrainingSetup, seconds: float) -> float:
     """Time torchvision's ResNet-50, channels-last, with AMP where the setup is fp16."""
     import torch
 
-    device, mixed = "cuda" if setup.device == "gpu" else "cpu", setup.precision == "fp16"
+    device, warm_up = "cpu", 1
+    if setup.device == "gpu":
+        device, warm_up = "cuda", 5
+    mixed = setup.precision == "fp16"
     torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = True, False
     model = importlib.import_module("torchvision").models.resnet50()
     model.to(device, memory_format=torch.channels_last)
@@ -102,4 +107,4 @@ def torchvision_images_per_s(setup: TrainingSetup, seconds: float) -> float:
         scaler.step(optimizer)
         scaler.update()
 
-    return setup.batch_size * _calls_per_s(step, device, seconds, 5 if device == "cuda" else 1)
+    return setup.batch_size * _calls_per_s(step, device, seconds, warm_up)

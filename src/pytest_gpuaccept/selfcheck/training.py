@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 from itertools import islice
 from statistics import fmean
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -49,7 +50,8 @@ def transformer_ratio(given: StepInput) -> StepCheck:
     lack = lack_of_peer("torch", _DEVICE)
     if lack:
         return not_measured(lack)
-    checked = transformer.DecoderSetup(device="cpu" if is_simulation() else "gpu")
+    device: Literal["cpu", "gpu"] = "cpu" if is_simulation() else "gpu"
+    checked = transformer.DecoderSetup(device=device)
 
     def speed(setup: transformer.DecoderSetup) -> list[float]:
         with closing(transformer.train(setup)) as load:

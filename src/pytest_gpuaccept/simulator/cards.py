@@ -73,10 +73,10 @@ def set_uuid(part: Part, text: str) -> None:
 
 
 def set_memory(card: Part, total_mib: int, free_mib: int | None = None) -> None:
-    """Set the card's memory size, and how much of it can be allocated, from the host's RAM.
+    """Set the memory size that the card reports, and how much of it a program can allocate.
 
-    Without `free_mib`, a large card shows CUDA only `DEFAULT_VRAM_MIB`, as if the driver had
-    reserved the rest.
+    What is allocated comes from the host's RAM. So without `free_mib`, a large card shows CUDA
+    only `DEFAULT_VRAM_MIB`, as if the driver had reserved the rest.
     """
     backed = free_mib is not None or total_mib <= LARGEST_WHOLLY_FREE_MIB
     cuda_mib = total_mib if backed else DEFAULT_VRAM_MIB
@@ -111,5 +111,6 @@ def _fit_nvlinks_to_model(card: Part) -> None:
     links = card.nvlink
     for model in boards_named(card.name.decode(errors="replace"))[:1]:
         if links.switched and model.nvlink_links > links.count:
-            links.active = model.nvlink_links if links.active == links.count else links.active
+            if links.active == links.count:
+                links.active = model.nvlink_links
             links.count = model.nvlink_links

@@ -72,6 +72,7 @@ def machine_library() -> Path:
 
 
 def fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
+    """Return the cache's key for a build: a hash of its files, its options and the platform."""
     # A home folder may be shared by nodes of several kinds.
     digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver(), options)).encode())
     for file in files:
@@ -109,7 +110,9 @@ def _compiler() -> list[str]:
     for command in candidates:
         if shutil.which(command[0]):
             return command
-    missing = f"CC names {chosen[0]}, which is not found" if chosen else "none is on the PATH"
+    missing = "none is on the PATH"
+    if chosen:
+        missing = f"CC names {chosen[0]}, which is not found"
     raise InputError(
         f"the simulator needs a C compiler, and {missing}: on Ubuntu, sudo apt install gcc"
     )

@@ -78,7 +78,9 @@ def _place(kind: Kind, request: str, gpu_count: int) -> Placed:
     option = f"--{kind}={request}"
     match = _REQUEST.fullmatch(request.strip())
     if not match or (kind == "oddity" and match[3]):
-        form = "NAME[:GPU][@SECONDS], such as stuck-bit:1@30" if kind == "fault" else "NAME[:GPU]"
+        form = "NAME[:GPU]"
+        if kind == "fault":
+            form += "[@SECONDS], such as stuck-bit:1@30"
         raise InputError(f"{option} is not of the form {form}")
     name, gpu, begins_s = match.groups()
     condition = _look_up(kind, name.lower().replace("_", "-"))
@@ -86,7 +88,9 @@ def _place(kind: Kind, request: str, gpu_count: int) -> Placed:
         raise InputError(f"{option} needs --gpus={condition.least_gpus} or more")
     if gpu is None:
         on_all = condition.placed == "all" or (kind == "oddity" and condition.placed is None)
-        gpus = tuple(range(gpu_count if on_all else min(1, gpu_count)))
+        gpus = tuple(range(gpu_count))
+        if not on_all:
+            gpus = gpus[:1]
     elif not condition.concerns_cards:
         raise InputError(f"{option}: {name} is of the whole machine, so leave out :{gpu}")
     elif int(gpu) >= gpu_count:

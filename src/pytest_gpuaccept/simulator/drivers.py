@@ -85,4 +85,6 @@ def nvml_library(branch: int | None) -> Path:
 
 def default_version() -> str:
     """Return a driver version that is new enough for the installed CUDA libraries."""
-    return _FOR_CUDA_13 if (installed_cuda_major() or 0) >= 13 else DEFAULT_VERSION
+    if (installed_cuda_major() or 0) >= 13:
+        return _FOR_CUDA_13
+    return DEFAULT_VERSION

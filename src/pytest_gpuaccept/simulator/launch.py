@@ -72,7 +72,9 @@ def _environment(folder: Path) -> dict[str, str]:
 
 
 def _put_first(environment: dict[str, str], variable: str, folder: Path) -> None:
-    folders = environment[variable].split(os.pathsep) if environment.get(variable) else []
+    folders = []
+    if environment.get(variable):
+        folders = environment[variable].split(os.pathsep)
     if str(folder) not in folders:
         environment[variable] = os.pathsep.join([str(folder), *folders])
 

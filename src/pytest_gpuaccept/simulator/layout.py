@@ -38,7 +38,9 @@ def _read_field(line: str, types: Mapping[str, Any]) -> tuple[str, Any]:
     if not match:
         raise ValueError(f"cannot parse this field of machine.h: {line.strip()}")
     kind, name, length = match.groups()
-    return name, types[kind] * int(DEFINES.get(length, length)) if length else types[kind]
+    if not length:
+        return name, types[kind]
+    return name, types[kind] * int(DEFINES.get(length, length))
 
 
 STRUCTS = _read_structs()
@@ -55,7 +57,10 @@ def assign(part: Part, values: Mapping[str, Any]) -> None:
             for item, slot in zip(value, free_slots, strict=False):
                 assign(slot, item)
         elif isinstance(current, bytes):
-            text = value.encode(errors="surrogateescape") if isinstance(value, str) else value
-            setattr(part, name, text[: getattr(type(part), name).size - 1])
+            if isinstance(value, str):
+                value = value.encode(errors="surrogateescape")
+            setattr(part, name, value[: getattr(type(part), name).size - 1])
+        elif value == "absent":
+            setattr(part, name, ABSENT)
         else:
-            setattr(part, name, ABSENT if value == "absent" else value)
+            setattr(part, name, value)

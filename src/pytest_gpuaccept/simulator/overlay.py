@@ -70,7 +70,8 @@ def write_overlay(root: Path, blueprint: Blueprint) -> None:
         _write_slot(root, card, gpu, bound=bound)
         if bound:
             _write_information(root, card, blueprint.listed.index(gpu))
-    _write_kernel_log(root, blueprint, driver.version.decode() if loaded else None)
+    loaded_version = driver.version.decode() if loaded else None
+    _write_kernel_log(root, blueprint, loaded_version)
     for placed in blueprint.conditions:
         for path, text in placed.condition.files.items():
             _write(root, {path.lstrip("/"): text})

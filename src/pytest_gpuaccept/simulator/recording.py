@@ -111,7 +111,9 @@ def _driver(recorded: Driver) -> Part:
     driver = STRUCTS["driver"](cuda_version=drivers.cuda_version(drivers.DEFAULT_VERSION))
     assign(driver, {"version": known_or(recorded.version, "")})
     cuda = known(recorded.cuda)
-    driver.recorded_cuda_version = cuda[0] * 1000 + cuda[1] * 10 if cuda else ABSENT
+    driver.recorded_cuda_version = ABSENT
+    if cuda:
+        driver.recorded_cuda_version = cuda[0] * 1000 + cuda[1] * 10
     driver.nvml_error = _START_ERRORS.get(recorded.problem, _UNKNOWN)
     return driver
 
@@ -173,9 +175,12 @@ def _copy_readings(card: Part, readings: Mapping[str, Any]) -> None:
         reading = readings[name]
         if isinstance(reading, Absent) and call:
             _refuse(card, call, _NVML_ERRORS.get(reading.why, _NOT_SUPPORTED))
+        elif field and isinstance(reading, Absent):
+            _set(card, field, ABSENT)
+        elif field and name.endswith("_w"):
+            _set(card, field, round(reading * 1000))  # NVML counts milliwatts
         elif field:
-            in_watts = name.endswith("_w") and not isinstance(reading, Absent)
-            _set(card, field, round(reading * 1000) if in_watts else known_or(reading, ABSENT))
+            _set(card, field, reading)
 
 
 def _copy_identity(card: Part, recorded: Card) -> None:
@@ -206,10 +211,13 @@ def _copy_use(card: Part, recorded: Card, state: State) -> None:
 
 
 def _stranger(process: Process) -> dict[str, Any]:
+    held_bytes = ABSENT
+    if process.memory_mib is not None:
+        held_bytes = process.memory_mib * cards.MIB
     return {
         "pid": process.pid,
         "name": process.name,
-        "bytes": ABSENT if process.memory_mib is None else process.memory_mib * cards.MIB,
+        "bytes": held_bytes,
         "computes": "C" in process.type,
         "draws": "G" in process.type,
     }
@@ -224,7 +232,9 @@ def _copy_health(card: Part, state: State) -> None:
         troubles = zip(FABRIC_TROUBLES, _FABRIC_HEALTH_BITS, strict=True)
         card.nvlink.fabric_health = sum(bits for words, bits in troubles if words in fabric)
     action = known(state.recovery_action)
-    card.recovery_action = _RECOVERY_ACTIONS.get(action, 1) if action else ABSENT
+    card.recovery_action = ABSENT
+    if action:
+        card.recovery_action = _RECOVERY_ACTIONS.get(action, 1)
     if not card.lost and state.inforom_valid is False:
         _refuse(card, "ValidateInforom", _CORRUPTED_INFOROM)
 
@@ -235,4 +245,5 @@ def _refuse(card: Part, call: str, error: int) -> None:
 
 def _set(card: Part, field: str, value: object) -> None:
     inner, _, name = field.rpartition(".")
-    assign(attrgetter(inner)(card) if inner else card, {name: value})
+    part = attrgetter(inner)(card) if inner else card
+    assign(part, {name: value})

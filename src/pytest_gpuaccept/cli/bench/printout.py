@@ -20,6 +20,7 @@ _JITTER_STEPS = 1000  # a run of 90 epochs has over a million
 
 def heading(request: Request, setup: TrainingSetup, version: str, steps: int) -> list[str]:
     global_batch = setup.batch_size * setup.replicas
+    precision = f"{setup.precision}, XLA" if setup.xla else setup.precision
     fields = (
         (f"{FRAMEWORK_NAMES[setup.framework]}:", version),
         ("Model:", "resnet50"),
@@ -31,7 +32,7 @@ def heading(request: Request, setup: TrainingSetup, version: str, steps: int) ->
         ("Num epochs:", f"{epochs(steps * global_batch):.2f}"),
         ("Devices:", [f"/{setup.device}:{index}" for index in range(setup.replicas)]),
         ("Data format:", setup.data_format),
-        ("Precision:", setup.precision + (", XLA" if setup.xla else "")),
+        ("Precision:", precision),
         ("Optimizer:", request.optimizer),
         ("Variables:", "replicated"),
     )
@@ -73,4 +74,6 @@ def expectation(cards: list[Card], request: Request, setup: TrainingSetup, measu
     if len(cards) > 1:
         basis += f", times {len(cards)} cards; healthy machines scale to 0.44 of it or more"
     line = f"expected images/sec: about {total:.0f} ({basis})"
-    return f"{line}; measured: {measured / total:.0%} of that" if setup.device == "gpu" else line
+    if setup.device == "gpu":
+        line += f"; measured: {measured / total:.0%} of that"
+    return line

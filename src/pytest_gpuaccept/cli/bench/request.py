@@ -63,11 +63,14 @@ class _Values(NamedTuple):
 
 
 def _number(kind: type, least: float, most: float) -> _Values:
+    def read(text: str) -> Any:
+        number = kind(text)
+        if least <= number <= most:
+            return number
+        return None
+
     noun = "a whole number" if kind is int else "a number"
-    return _Values(
-        f"{noun} from {least:.12g} to {most:.12g}",
-        lambda text: kind(text) if least <= kind(text) <= most else None,
-    )
+    return _Values(f"{noun} from {least:.12g} to {most:.12g}", read)
 
 
 def _one_of(*choices: str) -> _Values:
@@ -183,7 +186,9 @@ def _refuse_other_values(flags: dict[str, bool | str]) -> None:
 
 def _notes(flags: dict[str, bool | str]) -> list[str]:
     idle = [f"--{n}" for n in flags if n in peer_flags.IDLE_SWITCHES | peer_flags.IDLE_VALUES]
-    notes = [f"tuning for TensorFlow 1, with no effect here: {' '.join(idle)}"] if idle else []
+    notes = []
+    if idle:
+        notes.append(f"tuning for TensorFlow 1, with no effect here: {' '.join(idle)}")
     if str(flags.get("variable_update")).lower() == "parameter_server":
         notes.append("there is no parameter server: each card holds a replica")
     return notes

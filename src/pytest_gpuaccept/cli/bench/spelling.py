@@ -33,10 +33,12 @@ def read_flags(
         negated = re.sub("^no_?", "", name)
         value: bool | str
         if name in valued:
-            value = (text if equals else _next_value(name, rest)).strip(_QUOTES)
+            if not equals:
+                text = _next_value(name, rest)
+            value = text.strip(_QUOTES)
         elif name in switches:
             if not equals:
-                text = rest.pop(0) if rest and rest[0].lower() in _TRUTHS else "true"
+                text = _next_truth(rest)
             value = _truth(name, text.strip(_QUOTES))
         elif not equals and negated in switches:
             name, value = negated, False
@@ -60,6 +62,13 @@ def _next_value(name: str, rest: list[str]) -> str:
     return rest.pop(0)
 
 
+def _next_truth(rest: list[str]) -> str:
+    """Take a switch's value from the next word, if that is one. A bare switch means "true"."""
+    if rest and rest[0].lower() in _TRUTHS:
+        return rest.pop(0)
+    return "true"
+
+
 def _truth(name: str, text: str) -> bool:
     if text.lower() not in _TRUTHS:
         raise InputError(f"--{name} is true or false, not {text!r}")
@@ -68,5 +77,7 @@ def _truth(name: str, text: str) -> bool:
 
 def _refusal(name: str, known: list[str]) -> str:
     near = difflib.get_close_matches(name, known, n=1, cutoff=0.8)
-    hint = f"did you mean --{near[0]}?" if near else "--help lists the flags that it takes"
+    hint = "--help lists the flags that it takes"
+    if near:
+        hint = f"did you mean --{near[0]}?"
     return f"cannot honour {'--' + name!r}: {hint}"

@@ -1,10 +1,13 @@
 """Saved output of nvidia-smi and other tools, and kernel logs, read as if they were the machine.
 
-Boots are told apart by the kernel's first line, the journal's marks, a bug report's headings, and
-commands such as `journalctl -b -1`. A failure of nvidia-smi is only noted if an answer follows it,
-or if a service logged it and the capture has a dump. A card of the plain table whose temperature
-and performance state both read ERR! is lost. A pending channel or TPC repair counts as a pending
-row remap, unrepairable memory as a failed one, and a fabric with any trouble as not ready.
+The readers interpret a capture in these ways:
+- Boots are told apart by the kernel's first line, the journal's marks, a bug report's headings,
+  and commands such as `journalctl -b -1`.
+- A failure of nvidia-smi gives a note, and no finding, if an answer follows it, or if a service
+  logged it and the capture has a dump.
+- A card in nvidia-smi's table is lost if its temperature and performance state both read ERR!.
+- A pending channel or TPC repair counts as a pending row remap, and unrepairable memory as a
+  failed one. A fabric that reports any trouble counts as not ready.
 """
 
 from collections.abc import Iterable

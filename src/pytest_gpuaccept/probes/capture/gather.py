@@ -46,11 +46,13 @@ def read_files(paths: Iterable[Path | str]) -> Capture:
             reader.notes.append("This is a made-up example: it describes no real machine.")
         try:
             file = read_long_file(path)
-            mark = path.resolve() if file.has_readings else sha256(file.text.encode()).digest()
-            if mark in seen:
+            identity: object = path.resolve()
+            if not file.has_readings:
+                identity = sha256(file.text.encode()).digest()
+            if identity in seen:
                 reader.notes.append(f"{path.name} repeats another file, and was read once.")
                 continue
-            seen.add(mark)
+            seen.add(identity)
             reader.read(path.name, file)
         except Unreadable as reason:
             raise InputError(f"the capture {path} {reason}. {reason.remedy}") from None
@@ -144,6 +146,7 @@ class _CaptureReader:
         is_numbered = is_whole or bool(listed) or (bool(self._tables) and not self._attached)
         joined = self._others.join(_numbered(snapshots, is_numbered))
         cards = tuple(card for card, _ in joined.snapshots)
+        gpus_on_bus = self._others.gpus_on_bus() if is_whole else ()
         return Capture(
             driver=replace(self._driver(), card_count=len(cards)),
             cards=cards,
@@ -159,7 +162,7 @@ class _CaptureReader:
             named_by_bus=frozenset(joined.named_by_bus),
             may_repeat_a_card=joined.may_repeat_a_card,
             adapters=tuple(self._others.adapters.values()) or NOT_CAPTURED,
-            gpus_on_bus=self._others.gpus_on_bus() if is_whole else (),
+            gpus_on_bus=gpus_on_bus,
         )
 
     def _dumps(self, name: str, text: str, messages: Messages, is_report: bool) -> list[Element]:
@@ -201,19 +204,21 @@ class _CaptureReader:
 
     def _not_outdated(self, messages: Messages, answered: set[Reading[str]]) -> Messages:
         """Drop logged errors of nvidia-smi about a driver or card that has since answered."""
-        is_loaded = bool(answered) or self._others.has_readings
-        if is_loaded and messages.failed_driver:
-            said = messages.failed_driver.detail
+        failed_driver = messages.failed_driver
+        if failed_driver and (answered or self._others.has_readings):
+            said = failed_driver.detail
             self.notes.append(f'The driver answers, though a service once logged "{said}"')
+            failed_driver = None
         return Messages(
-            failed_driver=None if is_loaded else messages.failed_driver,
+            failed_driver=failed_driver,
             lost=tuple(lost for lost in messages.lost if lost[0] not in answered),
             corrupt_inforoms=messages.corrupt_inforoms,
         )
 
     def _blame_driver_from_log(self) -> None:
         for event in known_or(self._events, ()):
-            if event.is_current and (problem := _DRIVER_PROBLEMS.get(event.kind)):
+            problem = _DRIVER_PROBLEMS.get(event.kind)
+            if problem and event.is_current:
                 self._drivers.append(Driver(problem=problem, detail=event.line))
 
     def _read_dump(self, name: str, dump: Element, lost_count: int) -> None:
@@ -294,16 +299,20 @@ def _split(text: str, file: LongFile, understood: set[int], is_report: bool) -> 
     if is_report:
         return split_bug_report(text)
     if understood:
-        text = "\n".join("" if at in understood else x for at, x in enumerate(text.split("\n")))
+        lines = text.split("\n")
+        for at in understood:
+            lines[at] = ""
+        text = "\n".join(lines)
     return split_session(text, file.line_numbers)
 
 
 def _numbered(snapshots: list[CardSnapshot], is_known: bool) -> list[CardSnapshot]:
     """Number the cards as nvidia-smi would if the list is complete, and else as UNNUMBERED."""
-    return [
-        CardSnapshot(replace(card, index=index if is_known else UNNUMBERED), state)
-        for index, (card, state) in enumerate(snapshots)
-    ]
+    numbered = []
+    for place, (card, state) in enumerate(snapshots):
+        index = place if is_known else UNNUMBERED
+        numbered.append(CardSnapshot(replace(card, index=index), state))
+    return numbered
 
 
 def _names_a_card(event: KernelEvent) -> bool:

@@ -91,7 +91,9 @@ class JoinedCards:
     def _merge(self, place: int, snapshot: CardSnapshot) -> None:
         seen = self.snapshots[place]
         card, state = merged(seen, snapshot)
-        index = snapshot.card.index if seen.card.index == UNNUMBERED else seen.card.index
+        index = seen.card.index
+        if index == UNNUMBERED:
+            index = snapshot.card.index
         self.snapshots[place] = CardSnapshot(replace(card, index=index), state)
 
 

@@ -24,6 +24,8 @@ _ABOUT_NVIDIA = re.compile(r"NVRM|nvidia|Xid|nvlink|nvswitch", re.I)
 
 @dataclass(frozen=True)
 class Logged:
+    """What one file's logs say: their events, nvidia-smi's messages, and remarks on the rest."""
+
     events: Reading[tuple[KernelEvent, ...]]
     fabric_events: tuple[KernelEvent, ...]  # a service's, so no sign that the kernel's were saved
     messages: Messages  # what nvidia-smi said to services since the driver loaded
@@ -52,12 +54,15 @@ def read_logs(logs: list[Log]) -> Logged:
     every_event = tuple(_dated(found, is_covered))
     dated = tuple(event for event in every_event if event.kind not in _OF_THE_FABRIC_MANAGER)
     said = "\n".join(_FRESH_START.split(text)[-1] for text in recent)
+    has_kernel_log = bool(dated) or any(map(is_kernel_log, texts))
+    events = dated if has_kernel_log else NOT_CAPTURED
+    remarks = (f"{unread}.",) if unread.count else ()
     return Logged(
-        events=dated if dated or any(map(is_kernel_log, texts)) else NOT_CAPTURED,
+        events=events,
         fabric_events=tuple(x for x in every_event if x.kind in _OF_THE_FABRIC_MANAGER),
         messages=split_messages(said)[0],
         is_whole=any(_is_about_the_host(line) for text in recent for line in text.split("\n")),
-        remarks=(f"{unread}.",) if unread.count else (),
+        remarks=remarks,
         unsupported_cards=unsupported,
         names_nvswitch=any("nvidia-nvswitch0" in text for text in texts),
     )
@@ -72,8 +77,9 @@ def _dated(found: list[tuple[str, KernelEvent]], is_covered: bool) -> Iterator[K
         elif origin != "archive":
             yield event
         elif ("this-boot", _message(event)) not in logged:  # else it is a copy
-            is_past = is_covered or ("earlier-boot", _message(event)) in logged
-            yield replace(event, before_driver_load=True) if is_past else event
+            if is_covered or ("earlier-boot", _message(event)) in logged:
+                event = replace(event, before_driver_load=True)
+            yield event
 
 
 def _is_about_the_host(line: str) -> bool:

@@ -37,7 +37,9 @@ _NUMERIC_ROW = re.compile(
 
 @dataclass
 class LongFile:
-    text: str  # the lines that are of neither
+    """One file, split into its telemetry series, its gpu-burn runs and the remaining text."""
+
+    text: str  # the remaining lines
     line_numbers: Sequence[int] | None = None  # of those lines, where any were taken out
     series: list[SeriesLog] = field(default_factory=list)
     moments: list[list[CardSnapshot]] = field(default_factory=list)  # too few rows for a series
@@ -129,8 +131,15 @@ class _Scan:
             self._rest.append(line)
             self._numbers.append(number)
             self._rest_size += len(line) + 1
-            if "nvidia-smi" in line and (asked := _INTERVAL.search(line[:2000])):
-                self._step_s = int(asked[2]) / (1000 if asked[1] else 1) or None
+            if "nvidia-smi" in line:
+                self._note_interval(line)
+
+    def _note_interval(self, command: str) -> None:
+        """Remember the time between readings, if this nvidia-smi command asks for one."""
+        asked = _INTERVAL.search(command[:2000])
+        if asked:
+            units_per_s = 1000 if asked[1] else 1
+            self._step_s = int(asked[2]) / units_per_s or None
 
     def _is_of_a_long_log(self, line: str) -> bool:
         if self._burn and self._burn.take(COLOUR.sub("", line)):
@@ -163,9 +172,10 @@ class _Scan:
         found.driver_versions.append(layout.cell(table.cards[0].first[0], "driver_version"))
 
     def _refuse_oversized_text(self) -> LongFile:
-        """Stop reading a file with too much text that is neither telemetry nor gpu-burn's output.
+        """Stop reading a file that has too much text besides its telemetry and gpu-burn output.
 
-        Raise the likely reason. If the file has neither of those, return what was found so far.
+        Raise an error with the likely reason. If the file has neither telemetry nor gpu-burn
+        output, return what was found, and leave the refusal to the reader of plain text.
         """
         self._suspect_rows_without_header()
         if self._found.refusals:
@@ -201,4 +211,5 @@ def _rows_of(
         except BadSeries:
             is_under_header = False
         else:
-            is_under_header = layout == table.layout if layout else is_under_header
+            if layout:
+                is_under_header = layout == table.layout

@@ -50,11 +50,13 @@ def split_messages(text: str) -> tuple[Messages, str]:
     failure = _DRIVER_FAILURE.search(text, last_answer)
     passed = _DRIVER_FAILURE.search(text, 0, last_answer)
     lost = {(pci_address(address), _tidy(why)) for address, why in _NO_HANDLE.findall(text)}
+    failed_driver = _failed_driver(_tidy(failure[0])) if failure else None
+    earlier_failure = _tidy(passed[0]) if passed else ""
     messages = Messages(
-        failed_driver=_failed_driver(_tidy(failure[0])) if failure else None,
+        failed_driver=failed_driver,
         lost=tuple(sorted(lost, key=str)),
         corrupt_inforoms=tuple(map(pci_address, dict.fromkeys(_CORRUPT_INFOROM.findall(text)))),
-        passed=_tidy(passed[0]) if passed else "",
+        passed=earlier_failure,
     )
     return messages, _CORRUPT_INFOROM.sub("", _NO_HANDLE.sub("", text))
 

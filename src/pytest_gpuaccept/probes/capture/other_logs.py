@@ -107,10 +107,10 @@ class OtherLogs:
         if cards.may_repeat_a_card:
             self.notes.append(_MAY_REPEAT)
         joined = Joined(cards.numbered(), may_repeat_a_card=cards.may_repeat_a_card)
-        numbers = {at: card.index for at, (card, _) in enumerate(joined.snapshots)}
+        numbers: dict[int | None, int] = {at: x.card.index for at, x in enumerate(joined.snapshots)}
         joined.answered = {numbers[at] for at in answered if at is not None}
         for name, run in self._runs:
-            gpus = tuple(None if at is None else numbers[at] for at in places[id(run)])
+            gpus = tuple(numbers.get(at) for at in places[id(run)])
             joined.runs.append(CapturedRun(name, run, gpus))
         self._name_by_bus(joined)
         joined.snapshots.sort(key=lambda snapshot: snapshot.card.index)
@@ -121,9 +121,10 @@ class OtherLogs:
         found = {}
         for bus in (bus for bus, is_report in self._buses if not is_report):
             shows_drivers = any(device.driver for device in bus.devices.values())
+            assumed_driver = "" if shows_drivers else "nvidia"
             for address, device in bus.devices.items():
                 if device.is_card:
-                    driver = device.driver or ("" if shows_drivers else "nvidia")
+                    driver = device.driver or assumed_driver
                     found[address] = PciGpu(address, device.device_id or 0, driver)
         return tuple(found.values())
 

@@ -53,18 +53,17 @@ def split_session(text: str, numbers: Iterable[int] | None = None) -> Parts:
     `numbers` are the lines' numbers in their file, where it had other lines between them.
     """
     session = _Session()
-    lines = (
-        (number, raw, line)
-        for number, raw in zip(numbers or count(1), COLOUR.sub("", text).split("\n"), strict=False)
-        if (line := raw[:_LONGEST_LINE].expandtabs(4).strip(_BLANK))
-    )
-    runs = groupby(lines, lambda each: session.take(*each[1:]))
+    raws = zip(numbers or count(1), COLOUR.sub("", text).split("\n"), strict=False)
+    lines = ((number, raw, raw[:_LONGEST_LINE].expandtabs(4).strip(_BLANK)) for number, raw in raws)
+    filled = (each for each in lines if each[2])
+    runs = groupby(filled, lambda each: session.take(*each[1:]))
     passages = (_passage(run) for understood, run in runs if not understood)
     named = ", ".join(islice(passages, _PASSAGES_NAMED))
     if named:
         others = sum(1 for _ in passages)
-        more = f" and {others} more passages" if others else ""
-        session.parts.remarks.append(f"Not understood, so not judged: {named}{more}.")
+        if others:
+            named += f" and {others} more passages"
+        session.parts.remarks.append(f"Not understood, so not judged: {named}.")
     return session.parts
 
 
@@ -110,12 +109,20 @@ class _Session:
             self._within = "table"
         elif is_message(line) or is_table_trim(line) or line.startswith("```"):
             pass
-        elif prompt := _PROMPT.fullmatch(line):
-            self._begin(prompt["command"])
-        elif not self._goes_on(raw, line):
-            self._within = "log" if self._within == "log" else None
-            return False
+        else:
+            return self._is_prompt_or_continuation(raw, line)
         return True
+
+    def _is_prompt_or_continuation(self, raw: str, line: str) -> bool:
+        prompt = _PROMPT.fullmatch(line)
+        if prompt:
+            self._begin(prompt["command"])
+            return True
+        if self._goes_on(raw, line):
+            return True
+        if self._within != "log":
+            self._within = None
+        return False
 
     def _goes_on(self, raw: str, line: str) -> bool:
         if self._within == "dump":
@@ -129,5 +136,9 @@ class _Session:
             self._before_reboot = logs.copy()
             logs.append(Log())
         elif _LOG_COMMAND.search(command):
-            logs.append(Log(origin="earlier-boot" if _EARLIER_BOOT.search(command) else "unknown"))
-            self._within = "log" if re.search(r" (?:-t|--notime|-o ?cat)\b", command) else None
+            log = Log()
+            if _EARLIER_BOOT.search(command):
+                log.origin = "earlier-boot"
+            logs.append(log)
+            if re.search(r" (?:-t|--notime|-o ?cat)\b", command):  # its lines will have no prefix
+                self._within = "log"

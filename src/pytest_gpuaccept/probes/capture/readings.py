@@ -55,10 +55,10 @@ def driver_of(dump: Element) -> Driver:
     cuda = re.match(
         r"(\d{1,3})\.(\d{1,3})", known_or(fields.text("cuda_umd_version", "cuda_version"), "")
     )
-    return Driver(
-        version=fields.text("kmd_version", "driver_version"),
-        cuda=(int(cuda[1]), int(cuda[2])) if cuda else NOT_CAPTURED,
-    )
+    version = fields.text("kmd_version", "driver_version")
+    if not cuda:
+        return Driver(version=version)
+    return Driver(version=version, cuda=(int(cuda[1]), int(cuda[2])))
 
 
 def card_and_state(element: Element, *, may_be_lost: bool = True) -> CardSnapshot:
@@ -86,6 +86,7 @@ def card_and_state(element: Element, *, may_be_lost: bool = True) -> CardSnapsho
 def _card(gpu: Fields) -> Card:
     address = pci_address(known_or(gpu.text("pci/pci_bus_id"), ""))
     mode = gpu.text("gpu_virtualization_mode/virtualization_mode")
+    vgpu = mode if isinstance(mode, Absent) else mode.upper() == "VGPU"
     return Card(
         index=0,
         uuid=gpu.text("uuid"),
@@ -110,17 +111,22 @@ def _card(gpu: Fields) -> Card:
         slowdown_margin_c=gpu.integer("temperature/gpu_temp_slow_tlimit_threshold"),
         shutdown_margin_c=gpu.integer("temperature/gpu_temp_max_tlimit_threshold"),
         mig_enabled=gpu.flag("mig_mode/current_mig"),
-        vgpu=mode if isinstance(mode, Absent) else mode.upper() == "VGPU",
+        vgpu=vgpu,
     )
 
 
 def _state(gpu: Fields, *, vgpu: bool) -> State:
     fan = gpu.integer("fan_speed")
+    fans_percent = fan if isinstance(fan, Absent) else (fan,)
+    licensed = _licensed(gpu) if vgpu else UNSUPPORTED
+    inforom_valid: Reading[bool] = NOT_CAPTURED
+    if gpu.says_anywhere(plausible.CORRUPT_INFOROM):
+        inforom_valid = False
     return State(
         temperature_c=plausible.core_temperature_c(gpu.integer("temperature/gpu_temp"), vgpu=vgpu),
         margin_c=gpu.integer("temperature/gpu_temp_tlimit"),
         memory_temperature_c=positive(gpu.integer("temperature/memory_temp")),
-        fans_percent=fan if isinstance(fan, Absent) else (fan,),
+        fans_percent=fans_percent,
         power_w=_watts(gpu, "power_draw", "average_power_draw", "instant_power_draw"),
         power_limit_w=positive(
             _watts(gpu, "enforced_power_limit", "current_power_limit", "power_limit")
@@ -137,8 +143,8 @@ def _state(gpu: Fields, *, vgpu: bool) -> State:
         pcie_replays=gpu.integer("pci/replay_counter"),
         fabric=_fabric(gpu),
         recovery_action=_recovery_action(gpu),
-        licensed=_licensed(gpu) if vgpu else UNSUPPORTED,
-        inforom_valid=False if gpu.says_anywhere(plausible.CORRUPT_INFOROM) else NOT_CAPTURED,
+        licensed=licensed,
+        inforom_valid=inforom_valid,
         ecc_enabled=gpu.flag("ecc_mode/current_ecc"),
         corrected_errors=_ecc_total(gpu, "volatile", _CORRECTED),
         uncorrected_errors=_ecc_total(gpu, "volatile", _UNCORRECTED),
@@ -178,7 +184,9 @@ def _device_id(gpu: Fields) -> Reading[int]:
     if isinstance(words, Absent):
         return words
     both = re.fullmatch(r"(?:0x)?([0-9a-f]{1,4})10de", words, re.I)  # the device, then NVIDIA
-    return positive(int(both[1], 16)) if both else NOT_CAPTURED
+    if not both:
+        return NOT_CAPTURED
+    return positive(int(both[1], 16))
 
 
 def _subsystem_id(gpu: Fields) -> Reading[int]:
@@ -202,12 +210,12 @@ def _ecc_total(gpu: Fields, period: str, parts: tuple[str, ...]) -> Reading[int]
 
 def _clock_events(gpu: Fields) -> Reading[int]:
     sections = ("clocks_event_reasons", "clocks_throttle_reasons")
-    flags = [
-        (bit, Fields(field).flag("."))
-        for section in sections
-        for field in gpu.element.iterfind(f"{section}//*")
-        if (bit := _CLOCK_EVENTS.get(field.tag.rpartition("_reason_")[2]))
-    ]
+    flags = []
+    for section in sections:
+        for field in gpu.element.iterfind(f"{section}//*"):
+            bit = _CLOCK_EVENTS.get(field.tag.rpartition("_reason_")[2])
+            if bit:
+                flags.append((bit, Fields(field).flag(".")))
     if not flags:
         whole = gpu.text(*sections)
         return whole if isinstance(whole, Absent) else NOT_CAPTURED
@@ -216,9 +224,12 @@ def _clock_events(gpu: Fields) -> Reading[int]:
 
 
 def _combined(total: int, parts: Sequence[Reading[int]]) -> Reading[int]:
+    """Return the total, unless no part was read, or it is 0 and reading a part gave an error."""
     reasons = [part for part in parts if isinstance(part, Absent)]
     spoilt = any(why != NOT_CAPTURED and not why.by_design for why in reasons)
-    return most_telling(reasons) if len(reasons) == len(parts) or (spoilt and not total) else total
+    if len(reasons) == len(parts) or (spoilt and not total):
+        return most_telling(reasons)
+    return total
 
 
 def _processes(gpu: Fields) -> Reading[tuple[Process, ...]]:
@@ -275,4 +286,6 @@ def _licensed(gpu: Fields) -> Reading[bool]:
     status = gpu.text(
         "vgpu_software_licensed_product/license_status", "grid_licensed_product/license_status"
     )
-    return status if isinstance(status, Absent) else status.lower().startswith("licensed")
+    if isinstance(status, Absent):
+        return status
+    return status.lower().startswith("licensed")

@@ -138,22 +138,28 @@ class _TableReader:
             raise CutOff(f"its table has no whole row of readings for GPU {rows[0][0][:40]}")
         gpu = self.by_index[name["index"]] = SubElement(self.root, "gpu")
         memory, ecc = _MEMORY.fullmatch(rows[1][1]), rows[0][2]
+        used = total = rows[1][1]
+        if memory:
+            used, total = memory[1], memory[2]
         busy = _UTILIZATION.match(rows[1][2])
+        utilization = busy[0] if busy else ""
+        uncorrected = "N/A" if ecc == "Off" else ecc
+        mig_mode = rows[2][2] if len(rows) > 2 else ""
         for path, value in {
             "product_name": name["name"],
             "pci/pci_bus_id": rows[0][1].partition(" ")[0],
             "display_active": {"On": "Enabled", "Off": "Disabled"}.get(rows[0][1].split()[-1], ""),
             "ecc_mode/current_ecc": _ecc_mode(ecc),
-            "ecc_errors/volatile/dram_uncorrectable": "N/A" if ecc == "Off" else ecc,
+            "ecc_errors/volatile/dram_uncorrectable": uncorrected,
             "fan_speed": sensors["fan"],
             "temperature/gpu_temp": sensors["temperature"],
             "performance_state": sensors["performance"],
             "power_readings/power_draw": sensors["power"],
             "power_readings/enforced_power_limit": sensors["cap"],
-            "fb_memory_usage/used": memory[1] if memory else rows[1][1],
-            "fb_memory_usage/total": memory[2] if memory else rows[1][1],
-            "utilization/gpu_util": busy[0] if busy else "",
-            "mig_mode/current_mig": rows[2][2] if len(rows) > 2 else "",
+            "fb_memory_usage/used": used,
+            "fb_memory_usage/total": total,
+            "utilization/gpu_util": utilization,
+            "mig_mode/current_mig": mig_mode,
         }.items():
             _put(gpu, path, value)
 
@@ -169,8 +175,10 @@ class _TableReader:
             _put(entry, "type", match["type"] or "C")
             _put(entry, "process_name", match["name"])
             _put(entry, "used_memory", match["memory"])
+        elif "Not Supported" in words:
+            _put(gpu, "processes", "Not Supported")
         else:
-            _put(gpu, "processes", "Not Supported" if "Not Supported" in words else "ERR!")
+            _put(gpu, "processes", "ERR!")
 
 
 def _ecc_mode(cell: str) -> str:
@@ -184,7 +192,7 @@ def _ecc_mode(cell: str) -> str:
 
 def _snapshot(gpu: Element) -> CardSnapshot:
     card, state = card_and_state(gpu)
-    # A healthy card may fail to read its fan or its power, but never both of these.
+    # A healthy card may fail to read its fan or its power, but never its temperature and state.
     if {gpu.findtext("temperature/gpu_temp"), gpu.findtext("performance_state")} == {"ERR!"}:
         return lost_card(Card(index=0, pci=card.pci), _ALL_ERRORS)
     if "..." in known_or(card.name, ""):

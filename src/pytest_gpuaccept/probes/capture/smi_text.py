@@ -111,8 +111,10 @@ def _indented_lines(dump: str) -> Iterator[tuple[int, str]]:
     outline = Outline()
     for _, line in lines:
         label, colon, _ = line.partition(":")
-        is_card = _CARD.fullmatch(line)
-        yield 0 if is_card else 4 * outline.depth(_tag(label[:100]), has_value=bool(colon)), line
+        if _CARD.fullmatch(line):
+            yield 0, line
+        else:
+            yield 4 * outline.depth(_tag(label[:100]), has_value=bool(colon)), line
 
 
 def _inside(section_indent: int, indent: int) -> bool:

@@ -99,9 +99,13 @@ def _words(text: str) -> Reading[str]:
 
 def _decimal(words: str) -> float | None:
     number = _NUMBER.fullmatch(words)
-    return float(number[1].replace(",", ".")) if number else None
+    if not number:
+        return None
+    return float(number[1].replace(",", "."))
 
 
 def _integer(words: str) -> int | None:
     number = _decimal(words)
-    return None if number is None or abs(number) >= 2**63 else round(number)
+    if number is None or abs(number) >= 2**63:
+        return None
+    return round(number)

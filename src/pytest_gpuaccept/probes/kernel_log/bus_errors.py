@@ -30,16 +30,18 @@ class BusErrors:
         self._last_uncorrected: KernelEvent | None = None
 
     def read(self, line: str) -> KernelEvent | None:
-        if not (said := _DEVICE_SAYS.search(line)):
+        said = _DEVICE_SAYS.search(line)
+        if not said:
             return None
         driver, pci, words = said["driver"], pci_address(said["pci"]) or "", said["words"]
         if driver in _DRIVERS_OF_A_CARD:
             self._cards.add(_function_0(pci))
-        if bridge := _BRIDGE.match(words):
+        bridge, received = _BRIDGE.match(words), _RECEIVED.search(words)
+        if bridge:
             self.note_port(pci, bridge[1])
         elif words.startswith("device [10de:") and driver != "pcieport":
             self.note_device(pci, "10de", words[13:17])
-        elif received := _RECEIVED.search(words):
+        elif received:
             return self._reported(pci_address(received["pci"]) or "", line)
         elif words.startswith(("PCIe Bus Error: severity=", "aer_status:", *_CONTAINED)):
             if driver not in _DRIVERS_OF_A_LINK:
@@ -69,10 +71,12 @@ class BusErrors:
         PCIe errors that are known to be of other devices are dropped.
         """
         for event in events:
-            below = self._below.get(event.pci, "")
             if event.kind != "aer":
                 yield event
-            elif cards := self._cards & {_function_0(event.pci), below}:
+                continue
+            below = self._below.get(event.pci, "")
+            cards = self._cards & {_function_0(event.pci), below}
+            if cards:
                 yield replace(event, pci=min(cards), of_a_card=True)
             elif not self._other_devices & {event.pci, below}:
                 yield replace(event, link_to=below)
@@ -88,7 +92,8 @@ class BusErrors:
 
         The card is taken to lie under the port that reported the last uncorrected error.
         """
-        if (cause := self._last_uncorrected) is None:
+        cause = self._last_uncorrected
+        if cause is None:
             return KernelEvent(kind="aer", pci=pci, line=line, uncorrected=True)
         if _function_0(cause.pci) not in self._cards:
             self._below.setdefault(cause.pci, _function_0(pci))

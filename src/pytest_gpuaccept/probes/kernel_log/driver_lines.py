@@ -51,20 +51,26 @@ class DriverLines:
         self.left_alone: set[str] = set()  # cards that this driver does not support
 
     def read(self, line: str) -> KernelEvent | None:
-        if match := _XID.search(line):
+        match = _XID.search(line)
+        if match:
             return self._xid(match, line)
-        if (match := _FALLEN_OFF.search(line)) and _address(match) not in self._explained:
+        match = _FALLEN_OFF.search(line)
+        if match and _address(match) not in self._explained:
             self._explained.add(_address(match))
             return KernelEvent(kind="fallen-off", pci=_address(match), line=line)
-        if match := _INIT_FAILED.search(line):
+        match = _INIT_FAILED.search(line)
+        if match:
             return KernelEvent(kind="init-failed", pci=_address(match), line=line)
-        if match := _BAD_BAR.search(line):
+        match = _BAD_BAR.search(line)
+        if match:
             return KernelEvent(kind="init-failed", pci=_address(match), line=line, at_probe=True)
-        if match := _PROBE_FAILED[0].search(line) or _PROBE_FAILED[1].search(line):
-            is_news = _address(match) not in self._explained
-            event = KernelEvent(kind="init-failed", pci=_address(match), line=line, at_probe=True)
-            return event if is_news else None
-        if match := _RESET_REQUIRED.search(line):
+        match = _PROBE_FAILED[0].search(line) or _PROBE_FAILED[1].search(line)
+        if match and _address(match) in self._explained:
+            return None
+        if match:
+            return KernelEvent(kind="init-failed", pci=_address(match), line=line, at_probe=True)
+        match = _RESET_REQUIRED.search(line)
+        if match:
             return self._reset_required(_address(match), line)
         if _LOST.search(line) and not self._explained - self.left_alone:
             # A flood of these pushes the Xid that named the card out of the kernel's buffer.
@@ -73,10 +79,13 @@ class DriverLines:
             return KernelEvent(kind="mismatch", pci="", line=line)
         if _LOAD_FAILED.search(line):
             return KernelEvent(kind="load-failed", pci="", line=line)
-        if match := _LEFT_ALONE.search(line):
+        match = _LEFT_ALONE.search(line)
+        if match:
             self._explained.add(_address(match))
             self.left_alone.add(_address(match))
-        return self._probe(line) if "NVRM:" in line else None
+        if "NVRM:" not in line:
+            return None
+        return self._probe(line)
 
     def reset(self) -> None:
         self._probe_message = ""

@@ -62,7 +62,9 @@ def has_date(line: str) -> bool:
 
 def uptime_s(line: str) -> int | None:
     match = _UPTIME.search(line)
-    return int(match[1] or match[2] or 0) if match else None
+    if not match:
+        return None
+    return int(match[1] or match[2] or 0)
 
 
 def clock_s(line: str) -> int:
@@ -88,4 +90,6 @@ def oldest_first(lines: list[str]) -> list[str]:
         if match
     ]
     steps_back = [after < before for before, after in pairwise(stamps) if after != before]
-    return lines[::-1] if len(steps_back) > 1 and all(steps_back) else lines
+    if len(steps_back) > 1 and all(steps_back):
+        return lines[::-1]
+    return lines

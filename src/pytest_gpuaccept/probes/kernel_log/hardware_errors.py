@@ -25,6 +25,7 @@ _DATA_LOST = re.compile(
 )
 _STORM = re.compile(r"CMCI storm detected|BANK\d+ CMCI storm(?! subsided)")
 _SECTION_SEVERITY = re.compile(r"Error \d+, type: (\w+)|event severity: (\w+)")
+_UNCORRECTED_SEVERITIES = ("recoverable", "fatal")
 _SECTION_TYPE = re.compile(r"section[_ ]type: (.*)")
 _PCIE_DEVICE = re.compile(rf"\]: device_id: {ADDRESS}")
 _PCIE_BUS = re.compile(r"secondary_bus: 0x([0-9a-f]{2})")
@@ -43,10 +44,14 @@ class HardwareErrors:
         self._of_previous_boot = False
 
     def read(self, line: str) -> KernelEvent | None:
-        if match := _EDAC.search(line):
+        match = _EDAC.search(line)
+        if match:
             count = int(match[1] or 1)
-            return self._error("EDAC", line, match[2] == "UE", count) if count else None
-        if match := _BANK_STATUS.search(line):
+            if not count:
+                return None
+            return self._error("EDAC", line, match[2] == "UE", count)
+        match = _BANK_STATUS.search(line)
+        if match:
             return self._machine_check(line, int(match[1], 16))
         if _DATA_LOST.search(line):
             return self._error("kernel", line, uncorrected=True)
@@ -56,8 +61,10 @@ class HardwareErrors:
             return self._error("summary", line, uncorrected=False)
         if "BERT: " in line or "from APEI" in line:
             self._of_previous_boot = "previous boot" in line
-        elif "[Hardware Error]" in line and (event := self._record_line(line)):
-            return replace(event, earlier_boot=self._of_previous_boot)
+        elif "[Hardware Error]" in line:
+            event = self._record_line(line)
+            if event:
+                return replace(event, earlier_boot=self._of_previous_boot)
         return None
 
     def reset(self) -> None:
@@ -79,28 +86,42 @@ class HardwareErrors:
         return replace(event, earlier_boot=booting and bool(status & _CONTEXT_CORRUPT_BIT))
 
     def _record_line(self, line: str) -> KernelEvent | None:
-        uncorrected = self._severity in ("recoverable", "fatal")
-        if match := _SECTION_SEVERITY.search(line):
-            self._severity, self._pci, self._is_port = match[1] or match[2], "", False
-        elif (match := _SECTION_TYPE.search(line)) and not match[1].startswith("PCIe"):
-            if self._severity in ("corrected", "recoverable", "fatal"):
-                return self._error("APEI", f"{line} ({self._severity})", uncorrected)
-        elif "port_type:" in line:
+        """Read one line of an APEI error record, and return an event if it completes one."""
+        severity = _SECTION_SEVERITY.search(line)
+        if severity:
+            self._severity, self._pci, self._is_port = severity[1] or severity[2], "", False
+            return None
+        section = _SECTION_TYPE.search(line)
+        if not section or section[1].startswith("PCIe"):
+            return self._pcie_section_line(line)
+        if self._severity == "corrected" or self._severity in _UNCORRECTED_SEVERITIES:
+            uncorrected = self._severity in _UNCORRECTED_SEVERITIES
+            return self._error("APEI", f"{line} ({self._severity})", uncorrected)
+        return None
+
+    def _pcie_section_line(self, line: str) -> KernelEvent | None:
+        if "port_type:" in line:
             self._is_port = "end point" not in line
-        elif match := _PCIE_DEVICE.search(line):
-            self._pci = pci_address(match["pci"]) or ""
+            return None
+        device = _PCIE_DEVICE.search(line)
+        if device:
+            self._pci = pci_address(device["pci"]) or ""
             event = KernelEvent(
                 kind="aer",
                 pci=self._pci,
                 line=f"{line} ({self._severity or 'PCIe error'})",
                 says_fatal=self._severity == "fatal",
-                uncorrected=uncorrected,
+                uncorrected=self._severity in _UNCORRECTED_SEVERITIES,
             )
             return self._bus.note_error(event)
-        elif self._is_port and (match := _PCIE_BUS.search(line)):
-            self._bus.note_port(self._pci, match[1])
-        elif not self._is_port and self._pci and (match := _PCIE_IDS.search(line)):
-            self._bus.note_device(self._pci, match[1], match[2])
+        if self._is_port:
+            bus = _PCIE_BUS.search(line)
+            if bus:
+                self._bus.note_port(self._pci, bus[1])
+        elif self._pci:
+            ids = _PCIE_IDS.search(line)
+            if ids:
+                self._bus.note_device(self._pci, ids[1], ids[2])
         return None
 
     def _error(self, reporter: str, line: str, uncorrected: bool, count: int = 1) -> KernelEvent:

@@ -13,6 +13,8 @@ _ALIKE_IN_A_RUN = 20
 
 
 class KernelLog:
+    """Follows this machine's kernel log, and turns its new lines into events."""
+
     def __init__(self) -> None:
         self._reader = EventReader()
         self.unread = self._reader.unread
@@ -45,5 +47,7 @@ def _attributed_to_cards(events: tuple[KernelEvent, ...]) -> tuple[KernelEvent, 
     attributed = []
     for event in events:
         card = cards.get(event.pci)
-        attributed.append(replace(event, pci=card, of_a_card=True) if card else event)
+        if card:
+            event = replace(event, pci=card, of_a_card=True)
+        attributed.append(event)
     return tuple(attributed)

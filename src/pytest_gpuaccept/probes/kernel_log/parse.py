@@ -78,13 +78,17 @@ class EventReader:
             self._reset()
         elif "NVRM: loading NVIDIA" in line:
             # The driver announces itself after it has probed the cards: what it found is current.
-            self._loaded_at = len(self._events) if self._starting_at is None else self._starting_at
+            self._loaded_at = len(self._events)
+            if self._starting_at is not None:
+                self._loaded_at = self._starting_at
             self._starting_at, self.saw_driver_load = None, True
             self._reset()
-        elif event := self._event_in(line):
-            self._add(event)
-        elif is_unexplained(line):
-            self.unread.add(line)
+        else:
+            event = self._event_in(line)
+            if event:
+                self._add(event)
+            elif is_unexplained(line):
+                self.unread.add(line)
 
     def _event_in(self, line: str) -> KernelEvent | None:
         event = self._driver.read(line) or self._hardware.read(line) or self._bus.read(line)

@@ -47,7 +47,9 @@ class Kmsg(_Lines):
         status = path.stat()
         # Containers link the name to /dev/console or /dev/null, which would read as a clean log.
         genuine = stat.S_ISCHR(status.st_mode) and status.st_rdev == os.makedev(1, 11)
-        if not (stat.S_ISREG(status.st_mode) if is_simulation() else genuine):
+        if is_simulation():
+            genuine = stat.S_ISREG(status.st_mode)
+        if not genuine:
             raise OSError("/dev/kmsg is not this machine's log")
         super().__init__(os.open(path, os.O_RDONLY))
 
@@ -99,7 +101,9 @@ class Dmesg:
 
     def read(self) -> str:
         text = _output("dmesg").rstrip()
-        news = text.rpartition(self._last_line)[2] if self._last_line else text
+        news = text
+        if self._last_line:
+            news = text.rpartition(self._last_line)[2]
         self._last_line = text.rpartition("\n")[2]
         return news
 

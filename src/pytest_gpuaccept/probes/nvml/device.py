@@ -34,8 +34,10 @@ class NvmlDevice:
 
     def begin(self) -> Absent | None:
         """Start a round of queries. Return None, or the reason that the card cannot be queried."""
-        if self.handle is None and (unreachable := self._open()) is not None:
-            return unreachable
+        if self.handle is None:
+            unreachable = self._open()
+            if unreachable is not None:
+                return unreachable
         self.failures, self._answers = [], 0
         return None
 
@@ -119,7 +121,9 @@ device_at = cache(NvmlDevice)
 
 def then(reading: Reading[Any], convert: Callable[[Any], Reading[T]]) -> Reading[T]:
     """Apply `convert` to a reading. An absent reading is returned unchanged."""
-    return reading if isinstance(reading, Absent) else convert(reading)
+    if isinstance(reading, Absent):
+        return reading
+    return convert(reading)
 
 
 def first_supported(*ways: Callable[[], Reading[T]]) -> Reading[T]:

@@ -116,7 +116,9 @@ def _address_by_position(index: int) -> str | None:
 
     NVML counts in bus order, so the kernel's list serves if it has as many cards as NVML's.
     """
-    count = None if start() else call("nvmlDeviceGetCount")
+    if start() is not None:  # the driver does not answer
+        return None
+    count = call("nvmlDeviceGetCount")
     known_to_driver = [folder.name for folder in entries(system_path("/proc/driver/nvidia/gpus"))]
     on_bus = [gpu.pci for gpu in known_or(pci.gpus_on_bus(), ()) if gpu.driver == "nvidia"]
     for addresses in (known_to_driver, on_bus):

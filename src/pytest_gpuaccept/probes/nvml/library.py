@@ -75,8 +75,10 @@ def read_driver() -> Driver:
     if version == "":
         version = Absent("error", "the driver gave an empty version")
     cuda = call("nvmlSystemGetCudaDriverVersion")  # 12040 is 12.4
-    if not isinstance(cuda, Absent):
-        cuda = (cuda // 1000, cuda % 1000 // 10) if cuda else UNSUPPORTED
+    if not isinstance(cuda, Absent) and cuda:
+        cuda = (cuda // 1000, cuda % 1000 // 10)
+    elif not isinstance(cuda, Absent):
+        cuda = UNSUPPORTED
     count = call("nvmlDeviceGetCount")
     if isinstance(count, Absent):
         detail = f"the driver cannot count its cards: {count}"
@@ -107,7 +109,9 @@ def words_for(code: int) -> str:
 
 def _meaning(error: Exception) -> Absent:
     known = _MEANINGS.get(_code_name(error))
-    return Absent("error", _words(error)) if known is None else known
+    if known is None:
+        return Absent("error", _words(error))
+    return known
 
 
 def _code_name(error: Exception) -> str:

@@ -41,10 +41,11 @@ def read_nvlinks(device: NvmlDevice) -> Reading[NvLinks]:
     if not active and not down:
         return UNSUPPORTED
     errors = partial(_errors, device, active)
+    link_gbps = _speed_gbps(device, active[0]) if active else UNSUPPORTED
     return NvLinks(
         active=len(active),
         down=down,
-        link_gbps=_speed_gbps(device, active[0]) if active else UNSUPPORTED,
+        link_gbps=link_gbps,
         peers=tuple(_peer(device, link) for link in active),
         switched=any(_ends_at_switch(device, link) for link in active),
         replays=errors(nvml.NVML_NVLINK_ERROR_DL_REPLAY, "ERROR_DL_REPLAY"),
@@ -95,5 +96,12 @@ def _packet_errors(device: NvmlDevice, links: list[int]) -> Reading[int]:
 
 
 def _total(counts: list[Reading[int]]) -> Reading[int]:
-    total = sum(known_or(count, 0) for count in counts) if counts else UNSUPPORTED
-    return next((count for count in counts if isinstance(count, Absent)), total)
+    """Return the sum of the counts, or the first of them that is absent."""
+    if not counts:
+        return UNSUPPORTED
+    total = 0
+    for count in counts:
+        if isinstance(count, Absent):
+            return count
+        total += count
+    return total

@@ -44,15 +44,13 @@ def _processes(ask: _Ask, *handle: Any) -> Reading[tuple[Process, ...]]:
         return computing
     computing |= known_or(_listed(ask, "MPSCompute", *handle), {})
     drawing: dict[int, int | None] = known_or(_listed(ask, "Graphics", *handle), {})
-    return tuple(
-        Process(
-            pid,
-            process_type(computes=pid in computing, draws=pid in drawing),
-            known_or(call("nvmlSystemGetProcessName", pid), ""),
-            None if used_bytes is None else used_bytes // MIB,
-        )
-        for pid, used_bytes in sorted((drawing | computing).items())
-    )
+    processes = []
+    for pid, used_bytes in sorted((drawing | computing).items()):
+        kind = process_type(computes=pid in computing, draws=pid in drawing)
+        name = known_or(call("nvmlSystemGetProcessName", pid), "")
+        used_mib = None if used_bytes is None else used_bytes // MIB
+        processes.append(Process(pid, kind, name, used_mib))
+    return tuple(processes)
 
 
 def _listed(ask: _Ask, kind: str, *handle: Any) -> Reading[dict[int, int | None]]:

@@ -16,6 +16,8 @@ from .xids import new_xids
 
 
 class Pulse(Struct, frozen=True):
+    """What one poll of a card gives: its sensors, its processes and any new Xid errors."""
+
     sample: Sample
     processes: tuple[Process, ...] | Absent
     xids: tuple[KernelEvent, ...]  # since the last pulse, once `watch_xids` has been called

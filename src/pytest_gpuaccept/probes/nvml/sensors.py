@@ -4,7 +4,7 @@ from typing import Any
 
 from pytest_gpuaccept.probes.plausible import core_temperature_c, positive
 from pytest_gpuaccept.record.card import State
-from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading
+from pytest_gpuaccept.record.reading import UNSUPPORTED, Absent, Reading, known_or
 
 from .device import NvmlDevice, first_supported, then
 from .library import bindings, call
@@ -66,7 +66,7 @@ def _fans_percent(device: NvmlDevice) -> Reading[tuple[int, ...]]:
     """Read the speed that each fan is told to run at. Driver 470 cannot count them."""
     count = device.ask("nvmlDeviceGetNumFans")
     speeds: list[int] = []
-    for fan in range(_MOST_FANS if isinstance(count, Absent) else count):
+    for fan in range(known_or(count, _MOST_FANS)):
         speed = device.ask("nvmlDeviceGetFanSpeed_v2", fan)
         if not isinstance(speed, Absent):
             speeds.append(speed)

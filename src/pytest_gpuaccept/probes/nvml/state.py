@@ -49,16 +49,16 @@ def read_state(index: int) -> State:
         nvlinks=read_nvlinks(device),
         fabric=read_fabric(device),
         licensed=_licensed(device),
-        # These two come last, since any call before them may have been refused with their news.
+        # These two come last, since an earlier call's error may have shown either fault.
         inforom_valid=_inforom_valid(device),
         recovery_action=_recovery(device),
     )
     failure = device.why_unreachable()
     if failure is not None:
         return all_absent(State(), failure)
-    correctable, uncorrectable = (
-        (UNSUPPORTED, UNSUPPORTED) if isinstance(device.pci, Absent) else aer_errors(device.pci)
-    )
+    if isinstance(device.pci, Absent):
+        return replace(state, aer_correctable=UNSUPPORTED, aer_uncorrectable=UNSUPPORTED)
+    correctable, uncorrectable = aer_errors(device.pci)
     return replace(state, aer_correctable=correctable, aer_uncorrectable=uncorrectable)
 
 
@@ -70,7 +70,9 @@ def _inforom_valid(device: NvmlDevice) -> Reading[bool]:
         took_s = time.monotonic() - began
         if took_s > _QUICK_S and not isinstance(validation, Absent):
             device.inforom_trusted_until = began + _REST_FOR_EACH_S * took_s
-    return False if CORRUPT_INFOROM in device.failures else then(validation, lambda _: True)
+    if CORRUPT_INFOROM in device.failures:
+        return False
+    return then(validation, lambda _: True)
 
 
 def _licensed(device: NvmlDevice) -> Reading[bool]:

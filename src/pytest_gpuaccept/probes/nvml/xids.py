@@ -31,8 +31,10 @@ def watch_xids(index: int) -> Reading[bool]:
 
 def new_xids(device: NvmlDevice) -> tuple[KernelEvent, ...]:
     """Return one event for each Xid that has come since the last call."""
+    if device.xid_events is None:
+        return ()
     codes: dict[int, None] = {}
-    for _ in range(0 if device.xid_events is None else _MOST_EVENTS_A_PULSE):
+    for _ in range(_MOST_EVENTS_A_PULSE):
         # An empty queue is a timeout. "GPU is lost" here may be about any card.
         event = call("nvmlEventSetWait_v2", device.xid_events, 0)
         if isinstance(event, Absent):

@@ -27,7 +27,9 @@ def libraries() -> list[Path]:
 def environment() -> dict[str, str]:
     """Return the variables that the command needs, besides the library path."""
     # LD_PRELOAD has no way to quote a space or a colon, but it does search the library path.
-    tap = _link_tap().name if set(str(_link_tap())) & set(" :") else str(_link_tap())
+    tap = str(_link_tap())
+    if " " in tap or ":" in tap:
+        tap = _link_tap().name
     preloads = [tap, *os.environ.get("LD_PRELOAD", "").replace(":", " ").split()]
     kernels = cache_folder() / "kernels"
     (kernels / "ptx").mkdir(parents=True, exist_ok=True)

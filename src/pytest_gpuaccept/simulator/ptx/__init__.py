@@ -19,4 +19,6 @@ def compiler_flags() -> list[str]:
 def vector_flags() -> list[str]:
     """Return the flags for AVX2 and FMA, if this CPU has them. They are part of a cache's key."""
     features = set(Path("/proc/cpuinfo").read_text().split())
-    return ["-mavx2", "-mfma"] if {"avx2", "fma"} <= features else []
+    if {"avx2", "fma"} <= features:
+        return ["-mavx2", "-mfma"]
+    return []

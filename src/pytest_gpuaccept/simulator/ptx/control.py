@@ -19,8 +19,10 @@ _SHUFFLES = ("up", "down", "bfly", "idx")
 
 def _branch(instruction: Instruction, scope: Scope) -> str:
     (label,) = instruction.operands
-    loops = label in scope.labels
-    return ("CHECK_WATCHDOG();" if loops else "") + f"goto {c_name(label)};"
+    jump = f"goto {c_name(label)};"
+    if label in scope.labels:  # a jump backwards, so a loop
+        return f"CHECK_WATCHDOG();{jump}"
+    return jump
 
 
 def _call(instruction: Instruction, scope: Scope) -> str:

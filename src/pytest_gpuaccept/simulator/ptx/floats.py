@@ -37,7 +37,8 @@ _TO_WHOLE = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 
 def _arithmetic(instruction: Instruction, scope: Scope) -> str:
     type = instruction.type
-    formula = _FORMULAS[instruction.opcode].replace("{f}", "f" if type == "f32" else "")
+    suffix = "f" if type == "f32" else ""
+    formula = _FORMULAS[instruction.opcode].replace("{f}", suffix)
     sources = [flushed(instruction, each, type) for each in scope.sources(instruction)]
     value = _rounded(instruction, formula, sources, type)
     if type == "f32" and instruction.opcode in _ON_THE_MULTIPLY_ADD_UNIT:
@@ -48,8 +49,9 @@ def _arithmetic(instruction: Instruction, scope: Scope) -> str:
 def _convert(instruction: Instruction, scope: Scope) -> str:
     (to, source_type), (target, source) = instruction.types, instruction.operands
     value = flushed(instruction, scope.read(source, source_type), source_type)
-    if whole := instruction.has(*_TO_WHOLE):
-        value = f"__builtin_{_TO_WHOLE[whole]}({value})"
+    to_whole = instruction.has(*_TO_WHOLE)
+    if to_whole:
+        value = f"__builtin_{_TO_WHOLE[to_whole]}({value})"
     if is_float(to):
         return _result(instruction, scope, _rounded(instruction, "{0}", [value], to), to)
     if is_float(source_type) or instruction.has("sat"):
@@ -59,7 +61,10 @@ def _convert(instruction: Instruction, scope: Scope) -> str:
 
 
 def flushed(instruction: Instruction, value: str, type: str) -> str:
-    return f"flush_subnormal({value})" if type == "f32" and instruction.has("ftz") else value
+    """Wrap a value's C so that a subnormal becomes zero, if the instruction asks for that."""
+    if type == "f32" and instruction.has("ftz"):
+        return f"flush_subnormal({value})"
+    return value
 
 
 def _rounded(instruction: Instruction, formula: str, sources: Sequence[str], type: str) -> str:

@@ -37,7 +37,9 @@ def _count_bits(instruction: Instruction, scope: Scope) -> str:
 def _find_top_bit(instruction: Instruction, scope: Scope) -> str:
     (value,) = scope.sources(instruction)
     length = f"bit_length({value} < 0 ? ~{value} : {value})"
-    found = f"{bits(instruction.type)} - {length}" if instruction.has("shiftamt") else f"{length}-1"
+    found = f"{length}-1"
+    if instruction.has("shiftamt"):
+        found = f"{bits(instruction.type)} - {length}"
     return scope.write(instruction.operands[0], "u32", f"{length} ? {found} : -1")
 
 
@@ -52,9 +54,12 @@ def _multiply(instruction: Instruction, scope: Scope) -> str:
     target, left, right, *addend = instruction.operands
     type, width = instruction.type, bits(instruction.type)
     wide = "__int128" if type[0] == "s" else "unsigned __int128"
-    product = f"({wide}){scope.read(left, type)} * {scope.read(right, type)}"
-    value = f"({product} >> {width})" if instruction.has("hi") else product
-    result = f"{type[0]}{2 * width}" if instruction.has("wide") else type
+    value = f"({wide}){scope.read(left, type)} * {scope.read(right, type)}"
+    if instruction.has("hi"):
+        value = f"({value} >> {width})"
+    result = type
+    if instruction.has("wide"):
+        result = f"{type[0]}{2 * width}"
     value += "".join(f" + {scope.read(each, result)}" for each in addend)
     return scope.write(target, result, value)
 
@@ -69,12 +74,13 @@ def _with_carry(instruction: Instruction, scope: Scope) -> str:
         shift = width if instruction.has("hi") else 0
         left, right = f"(uint{width}_t)((unsigned __int128){left} * {right} >> {shift})", addend[0]
     sign = "-" if instruction.opcode.startswith("sub") else "+"
-    carry = f" {sign} carry" if instruction.opcode.endswith("c") else ""
-    return (
-        f"unsigned __int128 sum = (unsigned __int128){left} {sign} {right}{carry};"
-        + (f"carry = sum >> {width} & 1;" if instruction.has("cc") else "")
-        + scope.write(instruction.operands[0], instruction.type, "sum")
-    )
+    total = f"(unsigned __int128){left} {sign} {right}"
+    if instruction.opcode.endswith("c"):
+        total += f" {sign} carry"
+    code = f"unsigned __int128 sum = {total};"
+    if instruction.has("cc"):
+        code += f"carry = sum >> {width} & 1;"
+    return code + scope.write(instruction.operands[0], instruction.type, "sum")
 
 
 def _shift(instruction: Instruction, scope: Scope) -> str:
@@ -82,16 +88,22 @@ def _shift(instruction: Instruction, scope: Scope) -> str:
     type, width = instruction.type, bits(instruction.type)
     value, by = scope.read(source, type), scope.read(distance, "u32")
     # C leaves a shift by the whole width undefined; PTX shifts everything out.
-    emptied = f"{value} >> {width - 1}" if type[0] == "s" else "0"
+    emptied = "0"
+    if type[0] == "s":
+        emptied = f"{value} >> {width - 1}"
     operator = "<<" if instruction.opcode == "shl" else ">>"
     return scope.write(target, type, f"{by} < {width} ? {value} {operator} {by} : {emptied}")
 
 
 def _funnel_shift(instruction: Instruction, scope: Scope) -> str:
-    low, high, by = scope.sources(instruction)
-    by = f"({by} & 31)" if instruction.has("wrap") else f"({by} < 32 ? {by} : 32)"
+    low, high, distance = scope.sources(instruction)
+    by = f"({distance} < 32 ? {distance} : 32)"
+    if instruction.has("wrap"):
+        by = f"({distance} & 31)"
     pair = f"((uint64_t){high} << 32 | {low})"
-    value = f"{pair} << {by} >> 32" if instruction.has("l") else f"{pair} >> {by}"
+    value = f"{pair} >> {by}"
+    if instruction.has("l"):
+        value = f"{pair} << {by} >> 32"
     return scope.write(instruction.operands[0], "b32", value)
 
 
@@ -114,7 +126,9 @@ def _call_helper(instruction: Instruction, scope: Scope) -> str:
 def _with_or_without_carry(instruction: Instruction, scope: Scope) -> str:
     if instruction.has("cc"):
         return _with_carry(instruction, scope)
-    return (_multiply if instruction.opcode == "mad" else _formula)(instruction, scope)
+    if instruction.opcode == "mad":
+        return _multiply(instruction, scope)
+    return _formula(instruction, scope)
 
 
 INSTRUCTIONS = {

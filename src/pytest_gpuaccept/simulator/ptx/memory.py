@@ -49,12 +49,16 @@ def _store(instruction: Instruction, scope: Scope) -> str:
 
 
 def _atomic(instruction: Instruction, scope: Scope) -> str:
-    discarded = ("_",) if instruction.opcode == "red" else ()
-    target, address, *values = discarded + instruction.operands
+    operands = instruction.operands
+    if instruction.opcode == "red":  # as atom, but the old value is discarded
+        operands = ("_", *operands)
+    target, address, *values = operands
     type = instruction.type
     formula = _ATOMICS[instruction.has(*_ATOMICS) or ""]
     new = formula.format("old", *(scope.read(each, type) for each in values))
-    decode, encode = (f"from_{type}", f"to_{type}") if is_float(type) else ("", "")
+    decode = encode = ""
+    if is_float(type):
+        decode, encode = f"from_{type}", f"to_{type}"
     return (
         _cell(instruction, scope, address, _raw(type))
         + f"{c_type(type)} old = {decode}(*cell); *cell = {encode}({new});"
@@ -83,7 +87,8 @@ def _convert_address(instruction: Instruction, scope: Scope) -> str:
     """Translate cvta, which converts addresses. Only shared memory's, being offsets, change."""
     (address,) = scope.sources(instruction)
     if instruction.has("shared"):
-        address += f" {'-' if instruction.has('to') else '+'} (uint64_t)block->shared"
+        sign = "-" if instruction.has("to") else "+"
+        address += f" {sign} (uint64_t)block->shared"
     return scope.write(instruction.operands[0], instruction.type, address)
 
 

@@ -63,13 +63,16 @@ class Scope:
         if operand.startswith("!"):
             return f"!{self.read(operand[1:], type)}"
         raw = self._bits_of(operand)
-        return f"from_{type}({raw})" if is_float(type) else f"(({c_type(type)}){raw})"
+        if is_float(type):
+            return f"from_{type}({raw})"
+        return f"(({c_type(type)}){raw})"
 
     def write(self, operand: str, type: str, value: str) -> str:
         if operand == "_":
             return ""
-        convert = f"to_{type}" if is_float(type) else f"({c_type(type)})"
-        return f"{self._register(operand)} = {convert}({value});"
+        if is_float(type):
+            return f"{self._register(operand)} = to_{type}({value});"
+        return f"{self._register(operand)} = ({c_type(type)})({value});"
 
     def sources(self, instruction: Instruction) -> list[str]:
         return [self.read(each, instruction.type) for each in instruction.operands[1:]]

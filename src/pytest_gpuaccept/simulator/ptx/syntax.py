@@ -95,7 +95,10 @@ def elements(operand: str) -> list[str]:
 def parse(ptx: str) -> Module:
     rest = _NOISE.sub("", ptx.rstrip("\0"))
     outside, functions = "", []
-    while header := _FUNCTION.search(rest):
+    while True:
+        header = _FUNCTION.search(rest)
+        if not header:
+            break
         outside += rest[: header.start()]
         end = header.end()
         if header["opening"] == "{":
@@ -121,8 +124,8 @@ def _function(header: re.Match[str], text: str) -> Function:
     for statement in _statements(text):
         if statement.startswith(".reg"):
             registers.update(_registers(statement))
-        elif statement.startswith(".") and (declared := _variables(statement)):
-            variables += declared
+        elif statement.startswith(".") and _VARIABLE.search(statement):
+            variables += _variables(statement)
         elif statement.endswith(":"):
             body.append(Label(statement[:-1]))
         else:
@@ -156,16 +159,20 @@ def _registers(declaration: str) -> Iterator[str]:
 
 
 def _variables(text: str) -> tuple[Variable, ...]:
-    return tuple(
-        Variable(
-            space=found["space"],
-            name=found["name"],
-            type=found["type"],
-            count=1 if found["count"] is None else int(found["count"] or 0),
-            alignment=int(found["alignment"] or bits(found["type"]) // 8),
-            values=tuple(elements(found["values"] or "")),
-        )
-        for found in _VARIABLE.finditer(text)
+    return tuple(map(_variable, _VARIABLE.finditer(text)))
+
+
+def _variable(found: re.Match[str]) -> Variable:
+    count = 1
+    if found["count"] is not None:  # an array, whose length may be left out
+        count = int(found["count"] or 0)
+    return Variable(
+        space=found["space"],
+        name=found["name"],
+        type=found["type"],
+        count=count,
+        alignment=int(found["alignment"] or bits(found["type"]) // 8),
+        values=tuple(elements(found["values"] or "")),
     )
 
 

@@ -89,8 +89,10 @@ def _parameter_addresses(function: Function) -> Mapping[str, str]:
 
 
 def _signature(function: Function) -> str:
-    passed = () if function.is_kernel else function.results + function.parameters
-    rest = "".join(f", uint64_t {c_name(each.name)}" for each in passed)
+    rest = ""
+    if not function.is_kernel:
+        passed = function.results + function.parameters
+        rest = "".join(f", uint64_t {c_name(each.name)}" for each in passed)
     return (
         f"static enum thread_state {c_name(function.name)}"
         f"(struct block *block, struct thread *thread{rest})"
@@ -102,7 +104,9 @@ def _function(scope: Scope, module: Module) -> list[str]:
     # Every call reuses the same few names for its arguments, so each is as large as the largest.
     by_size = sorted(_in("param", scope.function.variables), key=lambda each: each.size)
     call_arguments = {each.name: each.size for each in by_size}
-    lasting = list(enumerate(scope.lasting_registers if scope.pauses else ()))
+    lasting = []
+    if scope.pauses:
+        lasting = list(enumerate(scope.lasting_registers))
     return [
         f"{_signature(scope.function)} {{ ENTER();",
         *(f"uint64_t {name} = 0;" for name in scope.registers),
@@ -133,11 +137,15 @@ def _instruction(instruction: Instruction, scope: Scope, module: Module) -> str:
     defined = {each.name for each in module.functions}
     if instruction.opcode == "call" and defined.isdisjoint(instruction.operands):
         raise Unsupported(f"{instruction.text} (the function is not in this module)")
-    table = _FOR_FLOATS if any(map(is_float, instruction.types)) else _FOR_INTEGERS
+    table = _FOR_INTEGERS
+    if any(map(is_float, instruction.types)):
+        table = _FOR_FLOATS
     emit, honoured = table.get(instruction.opcode, (None, ""))
     if not emit or not set(instruction.modifiers) <= set(honoured.split()):
         raise Unsupported(instruction.text)
-    guard = f"if ({scope.read(instruction.guard, 'pred')}) " if instruction.guard else ""
+    guard = ""
+    if instruction.guard:
+        guard = f"if ({scope.read(instruction.guard, 'pred')}) "
     try:
         return f"cycles++; {guard}{{ {emit(instruction, scope)} }}"
     except (Unsupported, ValueError, LookupError) as error:

@@ -64,11 +64,16 @@ def _seconds_of(cell: str) -> float:
 
 def _days(cell: str) -> int:
     day = _YEAR_FIRST.match(cell)
-    return date(*map(int, day.groups())).toordinal() if day else 0
+    if not day:
+        return 0
+    return date(*map(int, day.groups())).toordinal()
 
 
 def _since_midnight_s(time: re.Match[str]) -> float:
     hours = int(time[1])
     if time[4]:
-        hours = hours % 12 + 12 * (time[4].lower() == "p")
+        is_afternoon = time[4].lower() == "p"
+        hours %= 12
+        if is_afternoon:
+            hours += 12
     return hours * _HOUR_S + int(time[2]) * 60 + float((time[3] or "0").replace(",", "."))

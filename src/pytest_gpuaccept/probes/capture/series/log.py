@@ -40,7 +40,7 @@ class SeriesLog:
         # The driver slows a card for heat long before its hardware does.
         self.shows_thermal_flags = _shows(layout, ClockEvent.SW_THERMAL)
         self.shows_brake_flags = _shows(layout, _BRAKES)
-        self.first_unread = ""  # a cell that could not be read, once the rows have been
+        self.first_unread = ""  # the first cell that could not be read; `rows` sets it
 
     def rows(self, gpus: Sequence[int]) -> Iterator[LoggedRow]:
         """Read the log again and yield every row. `gpus` gives the index of each of its cards."""

@@ -56,11 +56,15 @@ def _element(layout: Layout, cells: Sequence[str]) -> Element:
 def _text(field: Field, cell: str) -> str:
     """Return the cell's value as nvidia-smi's XML would write it."""
     is_number = field.unit or field.role in ("sensor", "counter") or "width" in field.name
-    if is_number and (number := number_of(field, cell)) is not None:
-        return f"{number:.2f}"
+    if is_number:
+        number = number_of(field, cell)
+        if number is not None:
+            return f"{number:.2f}"
     words = words_of(cell)
+    if words in (UNSUPPORTED, NOT_CAPTURED):
+        return "N/A"
     if isinstance(words, Absent):
-        return "N/A" if words in (UNSUPPORTED, NOT_CAPTURED) else cell.strip().strip("[]")
+        return cell.strip().strip("[]")
     if is_number or words == "-" or (field.name == "serial" and _ROUNDED_SERIAL.fullmatch(words)):
         return "N/A"
     return words

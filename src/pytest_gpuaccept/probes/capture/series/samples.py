@@ -67,10 +67,11 @@ class SampleReader:
         self._used_at = layout.place("memory.used")
         self._used_mib = Memo(partial(self._sensor, FIELDS["memory.used"]))
         self._time_at = layout.place("timestamp")
-        self._clock = Clock("" if self._time_at is None else first[self._time_at])
+        self._clock = Clock("")
         self._start_s = 0.0
         self._least_step_s = _LEAST_STEP_S
         if self._time_at is not None:
+            self._clock = Clock(first[self._time_at])
             self._start_s = self._clock.seconds(first[self._time_at])
         duration_s = self._duration_s(table.cards[0])
         if duration_s < FEWEST_ROWS:  # what lasts for half of so short a log counts as lasting
@@ -142,7 +143,9 @@ class SampleReader:
             return so_far.time_s + 1
         if back_s < 1:
             return max(so_far.time_s, 0.0)
-        step_s = period_s if period_s and back_s > period_s / 2 else back_s + 1
+        step_s = back_s + 1
+        if period_s and back_s > period_s / 2:  # the clock wrapped around, as at midnight
+            step_s = period_s
         so_far.shift_s += step_s
         return time_s + step_s
 

@@ -45,7 +45,10 @@ class LogTable:
         host = layout.place("hostname")
         self._key: Callable[[Sequence[str]], object] = lambda _: ()
         if self._keys:
-            self._key = itemgetter(*self._keys, *([] if host is None else [host]))
+            places = list(self._keys)
+            if host is not None:
+                places.append(host)
+            self._key = itemgetter(*places)
         self._time_at = layout.place("timestamp")
         sensors = layout.columns("sensor")
         self._numbers = [(at, Memo(partial(is_readable, column))) for at, column in sensors]

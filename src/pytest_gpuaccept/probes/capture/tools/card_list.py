@@ -24,7 +24,9 @@ _SMALL_BOARD = 4  # cards, which are wired to each other. Larger boards have NVS
 def listed_card(line: str) -> Card | None:
     """Return the card that a line of `nvidia-smi -L` names."""
     found = _CARD.fullmatch(line)
-    return Card(index=int(found[1]), name=found[2], uuid=found[3]) if found else None
+    if not found:
+        return None
+    return Card(index=int(found[1]), name=found[2], uuid=found[3])
 
 
 @dataclass

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.record.card import Card, State
-from pytest_gpuaccept.record.reading import NOT_CAPTURED
 
 from ..refusal import refuse_over
 from ..snapshots import CardSnapshot
@@ -59,7 +60,9 @@ class DiagRun:
             return [number for number in numbers if all(x.gpu != number for x in own)]
         if own and not result.messages and any(x.status == result.status for x in own):
             return []
-        return list(numbers) if len(numbers) == 1 else [None]
+        if len(numbers) == 1:
+            return list(numbers)
+        return [None]
 
     def add(self, test: str, gpu: int | None, status: str) -> DiagResult:
         refuse_over(_MOST_RESULTS, len(self.results) + 1, "results in a run of dcgmi diag")
@@ -82,10 +85,10 @@ class DiagRun:
                 result.messages.append(message)
 
     def _card(self, number: int, device_id: str) -> Card:
-        is_id = re.fullmatch(r"[0-9a-fA-F]{4}", device_id)
+        card = Card(index=number)
+        if re.fullmatch(r"[0-9a-fA-F]{4}", device_id):
+            card = replace(card, pci_device_id=int(device_id, 16))
         serial = self.serials.get(number, "")
-        return Card(
-            index=number,
-            pci_device_id=int(device_id, 16) if is_id else NOT_CAPTURED,
-            serial=serial if serial.isalnum() else NOT_CAPTURED,
-        )
+        if serial.isalnum():
+            card = replace(card, serial=serial)
+        return card

@@ -73,7 +73,10 @@ def json_diagnoses(text: str) -> Iterator[tuple[list[DiagRun], range]]:
     if not any(f'"{name}"' in text for name in _NAMES):
         return
     end = 0
-    while start := _START.search(text, end):
+    while True:
+        start = _START.search(text, end)
+        if not start:
+            return
         try:
             document, end = _DECODER.raw_decode(text, text.index("{", start.start()))
             # With --iterations, one document holds them all.
@@ -116,10 +119,11 @@ def _add_test(diagnosis: DiagRun, test: _Test) -> None:
     told = set()
     for result in results:
         gpus = _gpus(result)
+        gpu = gpus[0] if len(gpus) == 1 else None
         for message in _messages(result):
             # The summary repeats every card's messages.
             if result is not test.test_summary or message not in told:
-                diagnosis.add_message(of_test, gpus[0] if len(gpus) == 1 else None, message)
+                diagnosis.add_message(of_test, gpu, message)
             told.add(message)
 
 
@@ -131,8 +135,12 @@ def _gpus(result: _Result) -> list[int | None]:
 
 
 def _messages(result: _Result) -> Iterator[str]:
-    warnings = [result.warnings] if isinstance(result.warnings, str) else result.warnings
-    for each in filter(None, warnings or ()):
-        text = each if isinstance(each, str) else each.get("warning", each.get("warnings", ""))
+    warnings = result.warnings
+    if isinstance(warnings, str):
+        warnings = [warnings]
+    for warning in filter(None, warnings or ()):
+        text: object = warning
+        if isinstance(warning, dict):
+            text = warning.get("warning", warning.get("warnings", ""))
         if str(text).strip():
             yield " ".join(str(text).split())

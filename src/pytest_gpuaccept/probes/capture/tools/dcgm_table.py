@@ -82,7 +82,8 @@ class DcgmTableReader:
         if not text:
             return
         if remark and remark[1] != "Info":
-            diagnosis.add_message(self._of_test, int(remark[2]) if remark[2] else None, text)
+            gpu = int(remark[2]) if remark[2] else None
+            diagnosis.add_message(self._of_test, gpu, text)
         elif self._label == "DCGM Version":
             diagnosis.version = text
         elif self._label == "Driver Version Detected":

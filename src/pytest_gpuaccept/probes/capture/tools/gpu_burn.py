@@ -58,7 +58,9 @@ class BurnRun:
 
     @property
     def cards(self) -> list[CardSnapshot]:
-        numbers = range(len(self.workers)) if self.has_every_card else sorted(self.devices)
+        numbers = sorted(self.devices)
+        if self.has_every_card:
+            numbers = list(range(len(self.workers)))
         cards = self.listed or [Card(index=number) for number in numbers]
         return [CardSnapshot(card, State()) for card in cards]
 

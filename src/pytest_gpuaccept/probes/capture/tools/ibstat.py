@@ -84,6 +84,7 @@ def _adapter(name: str, entry: _ListedAdapter) -> Adapter:
 
 def _port(name: str, fields: dict[str, str]) -> Port:
     rate = re.match(r"\d{1,4}(?:\.\d+)?", fields.get("Rate", ""))
+    gbps = float(rate[0]) if rate else UNSUPPORTED
     state, physical_state = fields["State"], fields.get("Physical state", "")
     # A port keeps the address that a subnet manager gave it while it had a link.
     was_up = fields.get("Base lid", "") not in _NO_LID
@@ -92,6 +93,6 @@ def _port(name: str, fields: dict[str, str]) -> Port:
         link_layer=fields.get("Link layer", "InfiniBand"),  # old versions knew no other
         state=_STATES.get(state, state.upper()),
         physical_state=physical_state,
-        gbps=float(rate[0]) if rate else UNSUPPORTED,
+        gbps=gbps,
         lost_link=was_up and state == "Down" and physical_state != "LinkUp",
     )

@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.limits.models import models_with_pci_id
 from pytest_gpuaccept.probes.kernel_log import is_log_line
 from pytest_gpuaccept.probes.pci import pci_address, pcie_link
@@ -128,15 +130,17 @@ class LspciReader:
 
 
 def _snapshot(device: PciDevice, port: PciDevice | None) -> CardSnapshot:
-    own, offered = device.best_link, port.best_link if port else None
+    own = device.best_link
+    offered = port.best_link if port else None
     card = Card(
-        index=UNNUMBERED,
-        pci=device.address,
-        pci_device_id=device.device_id or NOT_CAPTURED,
-        pcie_max_width=own.lanes if own else NOT_CAPTURED,
-        port_width=offered.lanes if offered else NOT_CAPTURED,
-        pcie_max_gen=min(own.generation, offered.generation) if own and offered else NOT_CAPTURED,
+        index=UNNUMBERED, pci=device.address, pci_device_id=device.device_id or NOT_CAPTURED
     )
+    if own:
+        card = replace(card, pcie_max_width=own.lanes)
+    if offered:
+        card = replace(card, port_width=offered.lanes)
+    if own and offered:
+        card = replace(card, pcie_max_gen=min(own.generation, offered.generation))
     if device.is_silent:
         return lost_card(card, _SILENT)
     if port and port.is_nvidias and not models_with_pci_id(device.device_id or 0):

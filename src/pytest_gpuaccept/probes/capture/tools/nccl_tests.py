@@ -53,14 +53,14 @@ class CollectiveRun:
     @property
     def cards(self) -> list[CardSnapshot]:
         """The cards that the run used. Empty if it spans machines or does not tell them apart."""
-        ranks = list(dict.fromkeys(self.ranks)) if len(self.hosts) == 1 else []
-        addresses = [pci_address(re.sub(r"^0x(\w\w)$", r"\1:00", rank.bus)) for rank in ranks]
-        if len(ranks) < len(self.ranks):
-            return []  # those do not tell the cards apart
-        return [
-            CardSnapshot(Card(index=UNNUMBERED, name=rank.name, pci=at or NOT_CAPTURED), State())
-            for rank, at in zip(ranks, addresses, strict=True)
-        ]
+        if len(self.hosts) != 1 or len(set(self.ranks)) < len(self.ranks):
+            return []
+        cards = []
+        for rank in self.ranks:
+            address = pci_address(re.sub(r"^0x(\w\w)$", r"\1:00", rank.bus))
+            card = Card(index=UNNUMBERED, name=rank.name, pci=address or NOT_CAPTURED)
+            cards.append(CardSnapshot(card, State()))
+        return cards
 
 
 class NcclReader:
@@ -94,13 +94,18 @@ class NcclReader:
             run.out_of_bounds = int(closing[1])
         elif _FAILURE.search(line):
             run.failure = run.failure or line
-        elif _ROW.fullmatch(line) and (transfers := self._transfers(line.split())):
-            run.transfers += transfers
-            if any(each.wrong for each in transfers):
-                run.wrong_rows.append(line)
         else:
-            return False
+            return self._take_row(run, line)
         return True
+
+    def _take_row(self, run: CollectiveRun, line: str) -> bool:
+        if not _ROW.fullmatch(line):
+            return False
+        transfers = self._transfers(line.split())
+        run.transfers += transfers
+        if any(each.wrong for each in transfers):
+            run.wrong_rows.append(line)
+        return bool(transfers)
 
     def _transfers(self, cells: list[str]) -> list[Transfer]:
         """Parse one row of results. Some versions leave the column of the operation blank."""
