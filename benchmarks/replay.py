@@ -44,9 +44,9 @@ def catches(framework: str, options: argparse.Namespace) -> bool:
 
 def _time_steps(setup: TrainingSetup):
     """Yield the processor's seconds for each step, which other work disturbs less than a clock."""
-    from pytest_gpuaccept.loads.training.loop import _Run
+    from pytest_gpuaccept.loads.training.loop import _ResNetRun
 
-    run = _Run(setup)
+    run = _ResNetRun(setup)
     while True:
         started = time.process_time()
         run.timed(1)

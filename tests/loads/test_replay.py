@@ -81,7 +81,7 @@ def window_with_one_wrong_sum(setup, error):
     """The last replica gets a wrong sum in the second cycle's second step."""
     from pytest_gpuaccept.loads.training import loop
 
-    run = loop._Run(setup)
+    run = loop._ResNetRun(setup)
     run.timed(CYCLE_STEPS + 1)
     all_reduce = run.trainer._all_reduce
 

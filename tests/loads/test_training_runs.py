@@ -162,7 +162,7 @@ def test_both_frameworks_agree_through_all_16_blocks(call):
 def agreement_before_and_after_a_wrong_weight(setup):
     from pytest_gpuaccept.loads.training import loop
 
-    run = loop._Run(setup)
+    run = loop._ResNetRun(setup)
     before = run.window(1, *run.timed(1))
     run.trainer._replicas[-1]._first[0] = wrong = run.trainer._replicas[-1]._first[0] + 0
     wrong[123_456] += 0.01
@@ -182,7 +182,7 @@ def test_replicas_with_different_batches_agree_until_one_weight_is_wrong(call, f
 def losses_around_a_restart(setup):
     from pytest_gpuaccept.loads.training import loop
 
-    run = loop._Run(setup)
+    run = loop._ResNetRun(setup)
     second = run.timed(1)[1]
     run._steps_since_restart = loop._RESTART_STEPS
     return second, run.timed(2)[1]

@@ -6,7 +6,7 @@ from functools import partial
 
 from pytest_gpuaccept.fleet.network.collectives import Seat
 from pytest_gpuaccept.fleet.network.coordinator import combine
-from pytest_gpuaccept.fleet.network.settings import Device, Work
+from pytest_gpuaccept.fleet.network.settings import DeviceKind, Work
 from pytest_gpuaccept.fleet.network.store import Client, serve
 from pytest_gpuaccept.fleet.network.workers import Task, run_tasks
 from pytest_gpuaccept.probes.nccl_log import SOCKETS
@@ -34,7 +34,7 @@ def network_ranks(given: StepInput) -> StepCheck:
     return two_ranks("cuda", given.round_s)
 
 
-def two_ranks(device: Device, seconds: float) -> StepCheck:
+def two_ranks(device: DeviceKind, seconds: float) -> StepCheck:
     """Check that two ranks exchange right values over loopback, and name their transport."""
     with socket.create_server((_LOOPBACK, 0)) as unused:
         port = unused.getsockname()[1]

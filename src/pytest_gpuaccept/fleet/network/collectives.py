@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from .settings import Device
+from .settings import DeviceKind
 
 _EXACT_BELOW = 1 << 24  # float32 holds every integer under this, in whatever order it is summed
 _LEAST_TURNS = 3  # the first of which connects, and is not timed
@@ -35,7 +35,7 @@ class Seat:
 
     rank: int
     ranks: int
-    device: Device
+    device: DeviceKind
     card: int = 0
 
 

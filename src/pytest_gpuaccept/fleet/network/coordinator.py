@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from .evidence import Evidence
-from .journal import Arrival, Entry, NetworkEnd, NetworkStart, NetworkStep, PairResult
+from .journal import Arrival, NetworkEnd, NetworkEntry, NetworkStart, NetworkStep, PairResult
 from .messages import Brief, Command, arrival_key, command_key, line_key, reply_key
 from .search import fit_for_together, next_round
 from .store import POLL_S
@@ -15,7 +15,7 @@ from .workers import RankResult
 
 
 class Coordinator:
-    def __init__(self, store: Any, brief: Brief, journal: Sequence[Entry]) -> None:
+    def __init__(self, store: Any, brief: Brief, journal: Sequence[NetworkEntry]) -> None:
         self.store, self.brief, self.settings = store, brief, brief.settings
         self.evidence = Evidence((), brief.settings.floor_gbps)
         self.lines = self.commands = 0
@@ -95,7 +95,7 @@ class Coordinator:
                     deadline = max(deadline, time.monotonic() + again_s)
         return found
 
-    def _record(self, entry: Entry) -> None:
+    def _record(self, entry: NetworkEntry) -> None:
         self.evidence.add(entry)
         self.store.set(line_key(self.lines), msgspec.json.encode(entry))
         self.lines += 1

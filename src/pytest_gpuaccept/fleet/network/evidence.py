@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from statistics import median_high
 
-from .journal import Arrival, Entry, NetworkEnd, NetworkStart, NetworkStep, PairResult
+from .journal import Arrival, NetworkEnd, NetworkEntry, NetworkStart, NetworkStep, PairResult
 
 # Healthy pairs differ by a few percent, and a link that has lost a lane carries a half or less.
 SHARE_OF_PEERS = 0.8
@@ -78,7 +78,7 @@ class Rail:
 class Evidence:
     """The state of a network test, from its journal: the nodes present, and each rail's results."""
 
-    def __init__(self, entries: Iterable[Entry], floor_gbps: float) -> None:
+    def __init__(self, entries: Iterable[NetworkEntry], floor_gbps: float) -> None:
         self.floor_gbps = floor_gbps
         self.arrivals: dict[str, Arrival] = {}  # at the latest start
         self.lost: dict[str, str] = {}  # why each node is out, since the latest start
@@ -92,7 +92,7 @@ class Evidence:
         for entry in entries:
             self.add(entry)
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: NetworkEntry) -> None:
         self.ended = isinstance(entry, NetworkEnd)
         if isinstance(entry, NetworkStart):
             self._start(entry)

@@ -24,11 +24,11 @@ _TOGETHER_SHARE_OF_PAIR = 0.5
 _TOGETHER_SHARE_OF_ORDERED = 0.7
 _TOGETHER_LEAST_OF_PAIR = 0.2
 
-Kind = Literal["node", "port", "path", "pair", "all", "untested"]
+FindingKind = Literal["node", "port", "path", "pair", "all", "untested"]
 Symptom = Literal["wrong", "cut", "slow"]
 
 _FIND_PORT = "nvidia-smi topo -m shows which adapter serves a card."
-_ADVICE: dict[Kind, str] = {
+_ADVICE: dict[FindingKind, str] = {
     "node": "Check the node's cables, its adapters' rate (ibstat), firmware and drivers, and "
     "that its NCCL settings and locked-memory limit are like the others'.",
     "port": "Reseat or replace that port's cable and transceivers, and check its rate (ibstat) "
@@ -52,7 +52,7 @@ class NetworkFinding(Struct, frozen=True, kw_only=True):
 
     check: str
     outcome: Outcome
-    kind: Kind
+    kind: FindingKind
     nodes: tuple[str, ...]
     rails: tuple[int, ...] = ()
     text: str
@@ -109,7 +109,7 @@ class Diagnosis:
             tries = [x for number in numbers for x in _tries_of(self.rails[number], node)]
             gbps = min(self.rails[number].best_gbps[node] for number in numbers)
             partners = name_list(sorted(_blaming_partners(rail, node)), 5)
-            kind: Kind = "node"
+            kind: FindingKind = "node"
             who = node
             if not whole:
                 kind, who = "port", f"{node}, {self._port_names(node, numbers)}"
@@ -147,7 +147,7 @@ class Diagnosis:
 
     def _pairs(self) -> Iterator[NetworkFinding]:
         """Yield a finding for each failed pair of nodes that no faulty port explains."""
-        failed: dict[tuple[Pair, Kind, Symptom], list[int]] = defaultdict(list)
+        failed: dict[tuple[Pair, FindingKind, Symptom], list[int]] = defaultdict(list)
         for number, rail in enumerate(self.rails):
             for pair in sorted(rail.failed_pairs):
                 tries = rail.partners(pair[0])[pair[1]]
@@ -157,7 +157,7 @@ class Diagnosis:
                     continue
                 if symptom == "slow" and any(map(rail.is_good, tries)):
                     continue  # it recovered once the others were quiet
-                kind: Kind = "pair"
+                kind: FindingKind = "pair"
                 if rail.cleared.issuperset(pair) and symptom != "wrong":
                     kind = "path"
                 failed[pair, kind, symptom].append(number)
@@ -165,7 +165,7 @@ class Diagnosis:
             yield self._pair_finding(pair, kind, symptom, numbers)
 
     def _pair_finding(
-        self, pair: Pair, kind: Kind, symptom: Symptom, numbers: list[int]
+        self, pair: Pair, kind: FindingKind, symptom: Symptom, numbers: list[int]
     ) -> NetworkFinding:
         by_rail = [self.rails[number].partners(pair[0])[pair[1]] for number in numbers]
         tries = [x for each in by_rail for x in each]
@@ -191,7 +191,7 @@ class Diagnosis:
         text = _joined(text, doubt) + _error_suffix(tries)
         return self._finding(kind, symptom, pair, numbers, text, outcome, gbps)
 
-    def _pair_slowness(self, pair: Pair, kind: Kind, number: int) -> tuple[Outcome, str]:
+    def _pair_slowness(self, pair: Pair, kind: FindingKind, number: int) -> tuple[Outcome, str]:
         rail = self.rails[number]
         tries = rail.partners(pair[0])[pair[1]]
         if kind == "path":
@@ -364,7 +364,7 @@ class Diagnosis:
 
     def _finding(
         self,
-        kind: Kind,
+        kind: FindingKind,
         symptom: Symptom,
         nodes: Iterable[str],
         rails: list[int],

@@ -15,7 +15,7 @@ from pytest_gpuaccept.reports.clearing.runs import RunRecord
 from pytest_gpuaccept.reports.words import duration
 
 from .findings import NetworkFinding
-from .journal import Entry, NetworkEnd, fullest, read_journal
+from .journal import NetworkEnd, NetworkEntry, fullest, read_journal
 from .report import NetworkReport, network_report
 from .settings import INTEGRITY
 
@@ -85,7 +85,7 @@ def _nodes(finding: NetworkFinding, report: NetworkReport) -> tuple[str, ...]:
     return finding.nodes or report.nodes
 
 
-def journal_of(jobs: list[NetworkJob]) -> list[Entry]:
+def journal_of(jobs: list[NetworkJob]) -> list[NetworkEntry]:
     """Return the last job's journal or, until it has one, the journal that it resumes."""
     job = jobs[-1]
     copies = []

@@ -63,8 +63,8 @@ class NetworkEnd(Struct, frozen=True, tag="end"):
     time: Moment
 
 
-Entry = NetworkStart | NetworkStep | NetworkEnd
-_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+NetworkEntry = NetworkStart | NetworkStep | NetworkEnd
+_DECODER: msgspec.json.Decoder[NetworkEntry] = msgspec.json.Decoder(NetworkEntry)
 
 
 def write_journal(folder: Path, lines: Sequence[bytes]) -> None:
@@ -72,7 +72,7 @@ def write_journal(folder: Path, lines: Sequence[bytes]) -> None:
     replace_files(folder, {JOURNAL_NAME: b"".join(line + b"\n" for line in lines)})
 
 
-def read_journal(folder: Path) -> list[Entry]:
+def read_journal(folder: Path) -> list[NetworkEntry]:
     """Return the entries, or none where there is no journal. A damaged one is an InputError."""
     path = folder / JOURNAL_NAME
     try:
@@ -91,17 +91,17 @@ def read_journal(folder: Path) -> list[Entry]:
     return entries
 
 
-def steps_of(entries: Sequence[Entry]) -> list[NetworkStep]:
+def steps_of(entries: Sequence[NetworkEntry]) -> list[NetworkStep]:
     return [entry for entry in entries if isinstance(entry, NetworkStep)]
 
 
-def fullest(journals: Sequence[list[Entry]]) -> list[Entry]:
+def fullest(journals: Sequence[list[NetworkEntry]]) -> list[NetworkEntry]:
     """Return the journal copy with the most measurements, plus any wrong data in the others.
 
     Copies differ where a coordinator died, or where a cut split the nodes in two.
     """
 
-    def size(entries: list[Entry]) -> tuple[int, int]:
+    def size(entries: list[NetworkEntry]) -> tuple[int, int]:
         return sum(len(step.measurements) for step in steps_of(entries)), len(entries)
 
     best = list(max(journals, key=size, default=[]))

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from .journal import Entry
+from .journal import NetworkEntry
 from .settings import NetworkSettings, Work
 
 BRIEF_NAME = "network.json"
@@ -16,7 +16,7 @@ class Brief(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...]
     left_out: dict[str, str]  # the fleet's other nodes, and why
     port: int
-    earlier: list[Entry]  # the journal that is being resumed
+    earlier: list[NetworkEntry]  # the journal that is being resumed
 
 
 class Command(Struct, frozen=True, kw_only=True):

@@ -14,8 +14,8 @@ from pytest_gpuaccept.reports.words import clip, counted, duration
 
 from .evidence import Evidence, Pair, Rail
 from .findings import Diagnosis, NetworkFinding, untested
-from .journal import Entry, NetworkStart, PairResult, steps_of
-from .settings import BANDWIDTH, INTEGRITY, Device, NetworkSettings
+from .journal import NetworkEntry, NetworkStart, PairResult, steps_of
+from .settings import BANDWIDTH, INTEGRITY, DeviceKind, NetworkSettings
 
 PairState = Literal["good", "slow", "cut", "wrong"]
 _STATES_WORST_LAST: tuple[PairState, ...] = ("good", "slow", "cut", "wrong")
@@ -35,7 +35,7 @@ class NetworkReport(Struct, frozen=True, kw_only=True):
     verdict: Verdict
     finished: bool
     date: str  # in UTC; empty if it never began
-    device: Device
+    device: DeviceKind
     nodes: tuple[str, ...]
     rails: int
     rounds: int
@@ -70,7 +70,7 @@ class NetworkReport(Struct, frozen=True, kw_only=True):
 
 
 def network_report(
-    entries: Sequence[Entry],
+    entries: Sequence[NetworkEntry],
     settings: NetworkSettings,
     cards: Mapping[str, int | None],
     why_unfinished: str = "",

@@ -12,7 +12,7 @@ BANDWIDTH = "network.bandwidth"
 SHARE_OF_ORDERED = 0.8
 _TOGETHER_TIMEOUTS = 3  # thousands of ranks take longer to connect than two
 
-Device = Literal["cuda", "cpu"]
+DeviceKind = Literal["cuda", "cpu"]
 
 
 class Work(Struct, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class Work(Struct, frozen=True, kw_only=True):
 class NetworkSettings(Struct, frozen=True, kw_only=True):
     """The test's settings. `gpuaccept fleet network --help` explains each."""
 
-    device: Device = "cuda"
+    device: DeviceKind = "cuda"
     pair_s: float = 5.0
     together_s: float = 300.0
     message_bytes: int = 512 << 20

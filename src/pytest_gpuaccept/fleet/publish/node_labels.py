@@ -44,7 +44,10 @@ class LabelChange:
             return f"{self.node}: unchanged: {self.refusal}"
         words = []
         for name, text in self.labels.items():
-            words.append(f"{_PREFIX}{name}={text}" if text else f"{_PREFIX}{name}-")
+            if text:
+                words.append(f"{_PREFIX}{name}={text}")
+            else:
+                words.append(f"{_PREFIX}{name}-")  # as kubectl writes a removal
         return f"{self.node}: {' '.join(words)}"
 
 
@@ -128,7 +131,9 @@ def label_changes(
                     new |= {"verdict": standing.verdict, "certified": "false"}
         old = _labels_on(present[report.name])
         refusal = _reason_to_keep(old, new)
-        changes[report.name] = LabelChange(report.name, {} if refusal else new, refusal, open_runs)
+        if refusal:
+            new = {}
+        changes[report.name] = LabelChange(report.name, new, refusal, open_runs)
     return changes
 
 
@@ -150,8 +155,9 @@ def _labels_on(node: Metadata) -> dict[str, str]:
 
 def _labels(report: NodeReport, date: float | None, least_scope: Tier) -> dict[str, str]:
     is_enough = report.source == "hardware" and covers(report.scope or "custom", least_scope)
+    verdict = report.verdict if report.verdict in ("pass", "fail") else "incomplete"
     return {
-        "verdict": report.verdict if report.verdict in ("pass", "fail") else "incomplete",
+        "verdict": verdict,
         "certified": str(report.verdict == "pass" and is_enough).lower(),
         "source": report.source or "unknown",
         "scope": report.scope or "unknown",
@@ -174,7 +180,9 @@ def _open_runs(standing: Standing) -> str | None:
         if run not in unfinished:
             kept.unfinished = None
         runs.append(kept)
-    return msgspec.json.encode(runs, order="deterministic").decode() if runs else None
+    if not runs:
+        return None
+    return msgspec.json.encode(runs, order="deterministic").decode()
 
 
 def _remembered(node: Metadata) -> list[RunRecord]:
@@ -195,10 +203,13 @@ def _remembered(node: Metadata) -> list[RunRecord]:
     run = RunRecord(
         key="labels",
         verdict="fail",
-        source="simulation" if labels.get("source") == "simulation" else "hardware",
+        source="hardware",
         scope=scope,
         hostname=node.name,
-        at=float(labels["date"]) if labels.get("date", "").isdecimal() else None,
         failures=[Check(name="run.completed", outcome="fail", tier=scope)],
     )
+    if labels.get("source") == "simulation":
+        run.source = "simulation"
+    if labels.get("date", "").isdecimal():
+        run.at = float(labels["date"])
     return [run]

@@ -18,7 +18,7 @@ _Voter = tuple[str, int, str]  # a node's name, its card's index, and the bits t
 
 
 @dataclass
-class _Ballot:
+class _CardVote:
     """One card's vote: its fingerprint, and each run and card index under which it was recorded."""
 
     fingerprint: Fingerprint
@@ -51,10 +51,10 @@ def hold_votes(reports: Sequence[NodeReport], terms: Mapping[str, str]) -> None:
             report.add(check, "The node could not be compared with others")
 
 
-def _ballots(reports: Sequence[NodeReport]) -> list[dict[_Voter, _Ballot]]:
+def _ballots(reports: Sequence[NodeReport]) -> list[dict[_Voter, _CardVote]]:
     """Group fingerprints by training set-up and seed. A card that repeats its own votes once."""
-    groups: dict[object, dict[_Voter, _Ballot]] = defaultdict(dict)
-    cast: dict[object, _Ballot] = {}
+    groups: dict[object, dict[_Voter, _CardVote]] = defaultdict(dict)
+    cast: dict[object, _CardVote] = {}
     runs = [(report, run) for report in reports for run in (report, *report.history)]
     for report, run in runs:
         uuids = {gpu.index: gpu.uuid for gpu in run.gpus if run.source == "hardware"}
@@ -63,6 +63,6 @@ def _ballots(reports: Sequence[NodeReport]) -> list[dict[_Voter, _Ballot]]:
             voter = (report.name, each.gpu, each.digest)
             key = (group, uuids.get(each.gpu) or voter, each.digest)
             if key not in cast:
-                cast[key] = groups[group].setdefault(voter, _Ballot(each, []))
+                cast[key] = groups[group].setdefault(voter, _CardVote(each, []))
             cast[key].given_in.append((run, each.gpu))
     return list(groups.values())

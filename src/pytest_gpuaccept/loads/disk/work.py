@@ -26,7 +26,7 @@ _STAMP_EVERY = 4096
 _DATA_LOST = (errno.EIO, errno.EBADMSG, errno.EILSEQ, errno.ENODATA)
 
 
-class _Lane:
+class _ThreadBuffers:
     """One I/O thread's write and read buffers. Each page is stamped with its block's number."""
 
     def __init__(self, noise: bytes, salt: int) -> None:
@@ -54,8 +54,11 @@ class CheckedFile:
 
     def __init__(self, descriptor: int) -> None:
         noise, salt = os.urandom(BLOCK_BYTES), int.from_bytes(os.urandom(8), "little")
-        self._descriptor, self._lanes = descriptor, [_Lane(noise, salt) for _ in range(DEPTH)]
-        self.wrong: dict[_Lane, WrongBlock] = {}
+        self._descriptor, self._buffers = (
+            descriptor,
+            [_ThreadBuffers(noise, salt) for _ in range(DEPTH)],
+        )
+        self.wrong: dict[_ThreadBuffers, WrongBlock] = {}
 
     def write(self, blocks: int, seconds: float) -> int:
         """Write from the file's start until the time is up, and return the number of blocks."""
@@ -67,38 +70,40 @@ class CheckedFile:
         os.posix_fadvise(self._descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         return self._each_block(self._check, blocks, seconds)
 
-    def _each_block(self, work: Callable[[_Lane, int], None], blocks: int, seconds: float) -> int:
+    def _each_block(
+        self, work: Callable[[_ThreadBuffers, int], None], blocks: int, seconds: float
+    ) -> int:
         numbers, until = iter(range(blocks)), time.monotonic() + seconds
 
-        def run(lane: _Lane) -> int:
+        def run(buffers: _ThreadBuffers) -> int:
             done = 0
             for done, block in enumerate(numbers, 1):  # noqa: B007
-                lane.stamp(block)
-                work(lane, block)
+                buffers.stamp(block)
+                work(buffers, block)
                 if time.monotonic() > until:
                     break
             return done
 
         with ThreadPoolExecutor(DEPTH) as threads:
-            return sum(threads.map(run, self._lanes))
+            return sum(threads.map(run, self._buffers))
 
-    def _write(self, lane: _Lane, block: int) -> None:
-        rest, end = memoryview(lane.expected), (block + 1) * BLOCK_BYTES
+    def _write(self, buffers: _ThreadBuffers, block: int) -> None:
+        rest, end = memoryview(buffers.expected), (block + 1) * BLOCK_BYTES
         while rest:  # after a short write, the next one raises the reason
             rest = rest[os.pwrite(self._descriptor, rest, end - len(rest)) :]
 
-    def _check(self, lane: _Lane, block: int) -> None:
-        rest, end = memoryview(lane.found), (block + 1) * BLOCK_BYTES
+    def _check(self, buffers: _ThreadBuffers, block: int) -> None:
+        rest, end = memoryview(buffers.found), (block + 1) * BLOCK_BYTES
         while rest:
             count = os.preadv(self._descriptor, [rest], end - len(rest))
             if not count:
                 raise OSError(errno.ENODATA, f"The file ends early, at byte {end - len(rest):#x}")
             rest = rest[count:]
-        if lane in self.wrong:
+        if buffers in self.wrong:
             return
-        difference = lane.difference()
+        difference = buffers.difference()
         if difference:
-            self.wrong[lane] = WrongBlock(block * BLOCK_BYTES + difference[0], difference[1])
+            self.wrong[buffers] = WrongBlock(block * BLOCK_BYTES + difference[0], difference[1])
 
 
 def write_and_read(

@@ -14,7 +14,7 @@ from pytest_gpuaccept.rules.adapters import AdapterPort, gpudirect, nearest
 
 from . import NAME
 
-Traffic = Mapping[str, Reading[tuple[int, int]]]  # each port's bytes sent and received
+PortCounters = Mapping[str, Reading[tuple[int, int]]]  # each port's bytes sent and received
 
 # Azure's floor, with a port behind each card's switch, is 0.72 of the port's rate.
 _DIRECT_SHARE, _THROUGH_HOST_SHARE = 0.6, 0.25
@@ -39,7 +39,7 @@ def ports_for(cards: Sequence[Card], fabric: Sequence[AdapterPort]) -> list[Adap
     return [each for each in alike if any(each in nearest(card, alike) for card in cards)]
 
 
-def bytes_crossed(before: Traffic, after: Traffic) -> dict[str, int]:
+def bytes_crossed(before: PortCounters, after: PortCounters) -> dict[str, int]:
     """Return, for each port with readable counters, the lesser of its bytes sent and received."""
     crossed = {}
     for name in before:

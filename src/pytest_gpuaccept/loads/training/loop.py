@@ -96,7 +96,7 @@ def time_steps(
         yield run.window(steps, total_s, loss)
 
 
-class _Run:
+class _ResNetRun:
     """A ResNet-50 trainer whose trial steps have succeeded, ready to be timed."""
 
     def __init__(self, setup: TrainingSetup) -> None:
@@ -176,7 +176,7 @@ class _Run:
 
 
 @contextmanager
-def _training(setup: TrainingSetup) -> Iterator[_Run]:
+def _training(setup: TrainingSetup) -> Iterator[_ResNetRun]:
     run = _largest_that_fits(setup)
     try:
         yield run
@@ -187,10 +187,10 @@ def _training(setup: TrainingSetup) -> Iterator[_Run]:
         release_memory(setup.framework)
 
 
-def _largest_that_fits(setup: TrainingSetup) -> _Run:
+def _largest_that_fits(setup: TrainingSetup) -> _ResNetRun:
     while True:
         try:
-            return _Run(setup)
+            return _ResNetRun(setup)
         except Exception as error:
             if setup.batch_size < 4 or not may_fit_if_smaller(error):
                 raise explain(error, setup, has_trained=False) from error

@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .results import Difference, Replayed, Stage
+from .results import ChecksumStage, Difference, Replayed
 from .setup import ReplayPlan
 
-Sums = tuple[Stage, list[NDArray[np.int64]]]  # an array for each replica
+Sums = tuple[ChecksumStage, list[NDArray[np.int64]]]  # an array for each replica
 
 # Raise it with any change to a model, its data or these fingerprints: only one version votes.
 _VERSION = 1
@@ -81,7 +81,7 @@ class Replay:
         model.restart()
         self._conditions = f"{model.conditions()}; {plan.cycle_steps} steps; version {_VERSION}"
         self._shortages = model.memory_shortages()
-        self._first: dict[tuple[int, Stage], list[str]] = {}  # the seed's first cycle
+        self._first: dict[tuple[int, ChecksumStage], list[str]] = {}  # the seed's first cycle
         self._step = self._cycles = self._verified = 0
         self._abandoned = False
         self._repeated: dict[int, str] = {}

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 # What is fingerprinted: a replica's own gradients, their sum, and at a cycle's end the weights.
-Stage = Literal["gradients", "sum", "weights"]
+ChecksumStage = Literal["gradients", "sum", "weights"]
 
 
 class Difference(Struct, frozen=True):
@@ -14,7 +14,7 @@ class Difference(Struct, frozen=True):
 
     seed: int
     step: int
-    stage: Stage
+    stage: ChecksumStage
     replicas: tuple[int, ...]
 
     def __str__(self) -> str:

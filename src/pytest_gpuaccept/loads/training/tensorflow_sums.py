@@ -10,12 +10,12 @@ from . import network
 from .failures import without_nccl
 from .tensorflow_network import Tensor
 
-AllReduce = Callable[[Sequence[str], Sequence[Tensor]], list[Tensor]]
+SumFunction = Callable[[Sequence[str], Sequence[Tensor]], list[Tensor]]
 
 
 def choose_all_reduce(
     devices: Sequence[str], trial: Sequence[Tensor], notes: list[str], *, tries_nccl: bool
-) -> AllReduce:
+) -> SumFunction:
     """Return the all-reduce to use: NCCL's if it works on `trial`, and otherwise copies."""
     if len(devices) == 1:
         return lambda _, tensors: list(tensors)

@@ -8,7 +8,7 @@ import torch
 
 from .libraries import loaded_version, steering_variables
 from .replay import Sums, table_shape
-from .results import Stage
+from .results import ChecksumStage
 from .torch_network import Tensor
 
 # Variables with these prefixes can change PyTorch's choice of kernel.
@@ -33,9 +33,9 @@ class PendingSums:
     """Queued checksums, which stay on the cards until `take` copies them to the host."""
 
     def __init__(self) -> None:
-        self._started: list[tuple[Stage, list[Tensor]]] = []
+        self._started: list[tuple[ChecksumStage, list[Tensor]]] = []
 
-    def start(self, stage: Stage, each_replicas: Iterable[Iterable[Tensor]]) -> None:
+    def start(self, stage: ChecksumStage, each_replicas: Iterable[Iterable[Tensor]]) -> None:
         self._started.append((stage, list(map(table_sums, each_replicas))))
 
     def take(self) -> list[Sums]:

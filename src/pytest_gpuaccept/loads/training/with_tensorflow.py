@@ -11,7 +11,7 @@ from .backend import Product, Trainer
 from .failures import too_few_devices
 from .network import Floats, Weights
 from .replay import Sums, table_shape
-from .results import Stage
+from .results import ChecksumStage
 from .setup import TrainingSetup
 from .tensorflow_network import Tensor, gradient_graph
 from .tensorflow_replay import conditions_on, is_near_memory_limit
@@ -162,7 +162,7 @@ class _TensorFlowTrainer:
         self._update = tf.function(self._update_each, autograph=False)
         self._table_sums = tf.function(partial(on_each, devices, table_sums), autograph=False)
         self._losses: list[Tensor] = []
-        self._started: list[tuple[Stage, list[Tensor]]] = []
+        self._started: list[tuple[ChecksumStage, list[Tensor]]] = []
 
     def step(self) -> None:
         self._losses, statistics, *gradients = self._backward(

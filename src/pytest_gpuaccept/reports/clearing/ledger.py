@@ -1,4 +1,4 @@
-"""Works out, from any number of machines' runs, which failures still stand."""
+"""Finds the failures that no later run has cleared, over the runs of any number of machines."""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ class OpenFailure(NamedTuple):
 
 
 class OpenRun(NamedTuple):
-    """A run that left required checks out, which no later run has made up for."""
+    """An incomplete run: it left out required checks, and no later run has made them."""
 
     run: RunRecord
     why: str
@@ -45,9 +45,9 @@ class OpenRun(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """A machine's state after all its runs: its open failures, and its runs with checks undone."""
+    """A machine's status after all its runs: its uncleared failures and its incomplete runs."""
 
-    leading: RunRecord  # the run that speaks for it
+    leading: RunRecord  # the run that represents the machine in reports
     failures: list[OpenFailure]
     unfinished: list[OpenRun]
 
@@ -55,13 +55,15 @@ class Standing(NamedTuple):
     def verdict(self) -> Verdict:
         if self.failures:
             return "fail"
-        return "incomplete" if self.unfinished else self.leading.verdict
+        if self.unfinished:
+            return "incomplete"
+        return self.leading.verdict
 
 
 def leading_run(runs: Sequence[RunRecord]) -> RunRecord:
     """Return the run that represents a machine: its latest, of runs given oldest first.
 
-    A lesser pass, such as a gate after a passed soak, does not replace the earlier one.
+    A pass of a smaller test, such as a gate after a passed soak, does not replace the earlier one.
     """
     runs = _real(runs)
     leading = runs[0]
@@ -147,7 +149,10 @@ class Ledger:
                 yield OpenFailure(failure, _same_card(failure, leading), why)
 
     def _without_repeats(self, failures: Iterable[Failure]) -> Iterable[Failure]:
-        """Keep only the last of a failure that like runs repeat. What clears it clears them all."""
+        """Keep only the last failure of those that repeat under the same conditions.
+
+        Whatever clears the last one clears them all.
+        """
         last: dict[object, Failure] = {}
         for failure in failures:
             (run, check), card = failure, failure.card
@@ -194,7 +199,7 @@ class Ledger:
         self, failure: Failure, later: Sequence[RunRecord], *, moves: bool
     ) -> str | None:
         home = self._machine_of[failure.run]
-        # A run that fails in the same way speaks for itself.
+        # A later run that fails in the same way is reported by itself.
         name, gpu = failure.check.name, failure.check.gpu
         later = [
             run

@@ -1,7 +1,8 @@
-"""Lists the reasons why a later run does not clear a failure. If there is none, it clears it.
+"""Lists the reasons why a later run does not clear a failure. With no reason, it is cleared.
 
-The later run must have made that check on that part or its replacement, on real hardware, under no
-laxer a limit, and with as much load. Wrong data also takes a replaced card or a named repair.
+The later run must have made that check on that part or its replacement, on real hardware, with a
+limit at least as strict, and with as much load. After wrong data, the card must also have been
+replaced, or a repair named.
 """
 
 from collections.abc import Collection, Iterator
@@ -155,7 +156,7 @@ def left_undone(run: RunRecord, later: RunRecord) -> Iterator[str]:
 
 
 def lesser_test(run: RunRecord, later: RunRecord, needed: Scope) -> Iterator[str]:
-    """Yield why the later run was a lesser test: under the `needed` scope, stopped, or shorter."""
+    """Yield how the later run tested less: a scope under `needed`, an early stop, or less time."""
     if not covers(later.scope, needed):
         yield f"it was a {later.scope} run, and not a {needed} run"
     elif not later.is_completed:
@@ -230,7 +231,7 @@ def _was_checked(failure: Failure, later: RunRecord) -> bool:
 
 
 def _is_watched(name: str, run: RunRecord, later: RunRecord) -> bool:
-    """Say whether the later run watched for this fault, though it records it only on a failure."""
+    """Say whether the later run would have seen a fault whose check is recorded only on failure."""
     if "custom" in (later.scope, run.scope) or later.unfinished:
         return False
     if name not in CATALOGUE:  # a spec's test that makes checks has no row of its own

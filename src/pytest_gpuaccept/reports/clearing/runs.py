@@ -89,7 +89,9 @@ def start_in(folder: Path) -> Start | None:
     if not (folder / JOURNAL_NAME).exists():
         return None
     start = next(read_journal(folder), None)
-    return start if isinstance(start, Start) else None
+    if isinstance(start, Start):
+        return start
+    return None
 
 
 def record_of(result: Result, start: Start | None = None) -> RunRecord:
@@ -101,8 +103,6 @@ def record_of(result: Result, start: Start | None = None) -> RunRecord:
         source=result.source,
         scope=result.scope,
         hostname=result.hostname,
-        version=start.version if start else "",
-        at=began.timestamp() if began else None,
         gpus=result.gpus,
         cards_wanted=result.cards_expected - sum(not gpu.selected for gpu in result.gpus),
         is_completed=result.ending == "completed",
@@ -112,8 +112,11 @@ def record_of(result: Result, start: Start | None = None) -> RunRecord:
         soak_s=result.soak_s,
         repair=result.repair or "",
         specs=result.specs,
-        terms=start.terms if start else None,
     )
+    if began:
+        record.at = began.timestamp()
+    if start:
+        record.version, record.terms = start.version, start.terms
     if result.retest:
         record.scope, record.loads_links = result.retest.own_scope, result.retest.loads_links
         record.certified_scope = result.scope
@@ -135,8 +138,10 @@ def _sort_checks(record: RunRecord, checks: Iterable[Check]) -> None:
             continue
         if check.outcome == "fail":
             record.failures.append(check)
+        elif check.outcome == "not-run" and check.name.startswith("run."):
+            unrun.add("soak")
         elif check.outcome == "not-run":
-            unrun.add("soak" if check.name.startswith("run.") else check.tier)
+            unrun.add(check.tier)
         elif check.outcome == "not-available":
             record.unavailable |= {check.name}
         elif check.waiver:

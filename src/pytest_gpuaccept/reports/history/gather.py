@@ -89,7 +89,7 @@ class History:
 
 
 @dataclass
-class _PastRun:
+class _HistoryRun:
     """The parts of a run that are kept until all runs are read and sorted."""
 
     at: float
@@ -101,7 +101,7 @@ class _PastRun:
 
 def gather(paths: Iterable[Path]) -> History:
     """Read every run at or under these paths into a history. Unreadable ones are listed in it."""
-    runs: dict[object, _PastRun] = {}
+    runs: dict[object, _HistoryRun] = {}
     skipped: list[str] = []
     for run in _read_all(_find_runs(paths, skipped)):
         if isinstance(run, str):
@@ -141,7 +141,7 @@ def _runs_at(path: Path, skipped: list[str]) -> Iterator[Path]:
     yield from runs_under(path, on_problem=skipped.append)
 
 
-def _read_all(paths: list[Path]) -> Iterator[_PastRun | str]:
+def _read_all(paths: list[Path]) -> Iterator[_HistoryRun | str]:
     """Yield each run, or the reason why it cannot be shown. Many are read in parallel."""
     if len(paths) <= _RUNS_AT_A_TIME:
         yield from map(_read, paths)
@@ -150,7 +150,7 @@ def _read_all(paths: list[Path]) -> Iterator[_PastRun | str]:
         yield from readers.map(_read, paths, chunksize=_RUNS_AT_A_TIME)
 
 
-def _read(path: Path) -> _PastRun | str:
+def _read(path: Path) -> _HistoryRun | str:
     try:
         result, start, states = _result_and_states(path)
     except (InputError, OSError) as error:
@@ -169,7 +169,7 @@ def _read(path: Path) -> _PastRun | str:
     unmet = tuple(check for check in result.checks if check.outcome in ("fail", "not-run"))
     limits_w = {gpu: known(state.power_limit_w) for gpu, state in states.items()}
     brief = replace(result, checks=unmet, measurements=())
-    return _PastRun(at, brief, record_of(result, start), limits_w, readings)
+    return _HistoryRun(at, brief, record_of(result, start), limits_w, readings)
 
 
 @lru_cache(maxsize=256)
@@ -195,7 +195,7 @@ class _TrackBuilder:
         self._last_in: dict[object, Track] = {}  # the card that was last seen in each slot
         self._tracks_of: dict[RunRecord, dict[Subject, Track]] = {}
 
-    def add(self, run: _PastRun) -> None:
+    def add(self, run: _HistoryRun) -> None:
         result = run.result
         here: dict[Subject, Track] = {
             x.index: self._card(result, x) for x in result.gpus if x.selected
@@ -252,7 +252,7 @@ class _TrackBuilder:
         return track
 
 
-def _note_changes(track: Track, run: _PastRun) -> None:
+def _note_changes(track: Track, run: _HistoryRun) -> None:
     facts = {"Driver": run.result.driver, "gpuaccept": run.result.software.get("pytest-gpuaccept")}
     card = track.card
     if card:

@@ -18,7 +18,7 @@ MOST_CHARTED = 64  # cards and machines with no finding
 
 
 @dataclass
-class Row:
+class HistoryRow:
     """A card, a machine or another part, with what was found in its runs."""
 
     track: Track
@@ -59,7 +59,7 @@ class HistoryReport:
     def __init__(self, history: History) -> None:
         self.history = history
         tracks = (x for x in history.tracks if x.card or x.series or x.open_failures)
-        self.rows = [Row(track, findings.drifts_of(track)) for track in tracks]
+        self.rows = [HistoryRow(track, findings.drifts_of(track)) for track in tracks]
         self.named = sorted(
             (row for row in self.rows if row.has_finding), key=lambda x: not x.track.open_failures
         )
