@@ -14,6 +14,7 @@ import psutil
 
 from pytest_gpuaccept.record.journal import Journal
 from pytest_gpuaccept.reports.outputs import Outputs
+from pytest_gpuaccept.running.machine.log_watch import LogWatch
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.machine.sampler import Sampler
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
@@ -32,8 +33,9 @@ def cpu_s():
 def measure(folder):
     recorder = Recorder(journal=Journal(folder))
     recorder.listeners.append(Outputs(folder).add)
-    with closing(Rig(recorder, Workers(folder), Deadlines())) as rig:
-        Sampler(rig).start()
+    deadlines = Deadlines()
+    with closing(Rig(recorder, Workers(folder), deadlines)) as rig:
+        Sampler(rig, recorder, deadlines, LogWatch(rig.discovery, recorder)).start()
         rig.claim_all()
         rig.watching = True
         for dut in rig.duts:

@@ -111,7 +111,7 @@ def live_findings(libraries):
         gpu.check("gpu.identity")
     judged.rig.close()
     assert judged.outcomes("gpu.reachable") == {"pass"}
-    worst = {(x.name, x.gpu, judged.rig.recorder.outcome(x.name, x.gpu)) for x in judged.checks}
+    worst = {(x.name, x.gpu, judged.recorder.outcome(x.name, x.gpu)) for x in judged.checks}
     return {x for x in worst if x[2] in ("warn", "fail")}
 
 

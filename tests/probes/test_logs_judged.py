@@ -141,10 +141,11 @@ def test_log_beside_a_healthy_dump(save, name):
 
 def live(save, lay_out, lines):
     """What a run on the dump's cards finds, when the lines are in its own /dev/kmsg."""
-    rig = Judged(save(DUMP)).rig
+    judged = Judged(save(DUMP))
+    rig = judged.rig
     rig.discovery.logged = None
     lay_out({"/dev/kmsg": "\n".join(f"4,1,500000000,-;{x}" for x in lines.split("\n"))})
-    watch = LogWatch(rig)
+    watch = LogWatch(rig.discovery, judged.recorder)
     watch.read()
     watch._log.close()
     checks = (*watch.machine_checks, *(x.history.xids.check for x in rig.duts))

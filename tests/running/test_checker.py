@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 from support.histories import history
+from support.parts import Captured
 from support.runs import write
 
 from pytest_gpuaccept.limits.spec import load_spec
@@ -12,11 +13,6 @@ from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import worst
 from pytest_gpuaccept.record.host import Driver, KernelEvent, PciGpu
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent
-from pytest_gpuaccept.running.checker import Checker
-from pytest_gpuaccept.running.jobs.runner import Runner
-from pytest_gpuaccept.running.machine.rig import Rig
-from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
 
 SWITCH_FAULT = KernelEvent(kind="sxid", pci="0000:05:00.0", line="", code=1, says_fatal=True)
@@ -33,8 +29,7 @@ def checker_of(*cards, spec=None, tier="gate", driver="580.65.06", events=()):
     capture = Capture(loaded, facts, states, events, (), answered=answered)
     recorder = Recorder(spec)
     recorder.tier = tier
-    rig = Rig(recorder, Workers(None), Deadlines(), capture=capture)
-    return Checker(rig, Runner(rig))
+    return Captured(capture, recorder).start().checker
 
 
 def outcomes(checker, names, **options):

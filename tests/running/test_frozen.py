@@ -5,20 +5,18 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 from support.histories import history
+from support.parts import Captured
 
 from pytest_gpuaccept.loads.job import Job, Role
 from pytest_gpuaccept.probes.capture import Capture
 from pytest_gpuaccept.record.entries import Sample
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.running.jobs.host_jobs import beside
-from pytest_gpuaccept.running.jobs.runner import Runner
-from pytest_gpuaccept.running.machine.rig import Rig
-from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
 
 JOB = Job("Work", print, ("compute.gemm",), Role("plain"), timeout_s=7, start_s=0)
@@ -39,46 +37,47 @@ worker.call(freeze, timeout_s=3)
 
 
 @pytest.fixture
-def rig():
+def captured():
     card = history(0)
     capture = Capture(
         Driver(version="580.65.06", card_count=1), (card.card,), (card.state,), (), ()
     )
-    rig = Rig(Recorder(), Workers(None), Deadlines(), capture=capture)
-    yield rig
-    rig.close()
+    with closing(Captured(capture)) as captured:
+        yield captured
 
 
 def test_freeze_does_not_use_up_a_workers_deadline():
     assert subprocess.run([sys.executable, "-c", FREEZE], timeout=120).returncode == 0
 
 
-def test_worker_held_by_a_stop_signal_is_no_hung_card(rig):
+def test_worker_held_by_a_stop_signal_is_no_hung_card(captured):
     def stop_itself():
         os.kill(os.getpid(), signal.SIGSTOP)
 
-    assert Runner(rig).run(rig.duts, replace(JOB, work=stop_itself))
-    check = rig.recorder.worst("compute.gemm", 0)
+    assert captured.start().runner.run(captured.rig.duts, replace(JOB, work=stop_itself))
+    check = captured.recorder.worst("compute.gemm", 0)
     assert (check.outcome, "stop signal" in check.seen) == ("not-run", True)
-    assert not rig.recorder.any_failure
+    assert not captured.recorder.any_failure
 
 
-def test_hang_that_a_networks_set_up_can_cause_fails_nothing(rig):
+def test_hang_that_a_networks_set_up_can_cause_fails_nothing(captured):
     job = replace(JOB, work=time.sleep, timeout_s=6.5, hang_advice="Check the network.")
-    check = Runner(rig).run(rig.duts, job, (600,))
+    check = captured.start().runner.run(captured.rig.duts, job, (600,))
     assert (check.outcome, check.advice) == ("not-run", "Check the network.")
-    assert not rig.recorder.any_failure
+    assert not captured.recorder.any_failure
 
 
-def test_host_worker_that_dies_beside_the_soak_leaves_no_pass(rig):
+def test_host_worker_that_dies_beside_the_soak_leaves_no_pass(captured):
     job = replace(JOB, work=signal.raise_signal, checks=("host.memory",))
-    with beside(rig, job, (signal.SIGBUS,), print) as errors:
+    with beside(
+        captured.rig, captured.recorder, captured.workers, job, (signal.SIGBUS,), print
+    ) as errors:
         while not errors:
             time.sleep(0.05)
-    assert rig.recorder.outcome("host.memory", None) == "not-run"
+    assert captured.recorder.outcome("host.memory", None) == "not-run"
 
 
-def test_what_a_load_finds_after_the_machine_slept_is_not_believed(rig, monkeypatch):
+def test_what_a_load_finds_after_the_machine_slept_is_not_believed(captured, monkeypatch):
     real, results = time.clock_gettime, []
 
     def two_results():
@@ -90,8 +89,10 @@ def test_what_a_load_finds_after_the_machine_slept_is_not_believed(rig, monkeypa
             time, "clock_gettime", lambda x: real(x) + 900 * (x == time.CLOCK_BOOTTIME)
         )
 
-    assert Runner(rig).run(rig.duts, replace(JOB, work=two_results), (), sleep_after)
-    check = rig.recorder.worst("compute.gemm", 0)
+    assert captured.start().runner.run(
+        captured.rig.duts, replace(JOB, work=two_results), (), sleep_after
+    )
+    check = captured.recorder.worst("compute.gemm", 0)
     assert (results, check.outcome, "suspended" in check.seen) == (["before"], "not-run", True)
 
 

@@ -7,25 +7,22 @@ from types import SimpleNamespace
 
 import pytest
 from support.engines import wait_for
+from support.parts import Captured
 
 from pytest_gpuaccept.loads.training.setup import TrainingSetup
 from pytest_gpuaccept.probes.capture import Capture, read_captures
 from pytest_gpuaccept.record.host import Driver
-from pytest_gpuaccept.running.jobs.runner import Runner
-from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.obstacles import framework_problem, obstacles_to_soak
 from pytest_gpuaccept.running.opening import note_obstacles
-from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.parallel import in_background
-from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
 
 
 @pytest.fixture
-def rig():
+def captured():
     no_cards = Capture(driver=Driver(), cards=(), states=(), kernel_events=(), notes=())
-    with closing(Rig(Recorder(), Workers(None), Deadlines(), capture=no_cards)) as rig:
-        yield rig
+    with closing(Captured(no_cards)) as captured:
+        yield captured
 
 
 @pytest.mark.parametrize(
@@ -40,17 +37,19 @@ def test_full_disk_or_short_job_is_foreseen(free_mb, job_s, said):
 
 
 @pytest.mark.parametrize("framework", ["tensorflow", "torch"])
-def test_framework_that_sees_no_card_is_foreseen(rig, framework):
+def test_framework_that_sees_no_card_is_foreseen(captured, framework):
     if not find_spec(framework):
         pytest.skip(f"{framework} is not installed")
-    problem = framework_problem(rig, TrainingSetup(framework=framework))
+    problem = framework_problem(captured.rig, captured.workers, TrainingSetup(framework=framework))
     assert "sees 0 of the 1 GPU" in problem.fix
 
 
-def test_framework_that_dies_on_import_is_foreseen(rig, tmp_path, monkeypatch):
+def test_framework_that_dies_on_import_is_foreseen(captured, tmp_path, monkeypatch):
     (tmp_path / "tensorflow.py").write_text("import signal\nsignal.raise_signal(signal.SIGILL)")
     monkeypatch.syspath_prepend(tmp_path)
-    problem = framework_problem(rig, TrainingSetup(framework="tensorflow"))
+    problem = framework_problem(
+        captured.rig, captured.workers, TrainingSetup(framework="tensorflow")
+    )
     assert "crashed as it started" in problem.seen
 
 
@@ -62,8 +61,9 @@ def test_search_that_the_run_s_end_cuts_short_blames_nothing(tmp_path, monkeypat
     monkeypatch.syspath_prepend(tmp_path)
     recorder, written = Recorder(), []
     capture = read_captures(["example"])
-    with closing(Rig(recorder, Workers(None), Deadlines(), capture=capture)) as rig:
-        search = in_background(note_obstacles, rig, Runner(rig), SimpleNamespace(scope="soak"))
+    with closing(Captured(capture, recorder)) as captured:
+        given = (captured.rig, recorder, captured.workers, captured.start().runner)
+        search = in_background(note_obstacles, *given, SimpleNamespace(scope="soak"))
         wait_for(started.exists, "the framework's import")
         recorder.listeners.append(written.append)
     search.result()

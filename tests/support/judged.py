@@ -51,7 +51,7 @@ class Judged:
         """With no path, workers read the cards of the machine that this process is on."""
         self.capture = read_captures(paths) if paths else None
         self.checks = []
-        recorder = Recorder()
+        self.recorder = recorder = Recorder()
         recorder.listeners.append(lambda x: hasattr(x, "check") and self.checks.append(x.check))
         session = Session(Settings(tier="gate"), recorder)
         session.capture, session.in_shipped_test = self.capture, True
@@ -59,7 +59,7 @@ class Judged:
         call_tests(self.machine, DETECTION + HEALTH)
 
     def outcomes(self, name):
-        return {self.rig.recorder.outcome(name, x.gpu) for x in self.checks if x.name == name}
+        return {self.recorder.outcome(name, x.gpu) for x in self.checks if x.name == name}
 
     @property
     def findings(self):

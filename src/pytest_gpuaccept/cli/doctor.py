@@ -23,9 +23,9 @@ from pytest_gpuaccept.reports.printing import as_input_errors, say
 from pytest_gpuaccept.rules import occupancy
 from pytest_gpuaccept.running.failures import describe
 from pytest_gpuaccept.running.health import judge_readings
-from pytest_gpuaccept.running.jobs.runner import Runner
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.obstacles import LIBRARIES, obstacles_to_loads, read_installation
+from pytest_gpuaccept.running.parts import start_parts
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
@@ -52,15 +52,15 @@ def run(arguments: argparse.Namespace) -> int:
     workers, deadlines = Workers(None, silent=True), Deadlines(gate_only=arguments.gate)
     with closing(Rig(recorder, workers, deadlines, select=arguments.gpu_select)) as rig:
         with deadlines.for_the_host():  # NVIDIA's libraries are large, and a disk may be slow
-            found = read_installation(rig, trains=not arguments.burn)
-        say(_inventory(rig.discovery.driver, [dut.card for dut in rig.answering], found))
+            found = read_installation(rig, workers, trains=not arguments.burn)
+        say(_inventory(rig.driver, [dut.card for dut in rig.answering], found))
         builder = ResultBuilder()
         recorder.listeners.append(builder.add)
-        runner = Runner(rig, "gate")
-        judge_readings(rig, runner)
+        parts = start_parts(rig, recorder, workers, deadlines, "gate")
+        judge_readings(rig, recorder, parts.checker, parts.kernel_log)
         obstacles = [*_machine_problems(rig, builder), *problems(found)]
         if not arguments.gate:
-            obstacles += obstacles_to_loads(rig, runner, found)
+            obstacles += obstacles_to_loads(rig, workers, parts.runner, recorder.spec, found)
     decisive = ("gate",) if arguments.gate else ("gate", "burn", "standard")
     ready = True
     for problem in dict.fromkeys(obstacles):
@@ -89,7 +89,7 @@ def _test_command(arguments: argparse.Namespace) -> str:
 
 def _machine_problems(rig: Rig, builder: ResultBuilder) -> Iterator[Problem]:
     """Yield each problem in the cards' readings that would keep the gate from passing."""
-    missing = rig.discovery.no_gpu()
+    missing = rig.no_gpu()
     if missing is not None:
         yield Problem("gate", f"{missing.seen}.", missing.advice or _RUN_THE_GATE)
         return
@@ -100,7 +100,7 @@ def _machine_problems(rig: Rig, builder: ResultBuilder) -> Iterator[Problem]:
             seen = f"GPU {dut.index} does not answer: {dut.unreachable}."
             yield Problem("gate", seen, _RUN_THE_GATE)
             continue
-        idle = occupancy.free(dut.card, dut.history.state, rig.discovery.host)
+        idle = occupancy.free(dut.card, dut.history.state, rig.host)
         if idle.is_finding:
             seen = f"GPU {dut.index} is busy. {idle.seen}."
             yield Problem("gate", seen, idle.advice or CATALOGUE[idle.name].advice)

@@ -21,7 +21,7 @@ from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.result import EXIT_CODES, Verdict, verdict_of
 from pytest_gpuaccept.reports.destination import check_new_file
 from pytest_gpuaccept.reports.words import printable
-from pytest_gpuaccept.running.standalone import open_runner
+from pytest_gpuaccept.running.standalone import open_cards
 from pytest_gpuaccept.selfcheck.new_rows import ROWS_NAME, offered_rows
 from pytest_gpuaccept.selfcheck.replies import RECORDING_NAME, Recording, compare_with_simulator
 from pytest_gpuaccept.selfcheck.run import run_steps
@@ -63,14 +63,14 @@ def _check(steps: Sequence[DeclaredStep], arguments: argparse.Namespace) -> Verd
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         (folder / "logs").mkdir()
-        runner = stack.enter_context(open_runner(arguments.select, logs=folder / "logs"))
-        cards = tuple(dut.card for dut in runner.rig.duts)
+        rig, runner = stack.enter_context(open_cards(arguments.select, logs=folder / "logs"))
+        cards = tuple(dut.card for dut in rig.duts)
         archive = stack.enter_context(_created(path))
         given = StepInput(cards, folder, arguments.soak_minutes, arguments.round_seconds)
         checks: list[StepCheck] = []
         print(_title(given), flush=True)
         try:
-            for check in run_steps(runner, steps, given, arguments.patience):
+            for check in run_steps(rig, runner, steps, given, arguments.patience):
                 checks.append(check)
                 print(_line(check), flush=True)
         finally:  # Ctrl-C keeps what was found so far

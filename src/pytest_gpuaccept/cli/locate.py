@@ -18,7 +18,7 @@ from pytest_gpuaccept.record.reading import known_or
 from pytest_gpuaccept.reports.words import printable, subjects
 from pytest_gpuaccept.running.jobs.runner import Runner
 from pytest_gpuaccept.running.machine.dut import Dut
-from pytest_gpuaccept.running.standalone import open_runner, results_or_error
+from pytest_gpuaccept.running.standalone import open_cards, results_or_error
 
 from .load_errors import exit_code_of
 
@@ -49,22 +49,22 @@ def _locate(gpu: str, seconds: float) -> None:
     mark = "SIMULATED: " if is_simulation() else ""
     sought = "the lost card"
     if gpu.lower() not in _LOST:
-        with open_runner(select=gpu, skip_lost=True) as runner:
-            duts = runner.rig.duts
+        with open_cards(select=gpu, skip_lost=True) as (rig, runner):
+            duts = rig.duts
             if len(duts) != 1:
                 raise InputError(f"{gpu!r} names {len(duts)} cards: name one")
             sought, uuid = duts[0].card.label, known_or(duts[0].card.uuid, "UUID unknown")
-            if runner.rig.answering:
+            if rig.answering:
                 print(printable(f"{mark}Loading {sought}, {uuid}"))
                 print(f"For {seconds:g} s, or until Ctrl-C: look for the card whose fans speed up.")
                 _load(runner, duts, seconds)
                 print(printable(f"{mark}That was {sought}."))
                 return
-    with open_runner(skip_lost=True) as runner:
-        others = runner.rig.answering
+    with open_cards(skip_lost=True) as (rig, runner):
+        others = rig.answering
         if not others:
             raise InputError("no card answers, so there is no other card to load")
-        hidden = [x.index for x in runner.rig.present if _is_left_out(x, others)]
+        hidden = [x.index for x in rig.present if _is_left_out(x, others)]
         if hidden:
             raise InputError(
                 f"{subjects(hidden)} would get no load, and so look like the lost card: "

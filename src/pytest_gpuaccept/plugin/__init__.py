@@ -122,7 +122,7 @@ def any_gpu(request: pytest.FixtureRequest, _gpuaccept_any_gpu: None) -> Gpu:
     index = markers.gpu_of(request.node)
     if index is None:
         pytest.fail("name `any_gpu` among the test's arguments, so that a card is chosen for it")
-    return _hooks(request.config).session.gpu(index)
+    return _hooks(request.config).set_up_card(index, "function")
 
 
 @pytest.fixture(scope="session")

@@ -48,8 +48,7 @@ def begin_acceptance(config: pytest.Config) -> GpuHooks:
             hooks = GpuHooks(config, Session(settings, Recorder()), baseline)
         else:
             hooks = AcceptanceHooks(config, shipped, baseline)
-            session = hooks.session
-            spec = session.recorder.spec
+            spec = hooks.spec
     if not shipped:
         return hooks
     for entry in spec.tests:  # collect them, whatever their files are called
@@ -71,6 +70,8 @@ class AcceptanceHooks(GpuHooks):
             versions={"pytest": pytest.__version__},
         )
         super().__init__(config, run, baseline)
+        self.spec = self._recorder.spec
+        self._progress, self._retest = run.progress, run.retest
         config.pluginmanager.register(SuiteHooks(run))
         config.pluginmanager.register(DetailLog(config, run.folder, run.result_builder.result))
         # pytest's terminal reporter, which is made next, keeps the stream that it finds here.
@@ -98,7 +99,7 @@ class AcceptanceHooks(GpuHooks):
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self) -> None:
-        self._run.progress.start()
+        self._progress.start()
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._run.begin_test(tier_of(item), shipped=is_shipped_test(item))
@@ -144,10 +145,9 @@ class AcceptanceHooks(GpuHooks):
 
         One from the project's configuration is exempt, since it also serves other tests.
         """
-        recorder, baseline = self._run.recorder, self._run.figures.baseline
+        recorder, baseline = self._recorder, self._baseline
         typed = settings_of(self.config.option)
-        retest = self._run.retest
-        was_used_before = retest is not None and retest.is_short
+        was_used_before = self._retest is not None and self._retest.is_short
         if baseline and typed.baseline and not (recorder.any_failure or was_used_before):
             for check in baseline.unused(recorder.made):
                 recorder.record(check, None)

@@ -19,8 +19,10 @@ from pytest_gpuaccept.rules.regression import Baseline
 from pytest_gpuaccept.running.failures import describe
 from pytest_gpuaccept.running.handles import Gpu
 from pytest_gpuaccept.running.machine.dut import Dut
+from pytest_gpuaccept.running.own_code.figures import refuse_unlike
 from pytest_gpuaccept.running.own_code.needs import unmet_need
 from pytest_gpuaccept.running.own_code.placement import Placement
+from pytest_gpuaccept.running.own_code.steering import Steering
 from pytest_gpuaccept.running.own_code.surroundings import coverage_configuration
 from pytest_gpuaccept.running.session import Session
 from pytest_gpuaccept.running.settings import refuse
@@ -40,6 +42,7 @@ from .options import as_usage_error
 from .terminal import debugger_console
 
 Wrapper = Generator[None, None, None]
+ADDED_FOR = pytest.StashKey[str]()  # the check for which load_tests.py has added a test
 _ON_RECORD = "gpuaccept_on_record"
 
 
@@ -76,10 +79,13 @@ def tier_of(item: pytest.Item) -> Tier:
 
 
 def checks_of(item: pytest.Item) -> list[str]:
-    """Return the shipped checks that a test names, in its body or as its own name."""
+    """Return the shipped checks that a test names in its body, or that it was added for."""
+    if ADDED_FOR in item.stash:
+        return [item.stash[ADDED_FOR]]
     code = getattr(getattr(item, "function", None), "__code__", None)
-    words = (*(code.co_consts if code else ()), item.name.removeprefix("test_"))
-    return [word for word in words if isinstance(word, str) and word in CATALOGUE]
+    if code is None:
+        return []
+    return [word for word in code.co_consts if isinstance(word, str) and word in CATALOGUE]
 
 
 def own_outcome(
@@ -104,15 +110,18 @@ class GpuHooks:
     def __init__(self, config: pytest.Config, session: Session, baseline: Baseline | None) -> None:
         self.config, self.session = config, session
         self.xdist_place: tuple[Path, int] | None = None  # the shared folder, and our number
-        session.figures.hold_to(baseline)
-        session.workers.console = partial(debugger_console, config)
+        self._recorder, self._workers = session.recorder, session.workers
+        self._figures, self._failures = session.figures, session.failures
+        self._budget, self._baseline = session.budget, baseline
+        self._figures.hold_to(baseline)
+        self._workers.console = partial(debugger_console, config)
         coverage_configuration()
         session.end_test, session.stops_at_failure = self._end_test, config.option.maxfail == 1
         self._new_soaks: dict[pytest.Item, int] = {}  # by the first test that needs them
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         try:
-            indexes = [gpu.index for gpu in self.session.machine.gpus]
+            indexes = [dut.index for dut in self.session.duts]
         except InputError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
         ids = [f"gpu{index}" for index in indexes] or ["no-gpu"]
@@ -121,28 +130,34 @@ class GpuHooks:
         metafunc.parametrize("gpu", cards, indirect=True, ids=ids, scope=scope)
 
     @cached_property
-    def placement(self) -> Placement | None:
-        """The object that assigns cards to tests, or None if there is no live card."""
-        rig = self.session.rig
-        if not rig.duts or rig.discovery.is_capture:
-            return None
-        if self.xdist_place is None:
-            return Placement(rig, self.session.wait_s, None)
-        from pytest_gpuaccept.running.own_code.turns import Turns  # Windows has no such locks
+    def _steering(self) -> Steering:
+        """The object that directs CUDA calls in this process to the running test's card."""
+        return Steering(self.session.rig, self._workers)
 
-        folder, place = self.xdist_place
-        return Placement(rig, self.session.wait_s, Turns(folder), place)
+    @cached_property
+    def _placement(self) -> Placement | None:
+        """The object that assigns cards to tests, or None if there is no live card."""
+        if not self.session.has_live_cards:
+            return None
+        turns, place = None, 0
+        if self.xdist_place is not None:
+            from pytest_gpuaccept.running.own_code.turns import Turns  # Windows has no such locks
+
+            folder, place = self.xdist_place
+            turns = Turns(folder)
+        wait_s = self.session.wait_s
+        return Placement(self.session.rig, self._workers, self._steering, wait_s, turns, place)
 
     def set_up_card(self, index: int, scope: str) -> Gpu:
         gpu = self.session.gpu(index)
-        if scope != "function" and self.placement:  # the last card's fixtures have just ended
-            self.placement.steering.begin(gpu.dut)
+        if scope != "function" and self._placement:  # the last card's fixtures have just ended
+            self._steering.begin(gpu.dut)
         return gpu
 
     def see_collected(self, items: list[pytest.Item]) -> None:
         """Let `-k` match the names of a test's checks, and refuse GPU tests under pytest-forked."""
-        if self.session.figures.baseline and any(map(needs_gpu, items)):
-            self.session.figures.refuse_unlike(self.session.rig)
+        if self._baseline and any(map(needs_gpu, items)):
+            refuse_unlike(self._baseline, self.session.duts)
         can_fork = self.config.getoption("forked", None) is not None
         for item in filter(needs_gpu, items):
             item.extra_keyword_matches.update(checks_of(item))
@@ -163,10 +178,9 @@ class GpuHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         soaks_in_test = self._new_soaks.pop(item, 0)
-        self.session.budget.expect(soaks_in_test, sum(self._new_soaks.values()))
+        self._budget.expect(soaks_in_test, sum(self._new_soaks.values()))
         self.session.test_checks = []
-        failures = self.session.failures
-        failures.reserved.subtract(checks_of(item))
+        self._failures.unreserve(checks_of(item))
         # A worker cannot import a test module or a conftest, so their functions travel whole.
         plugins = self.config.pluginmanager.get_plugins()
         conftests = [x for x in plugins if str(getattr(x, "__file__", "")).endswith("conftest.py")]
@@ -183,12 +197,12 @@ class GpuHooks:
         """Assign the test its cards, or skip or fail it if it has none, before any fixture runs."""
         if not needs_gpu(item):
             return
-        self.session.recorder.tier = tier_of(item)
+        self._recorder.tier = tier_of(item)
         why = self._obstacle(item) or self._place(item)
         if why:
             self._raise_failures(item)
             self._end_test("unavailable", why)
-        self.session.figures.variant = parameters_of(item)
+        self._figures.variant = parameters_of(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
@@ -204,7 +218,7 @@ class GpuHooks:
             self._raise_failures(item)
             raise
         except BaseException:
-            failures = self.session.failures.take(checks, gpu_of(item))
+            failures = self._failures.take(checks, gpu_of(item))
             item.add_report_section("call", "failed GPU checks", failures)
             raise
         finally:
@@ -223,7 +237,7 @@ class GpuHooks:
         finally:
             self._end_placement()
         if self.session.has_found_cards:
-            self.session.test_checks += self.session.figures.judge_new(self.session.rig)
+            self.session.test_checks += self._figures.judge_new(self.session.duts)
         if len(self.session.test_checks) > recorded:  # a fixture made checks as it ended
             self._raise_failures(item)
 
@@ -265,13 +279,13 @@ class GpuHooks:
         raise NoCard(printable(message))
 
     def _raise_failures(self, item: pytest.Item, first: str = "") -> None:
-        failures = self.session.failures.take(self.session.test_checks, gpu_of(item))
+        failures = self._failures.take(self.session.test_checks, gpu_of(item))
         if failures:
             raise ChecksFailed(f"{first}\n{failures}".lstrip(), pytrace=False)
 
     def _cards_of(self, item: pytest.Item) -> list[Dut]:
         """Return the cards that a test may use: its own, unless it asks for several."""
-        duts, index = self.session.rig.duts, gpu_of(item)
+        duts, index = self.session.duts, gpu_of(item)
         counts = [x.kwargs.get("count", (*x.args, 1)[0]) for x in item.iter_markers("gpu_needs")]
         if index is None or uses(item, "machine") or uses_soak(item) or max([1, *counts]) > 1:
             return duts
@@ -285,47 +299,47 @@ class GpuHooks:
         if self.session.in_shipped_test:
             return ""
         if uses(item, "any_gpu") and not uses(item, "gpu"):
-            fit = [x.dut for x in self.session.machine.gpus if not self._unmet(item, x.index)]
+            fit = [x for x in self.session.duts if not self._unmet(item, x.index)]
             chosen: Dut | str = "none meets all of its gpu_needs"
             if fit:
-                chosen = self.placement.choose(fit) if self.placement else fit[0]
+                chosen = self._placement.choose(fit) if self._placement else fit[0]
             if isinstance(chosen, str):
                 return f"no card is free. {chosen}"
             item.stash[CHOSEN_GPU] = chosen.index
         index = gpu_of(item)
-        if self.placement is None:
+        if self._placement is None:
             return ""
         own = None if index is None else self.session.gpu(index).dut
-        return self.placement.begin(self._cards_of(item), own)
+        return self._placement.begin(self._cards_of(item), own)
 
     def _end_placement(self) -> None:
-        if self.session.has_found_cards and not self.session.in_shipped_test and self.placement:
-            self.placement.end()
+        if self.session.has_found_cards and not self.session.in_shipped_test and self._placement:
+            self._placement.end()
 
     def _judge_afterwards(self, item: pytest.Item) -> None:
         """After a test, compare its measurements with the baseline, and apply --gpu-max-temp."""
         session = self.session
-        session.test_checks += session.figures.judge_new(session.rig)
+        session.test_checks += self._figures.judge_new(session.duts)
         if session.settings.max_temp is not None and not session.in_shipped_test:
             for dut in self._cards_of(item):
                 check = watch.HEAT["thermal.core"](dut.history)
-                session.recorder.record_if_new(check, dut.index)
+                self._recorder.record_if_new(check, dut.index)
 
     def _refuse_stray(self, item: pytest.Item) -> None:
         """Fail or skip a test whose own CUDA code ran on the wrong card, or on a busy one."""
         __tracebackhide__ = True
         index = gpu_of(item)
-        if self.session.in_shipped_test or index is None or self.placement is None:
+        if self.session.in_shipped_test or index is None or self._placement is None:
             return
         dut = self.session.gpu(index).dut
-        stray = self.placement.steering.strayed(may_share=len(self._cards_of(item)) > 1)
+        stray = self._steering.strayed(may_share=len(self._cards_of(item)) > 1)
         if stray:
             self._raise_failures(item, first=stray)
             if dut.set_aside:
                 self._end_test("unavailable", stray)
             pytest.fail(printable(stray), pytrace=False)
-        if self.placement.steering.holds(dut):  # it may have imported its library only now
-            busy = self.placement.why_busy(dut)
+        if self._steering.holds(dut):  # it may have imported its library only now
+            busy = self._placement.why_busy(dut)
             if busy:
                 self._raise_failures(item, first=busy)
                 self._end_test("unavailable", busy)
@@ -345,10 +359,10 @@ class GpuHooks:
 
     def _explain(self, item: pytest.Item, error: BaseException, report: pytest.TestReport) -> None:
         """Add an explanation to a test's failure if a card's exclusive compute mode caused it."""
-        if not self.session.has_found_cards or self.placement is None:
+        if not self.session.has_found_cards or self._placement is None:
             return
         shown: Any = report.longrepr
-        why = self.placement.explain(str(error), self._cards_of(item))
+        why = self._placement.explain(str(error), self._cards_of(item))
         if why and hasattr(shown, "addsection"):
             shown.addsection("gpuaccept", why)
 
@@ -362,7 +376,7 @@ class GpuHooks:
 
     def _unmet(self, item: pytest.Item, gpu: int | None) -> str:
         """Return why the card or machine does not meet the test's `gpu_needs`, or "" if it does."""
-        cards, why = [x.card for x in self.session.machine.gpus], ""
+        cards, why = [x.card for x in self.session.duts], ""
         for marker in item.iter_markers("gpu_needs"):
             try:
                 why = why or unmet_need(cards, gpu, *marker.args, **marker.kwargs)

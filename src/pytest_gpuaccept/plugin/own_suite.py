@@ -7,7 +7,6 @@ their findings to the controller with their test reports.
 import re
 import sys
 from collections.abc import Generator
-from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -17,7 +16,8 @@ from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Entry, Event, Inventory, Judged, Measurement, Software
 from pytest_gpuaccept.reports.words import printable
 from pytest_gpuaccept.rules import unused
-from pytest_gpuaccept.running.own_code.figures import read_baseline
+from pytest_gpuaccept.rules.regression import Baseline
+from pytest_gpuaccept.running.own_code.figures import read_baseline, refuse_unlike
 from pytest_gpuaccept.running.recorder import Recorder
 from pytest_gpuaccept.running.saved_run import SavedRun
 from pytest_gpuaccept.running.session import Session, read_spec
@@ -45,7 +45,7 @@ class OwnSuiteHooks(GpuHooks):
         self._summary: SuiteSummary | None = config.pluginmanager.get_plugin(SUMMARY)
         self._unsent: list[Entry] = []
         if settings.out:
-            session.recorder.listeners.append(self._save)
+            self._recorder.listeners.append(self._save)
         worker = getattr(config, "workerinput", None)
         if worker is not None:
             session.wait_s = max(session.wait_s, _XDIST_WAIT_S)
@@ -54,7 +54,7 @@ class OwnSuiteHooks(GpuHooks):
 
     def see_collected(self, items: list[pytest.Item]) -> None:
         super().see_collected(items)
-        spec, files = self.session.recorder.spec, {item.path.resolve() for item in items}
+        spec, files = self._recorder.spec, {item.path.resolve() for item in items}
         if is_part_of_configured(self.config, "spec"):
             return
         for check in (
@@ -78,9 +78,9 @@ class OwnSuiteHooks(GpuHooks):
                 name=row_name(item), gpu=gpu_of(item), outcome=outcome[0], seen=outcome[1]
             )
             self._save(Judged(check=check))
-        with session.recorder.lock:
+        with self._recorder.lock:
             entries, self._unsent = self._unsent, []
-            made = sorted(session.recorder.made)
+            made = sorted(self._recorder.made)
         findings = {"entries": msgspec.json.encode(entries).decode(), "made": made}
         setattr(report, _FINDINGS, findings)
         return report
@@ -113,7 +113,7 @@ class SuiteSummary:
         config = self._config
         with as_usage_error():
             if self._baseline and config.pluginmanager.has_plugin("dsession"):
-                self._refuse_unlike_cards()
+                self._refuse_unlike_cards(self._baseline)
             if self._settings.out and not config.option.collectonly:
                 command = ("pytest", *launch.typed_arguments(config))
                 folder = config.invocation_params.dir
@@ -155,15 +155,16 @@ class SuiteSummary:
         if self._saved is not None and not self._outcomes:
             self._saved.discard()
 
-    def _refuse_unlike_cards(self) -> None:
+    def _refuse_unlike_cards(self, baseline: Baseline) -> None:
         """Refuse a baseline from other models of card.
 
         The controller does this, since xdist would show a worker's refusal as a crash.
         """
         session = Session(self._settings, Recorder())
-        session.figures.hold_to(self._baseline)
-        with closing(session.rig) as rig:
-            session.figures.refuse_unlike(rig)
+        try:
+            refuse_unlike(baseline, session.duts)
+        finally:
+            session.stop_workers()
 
     def _unused(self) -> list[Check]:
         """Return a check for each option or spec limit that had no effect.

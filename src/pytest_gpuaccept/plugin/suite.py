@@ -1,21 +1,21 @@
 """Chooses and orders a run's tests, and counts their asserts, errors and skips in the verdict."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from pathlib import Path
 
 import pytest
 
 from pytest_gpuaccept.limits.own_tests import files_with_tests
+from pytest_gpuaccept.loads.base import all_loads
 from pytest_gpuaccept.record.burn import is_in_burn
-from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import TIERS, Check, Outcome
 from pytest_gpuaccept.reports.clearing.rule import is_in_link_retest
 from pytest_gpuaccept.rules.unused import unrun_tests
-from pytest_gpuaccept.running.handles import Machine
 from pytest_gpuaccept.running.run import Run
 
 from .hooks import Wrapper, checks_of, own_outcome, tier_of
 from .launch import is_shipped_suite, suite_folder
+from .load_tests import add_load_tests
 from .markers import gpu_of, may_train, row_name, uses_our_soak, uses_own_soak, uses_soak
 
 _SUITE = suite_folder()
@@ -30,13 +30,14 @@ class SuiteHooks:
 
     def __init__(self, run: Run) -> None:
         self._run, self._recorder = run, run.recorder
+        self._failures, self._retest = run.failures, run.retest
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
         """Drop the tests that are beyond the run's last tier, and sort the rest by tier."""
-        run, loads = self._run, self._run.runner.loads
-        load_checks = [name for load in loads if load.tier != "gate" for name in load.checks]
-        _add_missing_tests(items, load_checks)
+        run = self._run
+        load_checks = [name for load in all_loads() if load.tier != "gate" for name in load.checks]
+        add_load_tests(items, list(filter(is_shipped_test, items)), load_checks)
         collected, items[:] = {x.path.resolve() for x in items}, filter(self._is_in_run, items)
         run.unrun = {x: None if is_shipped_test(x) else (row_name(x), gpu_of(x)) for x in items}
         entries, in_run = self._recorder.spec.tests, {x.path.resolve() for x in items}
@@ -54,7 +55,7 @@ class SuiteHooks:
             deselected = len(run.unrun) - len(items)
             self._recorder.note(f"{deselected} tests are deselected. So this run cannot pass.")
         for item in items:
-            run.failures.reserved.update(name for name in checks_of(item) if name in load_checks)
+            self._failures.reserve(name for name in checks_of(item) if name in load_checks)
         # A user's own soaks go before ours, which spends whatever time they leave.
         items.sort(key=lambda item: (TIERS.index(tier_of(item)), not uses_own_soak(item)))
         # Every call has its own deadline. This is only a backstop.
@@ -99,7 +100,7 @@ class SuiteHooks:
             why_not = f"its gpu_tier is {tier}, and this run's is {last}"
         elif self._run.settings.is_burn and not _suits_a_burn(item):
             why_not = "a burn does not train, and loads only the cards"
-        elif self._run.retest and self._run.retest.loads_links and not _suits_links(item):
+        elif self._retest and self._retest.loads_links and not _suits_links(item):
             why_not = "this retest loads only the links"
         if why_not and not is_shipped_test(item):
             self._recorder.note(f"{name} was left out: {why_not}.")
@@ -115,33 +116,3 @@ def _suits_links(item: pytest.Item) -> bool:
 def _suits_a_burn(item: pytest.Item) -> bool:
     trains_by_itself = may_train(item) and not uses_our_soak(item)
     return not trains_by_itself and all(map(is_in_burn, checks_of(item)))
-
-
-def _add_missing_tests(items: list[pytest.Item], load_checks: list[str]) -> None:
-    """Add a test for each check of a load that has none in acceptance/, so that a new load runs.
-
-    It goes after the last test of a load in its tier, and so before the final health checks.
-    """
-    for tier in ("standard", "soak"):
-        tests = [item for item in items if is_shipped_test(item) and tier_of(item) == tier]
-        load_tests = [item for item in tests if set(checks_of(item)) & set(load_checks)]
-        if not load_tests:
-            continue
-        last = load_tests[-1]
-        tested = {name for item in load_tests for name in checks_of(item)}
-        for name in dict.fromkeys(load_checks):
-            if tier in CATALOGUE[name].tiers and name not in tested:
-                test = _test_of(name, soaks=tier == "soak")
-                item = pytest.Function.from_parent(last.parent, name=f"test_{name}", callobj=test)
-                items.insert(items.index(last) + 1, item)
-
-
-def _test_of(name: str, *, soaks: bool) -> Callable[[Machine], None]:
-    def test(machine: Machine) -> None:
-        if CATALOGUE[name].per == "gpu":
-            for gpu in machine.gpus:
-                gpu.check(name)
-        else:
-            machine.check(name)
-
-    return pytest.mark.usefixtures("soak")(test) if soaks else test

@@ -6,6 +6,7 @@ from functools import cached_property
 from pytest_gpuaccept.installing.packages import installed_cuda_major
 from pytest_gpuaccept.loads.base import Load
 from pytest_gpuaccept.orders import PackingList
+from pytest_gpuaccept.probes.capture import Capture
 from pytest_gpuaccept.probes.container_toolkit import read_toolkit
 from pytest_gpuaccept.record.check import Check, unmeasured
 from pytest_gpuaccept.record.containers import Toolkit
@@ -30,25 +31,39 @@ from .jobs.soak import SoakRun
 from .machine import port_watch
 from .machine.card_count import judge_count
 from .machine.dut import Dut
+from .machine.log_watch import LogWatch
 from .machine.rig import Rig
+from .machine.sampler import Sampler
+from .processes.deadlines import Deadlines
+from .recorder import Recorder
 
 
 class Checker:
-    def __init__(self, rig: Rig, runner: Runner, packing_list: PackingList | None = None) -> None:
-        self._rig, self._runner, self._recorder = rig, runner, rig.recorder
-        self._sampler = runner.sampler
+    def __init__(
+        self,
+        rig: Rig,
+        runner: Runner,
+        recorder: Recorder,
+        deadlines: Deadlines,
+        sampler: Sampler,
+        kernel_log: LogWatch,
+        packing_list: PackingList | None,
+        capture: Capture | None,
+    ) -> None:
+        self._rig, self._runner = rig, runner
+        self._recorder, self._deadlines = recorder, deadlines
+        self._sampler, self._kernel_log = sampler, kernel_log
         self._packing_list = packing_list
         self._read_after: dict[Dut, object] = {}
         self._measured_again: dict[Load, list[Check]] = {}
-        self.soak: SoakRun | None = None
-        self._ports = port_watch.PortWatch(self._rig)
+        self._soak: SoakRun | None = None
+        self._ports = port_watch.PortWatch(rig, recorder, deadlines)
         self._ports.start()
-        capture = self._rig.discovery.capture
         self._captured = None
         if capture:
             from .captured import CapturedChecks  # a live run needs none of its readers
 
-            self._captured = CapturedChecks(self._rig, capture)
+            self._captured = CapturedChecks(rig, recorder, capture)
 
     def make(self, name: str, dut: Dut | None, *, required: bool = False) -> list[Check]:
         """Run the named check on a card, or on the machine if None.
@@ -65,11 +80,11 @@ class Checker:
                 self._rig.claim_all()
             self._runner.measure(*loads)
             found: Sequence[Check | None] = []
-        elif self.soak and (name, dut) in self.soak.held_back:
-            found = [self.soak.held_back.pop((name, dut))]
+        elif self._soak and (name, dut) in self._soak.held_back:
+            found = [self._soak.held_back.pop((name, dut))]
         else:
-            if required and not self._rig.discovery.is_capture:
-                self._sampler.kernel_log.read()
+            if required and not self._rig.is_capture:
+                self._kernel_log.read()
                 for each in filter(None, [dut]):
                     self._rig.refresh(each, max_age_s=0)
             found = self._of_card(name, dut) if dut else self._of_machine(name)
@@ -82,6 +97,10 @@ class Checker:
             why = Absent("not-run", f"This check could not be run for {subject} in the {tier} tier")
             return [self._rig.record(unmeasured(name, why), dut)]
         return made
+
+    def follow(self, soak: SoakRun) -> None:
+        """From now on, take the checks that this soak holds back, and judge wear by its load."""
+        self._soak = soak
 
     def loads_of(self, name: str) -> list[Load]:
         """Return the loads of the current tier that produce this check."""
@@ -106,15 +125,15 @@ class Checker:
         return [entry.check for entry in entries if isinstance(entry, Judged)]
 
     def _of_machine(self, name: str) -> Sequence[Check | None]:
-        rig, order, log = self._rig, self._recorder.spec.order, self._sampler.kernel_log
-        discovery, is_gate = rig.discovery, self._recorder.tier == "gate"
+        rig, order, log = self._rig, self._recorder.spec.order, self._kernel_log
+        is_gate = self._recorder.tier == "gate"
         if name == "driver.loaded":
-            return [discovery.driver_check if is_gate or discovery.is_capture else rig.ask_driver()]
+            return [rig.driver_check if is_gate or rig.is_capture else rig.ask_driver()]
         if name == "driver.version":  # the CUDA libraries of a captured machine are unknown
-            serves = driver.serves_libraries(discovery.driver, installed_cuda_major())
-            order = order.on(discovery.host.architecture)
-            ordered = driver.as_ordered(discovery.driver, order.driver, order.cuda)
-            return [ordered] if discovery.is_capture else [ordered, serves]
+            serves = driver.serves_libraries(rig.driver, installed_cuda_major())
+            order = order.on(rig.host.architecture)
+            ordered = driver.as_ordered(rig.driver, order.driver, order.cuda)
+            return [ordered] if rig.is_capture else [ordered, serves]
         if name in port_watch.CHECKS:
             return [*self._ports.checks(name), *log.findings(name)]
         if name == "gpu.count":
@@ -148,7 +167,7 @@ class Checker:
         if not self._read(dut):
             return []
         needs_soak = name in watch.WEAR or name == "thermal.peers"
-        if needs_soak and not (self.soak and dut in self.soak.loaded):
+        if needs_soak and not (self._soak and dut in self._soak.loaded):
             return self._captured_wear(name, dut)
         telemetry = watch.HEALTH | watch.HEAT | watch.WEAR
         return [rules[name]() if name in rules else telemetry[name](history)]
@@ -174,7 +193,7 @@ class Checker:
         """
         history = dut.history
         found = (power.captured_clocks(history), thermal.fans(history))
-        is_capture = self._rig.discovery.is_capture
+        is_capture = self._rig.is_capture
         return [x for x in found if is_capture and x and x.name == name and x.is_finding]
 
     @cached_property
@@ -184,15 +203,14 @@ class Checker:
 
     @cached_property
     def _order(self) -> list[Check]:
-        discovery, everyone, limit = self._rig.discovery, self._rig.histories, self._count.limit
+        rig = self._rig
+        everyone, limit = rig.histories, self._count.limit
         cards, states = [x.card for x in everyone], [x.state for x in everyone]
         spec, expected = self._recorder.spec, int(limit.at_least or 0) if limit else 0
         toolkit: Reading[Toolkit] = NOT_CAPTURED
-        if discovery.host.container:
+        if rig.host.container:
             for text in unseen_from_container(spec):
                 self._recorder.not_tested(text)
-        elif spec.order.containers and not discovery.is_capture:
-            toolkit = read_toolkit(self._rig.deadlines.reading_s)
-        return judge_order(
-            spec, self._packing_list, discovery.host, cards, states, expected, toolkit
-        )
+        elif spec.order.containers and not rig.is_capture:
+            toolkit = read_toolkit(self._deadlines.reading_s)
+        return judge_order(spec, self._packing_list, rig.host, cards, states, expected, toolkit)

@@ -15,12 +15,20 @@ class PendingFailures:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._pending: list[Check] = []
-        self.reserved: Counter[str] = Counter()  # how many later tests ask for each load's check
+        self._reserved: Counter[str] = Counter()  # how many later tests ask for each load's check
 
     def listen(self, entry: Entry) -> None:
         if isinstance(entry, Judged) and entry.check.outcome == "fail":
             with self._lock:
                 self._pending.append(entry.check)
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep failures of these checks for a later test, which asks for them by name."""
+        self._reserved.update(names)
+
+    def unreserve(self, names: Iterable[str]) -> None:
+        """Undo `reserve`, now that the test which asks for these checks begins."""
+        self._reserved.subtract(names)
 
     def forget(self, check: Check) -> None:
         """Drop a failure that its test has reported by itself."""
@@ -37,7 +45,7 @@ class PendingFailures:
             due = [
                 x
                 for x in self._pending
-                if (x.name, x.gpu) in own or (x.gpu in (gpu, None) and self.reserved[x.name] < 1)
+                if (x.name, x.gpu) in own or (x.gpu in (gpu, None) and self._reserved[x.name] < 1)
             ]
             self._pending = [check for check in self._pending if check not in due]
         return "\n".join(

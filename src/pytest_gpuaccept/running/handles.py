@@ -38,6 +38,7 @@ class _Handle:
     def __init__(self, session: "Session", dut: Dut | None) -> None:
         self._session, self._runner, self._dut = session, session.runner, dut
         self._rig, self._recorder = session.rig, session.recorder
+        self._checker, self._figures = session.checker, session.figures
 
     def check(
         self,
@@ -80,15 +81,15 @@ class _Handle:
         check = self._rig.record(judged, self._dut)
         self._session.test_checks.append(check)
         if not expected.compares:
-            self._session.figures.add_own(replace(judged, gpu=check.gpu))
+            self._figures.add_own(replace(judged, gpu=check.gpu))
         return CheckResult.of(check)
 
     def _make_shipped(self, name: str, expected: Expectation) -> Check:
         __tracebackhide__ = True
         session = self._session
         expected.refuse_for_shipped(name)
-        is_live = not self._rig.discovery.is_capture and not session.in_shipped_test
-        if name in watch.HEAT and self._dut and is_live and session.recorder.tier != "gate":
+        is_live = not self._rig.is_capture and not session.in_shipped_test
+        if name in watch.HEAT and self._dut and is_live and self._recorder.tier != "gate":
             OwnLoads(session).warm_through(self._dut)  # an idle card is cool without a cooler
         earlier = len(session.test_checks)
         session.make_check(name, self._dut)
@@ -100,7 +101,7 @@ class _Handle:
             return worst(*made)
         bounded = [self._hold_to_bounds(check, expected) for check in made]
         for check in bounded:  # not `record`: a later test is not held to this one's bounds
-            session.recorder.write(Judged(check=check))
+            self._recorder.write(Judged(check=check))
         session.test_checks += bounded
         return worst(*bounded, *(check for check in made if not check.lacks_limit))
 
@@ -109,7 +110,7 @@ class _Handle:
         __tracebackhide__ = True
         if not expected.is_too_slow(shipped):
             return expected.bound(shipped)
-        again = self._session.checker.measure_again(shipped.name)
+        again = self._checker.measure_again(shipped.name)
         timed = [x for x in again if x.subject == shipped.subject and isinstance(x.value, float)]
         if not timed:
             return expected.bound(shipped)
@@ -161,7 +162,14 @@ class _Handle:
         __tracebackhide__ = True
         end_test = self._session.end_test
         self._claim([dut for group in groups for dut in group])
-        run = partial(run_users_function, self._runner, call=call, timeout_s=timeout_s, until=until)
+        run = partial(
+            run_users_function,
+            self._runner,
+            self._recorder,
+            call=call,
+            timeout_s=timeout_s,
+            until=until,
+        )
         # One call stays on this thread, so that a timeout of pytest's also ends its worker.
         results = [run(groups[0])] if len(groups) == 1 else in_parallel(run, groups)
         # "fail" sorts first, so that one card's skip never hides another's failure.
@@ -173,7 +181,7 @@ class _Handle:
         """Claim these cards for the test. Skip or fail it if one cannot be used."""
         __tracebackhide__ = True
         end_test = self._session.end_test
-        if self._rig.discovery.is_capture:
+        if self._rig.is_capture:
             end_test("skip", "a capture cannot run anything")
         self._rig.before_claim(duts)
         for dut in duts:
@@ -233,7 +241,7 @@ class Machine(_Handle):
     def __init__(self, session: "Session") -> None:
         super().__init__(session, None)
         self.gpus = tuple(Gpu(session, dut) for dut in self._rig.duts)
-        self.host = self._rig.discovery.host
+        self.host = self._rig.host
 
     def run_each(
         self, function: Callable[..., T], /, *args: object, timeout_s: float = 60, **kwargs: object
@@ -262,11 +270,11 @@ class OwnSoak(_Handle):
     ) -> "Soak":
         """Call the function again and again on every card, each call within `timeout_s`."""
         __tracebackhide__ = True
-        session, rig, recorder = self._session, self._rig, self._rig.recorder
+        session, rig, recorder = self._session, self._rig, self._recorder
         if seconds is not None and not 0 < seconds < math.inf:
             raise ValueError(f"seconds must be a number above 0, not {seconds!r}")
         call = UsersCall(partial(function, *args, **kwargs), function)
-        share_s = session.budget.take(session.spent_s)
+        share_s = session.take_soak_time()
         from_budget = seconds is None and bool(session.settings.budget_s)
         if from_budget and share_s < SHORTEST_SOAK_S:
             check = recorder.record(no_time_for(getattr(function, "__name__", "a function")), None)

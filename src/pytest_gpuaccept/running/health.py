@@ -17,11 +17,12 @@ from pytest_gpuaccept.rules.order import ordered_checks
 from pytest_gpuaccept.rules.required import required
 
 from .checker import Checker
-from .jobs.runner import Runner
 from .machine import cuda_start
 from .machine.card_count import lost_unselected
 from .machine.dut import indexes
+from .machine.log_watch import LogWatch
 from .machine.rig import Rig
+from .parts import start_parts
 from .processes.deadlines import Deadlines
 from .processes.parallel import in_background
 from .processes.workers import Workers
@@ -84,37 +85,36 @@ def _judge(recorder: Recorder, workers: Workers, deadlines: Deadlines, select: s
     cuda_worker = cuda_start.start_worker(workers)
     rig = Rig(recorder, workers, deadlines, select=select)
     try:
-        judge_readings(rig, Runner(rig, "gate"))
-        cuda_start.judge_cuda_start(rig, cuda_worker)
+        parts = start_parts(rig, recorder, workers, deadlines, "gate")
+        judge_readings(rig, recorder, parts.checker, parts.kernel_log)
+        cuda_start.judge_cuda_start(rig, recorder, cuda_worker, deadlines.driver_s)
         for dut in lost_unselected(rig.discovery):
             recorder.note(f"GPU {dut.index} is not among these cards, and does not answer")
     finally:
         rig.closing.set()
 
 
-def judge_readings(rig: Rig, runner: Runner) -> None:
+def judge_readings(rig: Rig, recorder: Recorder, checker: Checker, log: LogWatch) -> None:
     """Record the gate's checks that need no load."""
-    checker = Checker(rig, runner)
-    missing = rig.discovery.no_gpu()
+    missing = rig.no_gpu()
     if missing is not None:
         rig.set_all_aside(missing)
     else:
-        _make_checks(checker, rig)
-    log = runner.sampler.kernel_log
+        _make_checks(checker, rig, recorder)
     log.record_findings(rig.duts)
     if not log.is_readable:
-        rig.recorder.note("The kernel log cannot be read, so Xids were not checked")
+        recorder.note("The kernel log cannot be read, so Xids were not checked")
 
 
-def _make_checks(checker: Checker, rig: Rig) -> None:
-    spec, host = rig.recorder.spec, rig.discovery.host
+def _make_checks(checker: Checker, rig: Rig, recorder: Recorder) -> None:
+    spec, host = recorder.spec, rig.host
     order = spec.order.on(host.architecture)
     answering = {x.index: x for x in rig.answering}
     needs = _needs(spec, indexes(rig.duts))
-    rig.recorder.write(e.Plan(required=needs))
+    recorder.write(e.Plan(required=needs))
     for need in needs:
         if need.name == "driver.version":  # our own CUDA libraries say nothing of the node
-            rig.record(driver.as_ordered(rig.discovery.driver, order.driver, order.cuda), None)
+            rig.record(driver.as_ordered(rig.driver, order.driver, order.cuda), None)
         elif need.gpu is None:
             checker.make(need.name, None)
         elif need.gpu in answering:

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pytest_gpuaccept.installing.diagnosis import Installation, Problem, problems
 from pytest_gpuaccept.installing.extras import Target
 from pytest_gpuaccept.installing.packages import installed_versions, release
+from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.loads.errors import SoftwareError
 from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.failures import not_installed
@@ -30,15 +31,16 @@ from .jobs.runner import Runner
 from .machine.rig import Rig
 from .processes.deadlines import IMPORT_S
 from .processes.worker import WorkerDied, WorkerError, WorkerTimeout
+from .processes.workers import Workers
 
 LIBRARIES = ("nvvm", "nvJitLink", "cublas", "cudnn", "nccl")
 _START_FRAMEWORK_S = 45
 _JOURNAL_BYTES_A_CARD_SECOND = 200  # the mean size of a real H100's samples
 
 
-def read_installation(rig: Rig, *, trains: bool = True) -> Installation:
+def read_installation(rig: Rig, workers: Workers, *, trains: bool = True) -> Installation:
     """Return the installed packages and libraries, with what the cards and driver require."""
-    version = known(rig.discovery.driver.version)
+    version = known(rig.driver.version)
     capabilities = [known(dut.card.capability) for dut in rig.duts]
     target = Target(
         tuple(filter(None, capabilities)),
@@ -49,18 +51,20 @@ def read_installation(rig: Rig, *, trains: bool = True) -> Installation:
     return Installation(
         target,
         installed_versions(),
-        _libraries_found_by_worker(rig),
+        _libraries_found_by_worker(workers),
         has_compiler=any(map(shutil.which, compilers)),
         trains_on_cpu=is_simulation(),
         trains=trains,
     )
 
 
-def obstacles_to_loads(rig: Rig, runner: Runner, found: Installation) -> list[Problem]:
+def obstacles_to_loads(
+    rig: Rig, workers: Workers, runner: Runner, spec: Spec, found: Installation
+) -> list[Problem]:
     """Return the problems that will stop a load: in the installation, or found by a load."""
     obstacles = [problem for problem in problems(found) if problem.stops in ("burn", "standard")]
     if found.trains and not obstacles:  # else the framework would only fail for the same reason
-        obstacles += _obstacles_to_training(rig)
+        obstacles += _obstacles_to_training(rig, workers, spec)
     for load in runner.loads:
         if not found.trains and not load.is_in_burn:
             continue
@@ -87,12 +91,12 @@ def obstacles_to_soak(
         yield Problem("standard", seen, "Ask Slurm for more time, or give the run less.")
 
 
-def framework_problem(rig: Rig, setup: TrainingSetup) -> Problem | None:
+def framework_problem(rig: Rig, workers: Workers, setup: TrainingSetup) -> Problem | None:
     """Import the framework in a worker, and return why it cannot train; None if it can."""
     cards = ",".join(dut.cuda_id for dut in rig.answering if dut.cuda_id)
     environment = worker_environment(setup) | {"CUDA_VISIBLE_DEVICES": cards}
     name = FRAMEWORK_NAMES[setup.framework]
-    worker = rig.workers.start("framework", environment)
+    worker = workers.start("framework", environment)
     try:
         worker.call(require_cards, setup, timeout_s=_START_FRAMEWORK_S)
     except SoftwareError as error:
@@ -103,14 +107,13 @@ def framework_problem(rig: Rig, setup: TrainingSetup) -> Problem | None:
         fix = "TensorFlow's wheels crash on a CPU without AVX: install the `torch` extra there."
         return Problem("standard", f"{name} crashed as it started: {error}.", fix)
     finally:
-        rig.workers.end([worker])
+        workers.end([worker])
     return None
 
 
-def _obstacles_to_training(rig: Rig) -> list[Problem]:
+def _obstacles_to_training(rig: Rig, workers: Workers, spec: Spec) -> list[Problem]:
     if not rig.answering:
         return []
-    spec = rig.recorder.spec
     card, wanted = rig.answering[0].card, spec.training.framework
     framework = choose_framework(known(card.capability), wanted)
     if framework is None:
@@ -119,18 +122,18 @@ def _obstacles_to_training(rig: Rig) -> list[Problem]:
     setup = default_setup(card, framework)
     if setup.device == "cpu":  # it needs no card
         return []
-    problem = framework_problem(rig, setup)
+    problem = framework_problem(rig, workers, setup)
     return [problem] if problem else []
 
 
-def _libraries_found_by_worker(rig: Rig) -> frozenset[str]:
-    worker = rig.workers.start("libraries")
+def _libraries_found_by_worker(workers: Workers) -> frozenset[str]:
+    worker = workers.start("libraries")
     try:
         return worker.call(_loadable_libraries, timeout_s=IMPORT_S)
     except (WorkerError, ImportError):
         return frozenset()
     finally:
-        rig.workers.end([worker])
+        workers.end([worker])
 
 
 def _loadable_libraries() -> frozenset[str]:

@@ -21,13 +21,18 @@ from .jobs.runner import Runner
 from .machine.dut import Dut, indexes
 from .machine.rig import Rig
 from .obstacles import obstacles_to_loads, obstacles_to_soak, read_installation
+from .processes.workers import Workers
+from .recorder import Recorder
 
 
 def record_opening(
-    rig: Rig, start: Start, capture: Capture | None, packing_list: PackingList | None
+    rig: Rig,
+    recorder: Recorder,
+    start: Start,
+    capture: Capture | None,
+    packing_list: PackingList | None,
 ) -> None:
-    recorder = rig.recorder
-    spec, discovery = recorder.spec, rig.discovery
+    spec = recorder.spec
     if start.scope != "custom":
         ordered = ordered_checks(spec, packing_list)
         needs = required(start.scope, indexes(rig.duts), ordered)
@@ -43,39 +48,40 @@ def record_opening(
                 recorder.note(f"{check.seen}. So this run cannot pass.")
         recorder.write(Plan(required=tuple(needs)))
         cards, states = [x.card for x in rig.histories], [x.state for x in rig.histories]
-        for line in order_lines(spec, discovery.driver, discovery.host, cards, states):
+        for line in order_lines(spec, rig.driver, rig.host, cards, states):
             recorder.write(line)
     for text in spec.not_tested:
         recorder.not_tested(text)
     if capture:
         for text in capture.notes:
             recorder.note(text)
-    missing = discovery.no_gpu()
+    missing = rig.no_gpu()
     if missing is not None:
         rig.set_all_aside(missing)
     elif start.scope not in ("gate", "custom"):
-        _warn_early(rig, start)
+        _warn_early(rig, recorder, start)
 
 
-def note_obstacles(rig: Rig, runner: Runner, start: Start) -> None:
+def note_obstacles(
+    rig: Rig, recorder: Recorder, workers: Workers, runner: Runner, start: Start
+) -> None:
     """Record a note for each problem that will stop a load. This can take seconds."""
-    found = read_installation(rig, trains=start.scope != "burn")
-    obstacles = obstacles_to_loads(rig, runner, found)
+    found = read_installation(rig, workers, trains=start.scope != "burn")
+    obstacles = obstacles_to_loads(rig, workers, runner, recorder.spec, found)
     if not rig.closing.is_set():  # else we ended the search's workers ourselves
-        _note_all(rig, obstacles)
+        _note_all(recorder, obstacles)
 
 
-def _note_all(rig: Rig, obstacles: Iterable[Problem]) -> None:
+def _note_all(recorder: Recorder, obstacles: Iterable[Problem]) -> None:
     for problem in obstacles:
-        rig.recorder.note(f"{problem.seen} So this run cannot pass. {problem.fix}".strip())
+        recorder.note(f"{problem.seen} So this run cannot pass. {problem.fix}".strip())
 
 
-def _warn_early(rig: Rig, start: Start) -> None:
+def _warn_early(rig: Rig, recorder: Recorder, start: Start) -> None:
     """Record, at the start, what will keep the run from passing or limit what it can test."""
-    recorder = rig.recorder
     free_bytes = shutil.disk_usage(rig.folder).free
     cards = len(rig.duts)
-    _note_all(rig, obstacles_to_soak(start.budget_s or 0, cards, free_bytes, os.environ))
+    _note_all(recorder, obstacles_to_soak(start.budget_s or 0, cards, free_bytes, os.environ))
     if start.minimum_soak_s and start.scope == "burn":
         recorder.note(
             f"The spec asks for a soak of {start.minimum_soak_s / 60:g} min, and a burn is no "

@@ -79,7 +79,7 @@ class Run(Session):
         super().__init__(settings, Recorder(spec, self._files.journal), self._files.logs)
         if not shipped:
             self.deadlines.relax()
-        self.folder, self.result_builder = self._files.path, self._files.outputs.result_builder
+        self.folder, self.result_builder = self._files.path, self._files.result_builder
         self.shipped, self._versions = shipped, versions
         self._working_folder = working_folder
         self.result: Result | None = None
@@ -119,7 +119,7 @@ class Run(Session):
         if self.retest:
             self.start = self.retest.start(self.start)
         self.progress = Progress(self.start, shares_lines=shares_lines)
-        self.recorder.listeners += [self._files.outputs.add, self.progress.listen]
+        self.recorder.listeners += [self._files.add, self.progress.listen]
         self.recorder.write(self.start)
 
     def open(self, say: Callable[[str], object] = print) -> None:
@@ -136,11 +136,13 @@ class Run(Session):
         if self.retest:
             for line in self.retest.announcement():
                 say(line)
-        record_opening(self.rig, self.start, self.capture, self.packing_list)
+        record_opening(self.rig, self.recorder, self.start, self.capture, self.packing_list)
         if self.retest:
             self.retest.enclose_in(self.folder)
         if self.start.scope not in ("gate", "custom") and self.rig.answering:
-            beside_the_gate = in_background(note_obstacles, self.rig, self.runner, self.start)
+            beside_the_gate = in_background(
+                note_obstacles, self.rig, self.recorder, self.workers, self.runner, self.start
+            )
             self._finding_obstacles.append(beside_the_gate)
 
     def note_unused(

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from pytest_gpuaccept.evidence.kept_inputs import KEPT_INPUTS
+from pytest_gpuaccept.record.entries import Entry
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import JOURNAL_NAME, Journal
 from pytest_gpuaccept.record.result import Result
@@ -44,11 +45,16 @@ class RunFolder:
         except OSError as error:
             why = f"{error.filename}: {error.strerror}"
             raise InputError(f"the run's folder cannot be made ({why}). Use --gpu-out.") from None
-        self.outputs = Outputs(self.path)
+        self._outputs = Outputs(self.path)
+        self.result_builder = self._outputs.result_builder
         self.problem: Exception | None = None
         self._writing = threading.Lock()
         self._ended = threading.Event()
         in_background(self._keep_fresh)
+
+    def add(self, entry: Entry) -> None:
+        """Include an entry of the journal in the reports."""
+        self._outputs.add(entry)
 
     def finish(self) -> Result:
         """Write the final files, and return the result even where the disk has no room for it."""
@@ -57,7 +63,7 @@ class RunFolder:
         with self._writing:
             self._write()
         self.problem = self.problem or self.journal.problem
-        return self.outputs.result_builder.result()
+        return self.result_builder.result()
 
     def discard(self) -> None:
         """Delete the files of a run that never started, so that the folder can be used again."""
@@ -105,7 +111,7 @@ class RunFolder:
 
     def _write(self) -> None:
         try:
-            self.outputs.write()
+            self._outputs.write()
             self.problem = None
         except Exception as error:  # the journal is safe, and `gpuaccept report` can try again
             self.problem = error

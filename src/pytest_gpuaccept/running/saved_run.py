@@ -20,7 +20,7 @@ class SavedRun:
         self._files = RunFolder(out, working_folder)
         self.folder = self._files.path
         self._recorder = Recorder(spec, self._files.journal)
-        self._recorder.listeners.append(self._files.outputs.add)
+        self._recorder.listeners.append(self._files.add)
         start = Start(
             format=FORMAT,
             started=self._files.started.isoformat(timespec="seconds"),

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 from pytest_gpuaccept.limits.spec import Spec, load_spec
 from pytest_gpuaccept.orders import PackingList
@@ -18,11 +17,12 @@ from .failures import PendingFailures
 from .handles import Gpu, Machine, OwnSoak, Soak
 from .jobs.budget import Budget
 from .jobs.runner import Runner
-from .jobs.soak import SoakRun
 from .jobs.soak_series import SoakSamples
 from .machine.dut import Dut
 from .machine.rig import Rig
+from .machine.sampler import Sampler
 from .own_code.figures import Figures
+from .parts import Parts, start_parts
 from .processes.deadlines import Deadlines
 from .processes.workers import Workers
 from .recorder import Recorder
@@ -45,16 +45,10 @@ def _raise(how: str, message: str) -> None:
     raise RuntimeError(f"{how}: {message}")
 
 
-class _Parts(NamedTuple):
-    rig: Rig
-    runner: Runner
-    checker: Checker
-
-
 class Session:
-    """Owns the rig, the runner and the checker, and keeps the checks of the running test.
+    """Owns the rig, sampler, runner and checker, and keeps the checks of the running test.
 
-    The first use of any of the three finds the cards.
+    The first use of any of the four finds the cards.
     """
 
     capture: Capture | None = None
@@ -86,6 +80,11 @@ class Session:
         return self._parts.rig
 
     @property
+    def sampler(self) -> Sampler:
+        """Reads every card each second."""
+        return self._parts.sampler
+
+    @property
     def runner(self) -> Runner:
         """Runs jobs on the cards, and holds the loads."""
         return self._parts.runner
@@ -96,12 +95,22 @@ class Session:
         return self._parts.checker
 
     @property
+    def duts(self) -> list[Dut]:
+        """The selected cards."""
+        return self.rig.duts
+
+    @property
+    def has_live_cards(self) -> bool:
+        """Whether some card is selected, and is in this machine and not in a capture."""
+        return bool(self.duts) and not self.rig.is_capture
+
+    @property
     def has_found_cards(self) -> bool:
         """Whether the cards have been discovered yet. Reading this does not start that."""
         return self._rig is not None
 
     @cached_property
-    def _parts(self) -> _Parts:
+    def _parts(self) -> Parts:
         """Find the cards and begin to watch them."""
         self._rig = Rig(
             self.recorder,
@@ -112,8 +121,15 @@ class Session:
             capture=self.capture,
             folder=self.folder,
         )
-        runner = Runner(self._rig, self.last_tier)
-        return _Parts(self._rig, runner, Checker(self._rig, runner, self.packing_list))
+        return start_parts(
+            self._rig,
+            self.recorder,
+            self.workers,
+            self.deadlines,
+            self.last_tier,
+            packing_list=self.packing_list,
+            capture=self.capture,
+        )
 
     @cached_property
     def machine(self) -> Machine:
@@ -127,13 +143,13 @@ class Session:
         for check in self.checker.make(name, dut, required=not self.in_shipped_test):
             self.test_checks.append(check)
             self.failures.listen(Judged(check=check))  # an earlier test may have reported it too
-        behind = self.figures.behind_baseline(self.rig)
+        behind = self.figures.behind_baseline(self.duts)
         if any(behind.intersection(load.checks) for load in self.checker.loads_of(name)):
             self.checker.measure_again(name)  # the better figure stands
 
     def obstacle(self, gpu: int | None, *, per_card: bool) -> str:
         """Return why a test of this card, or of the machine, cannot run; empty if it can."""
-        missing = self.rig.discovery.no_gpu()
+        missing = self.rig.no_gpu()
         if missing is not None:
             return f"no GPU: {missing.seen}"
         if per_card and not self.machine.gpus:
@@ -154,26 +170,28 @@ class Session:
     def run_soak(self) -> Soak:
         self.rig.claim_all()  # under xdist, they are given back after each test
         self.runner.measure()
-        self.checker.soak = SoakRun(
-            self.runner,
-            self.rig,
-            is_burn=self.settings.is_burn,
-            stop_at_failure=self.stops_at_failure,
+        soak = self.runner.new_soak(
+            is_burn=self.settings.is_burn, stop_at_failure=self.stops_at_failure
         )
+        self.checker.follow(soak)
         samples = SoakSamples(self.recorder, self.folder)
         with samples.recording():
-            self.checker.soak.run(self._shipped_soak_s())
-        samples.duration_s = self.checker.soak.duration_s  # 0 where no card could be loaded
+            soak.run(self._shipped_soak_s())
+        samples.duration_s = soak.duration_s  # 0 where no card could be loaded
         self.heated |= samples.loaded
         self.judge_gaps(samples, from_budget=bool(self.settings.budget_s))
         return Soak(samples, self.end_test)
+
+    def take_soak_time(self) -> float:
+        """Return the seconds of the time budget that the soak which now begins may spend."""
+        return self.budget.take(self.spent_s)
 
     def _shipped_soak_s(self) -> float:
         """Return the shipped soak's share of the budget, or the spec's minimum if that is longer.
 
         Only a run learns how long the other checks take, and it would be hours before it failed.
         """
-        share_s = self.budget.take(self.spent_s)
+        share_s = self.take_soak_time()
         minimum_s = self.recorder.spec.minimum_soak_s
         if 0 < minimum_s < (self.settings.budget_s or 0) and not self.settings.is_burn:
             return max(share_s, minimum_s + _MINIMUM_MARGIN_S)
@@ -200,7 +218,7 @@ class Session:
         for dut in self.rig.duts:
             for name in (*watch.HEALTH, *watch.HEAT):
                 self.test_checks += self.checker.make(name, dut)
-            self.runner.sampler.judge(dut)
+            self.sampler.judge(dut)
             failed = (self.recorder.worst(x, dut.index) for x in self.recorder.failed(dut.index))
             self.test_checks += filter(None, failed)
 

@@ -13,7 +13,9 @@ from pytest_gpuaccept.record.host import Driver
 
 from .jobs.runner import Runner
 from .machine.dut import Dut
+from .machine.log_watch import LogWatch
 from .machine.rig import Rig
+from .machine.sampler import Sampler
 from .processes.deadlines import Deadlines
 from .processes.worker import WorkerDied, WorkerError
 from .processes.workers import Workers
@@ -26,18 +28,29 @@ _LOG_LINES = 8
 
 
 @contextmanager
-def open_runner(
+def open_cards(
     select: str | None = None,
     count: int | None = None,
     logs: Path | None = None,
     *,
     skip_lost: bool = False,
-) -> Iterator[Runner]:
-    """Claim the selected cards, or the first `count` of them. A count of 0 needs no driver."""
+) -> Iterator[tuple[Rig, Runner]]:
+    """Claim the selected cards, or the first `count` of them, and yield their rig and a runner.
+
+    A count of 0 needs no driver.
+    """
+    capture = _NO_CARDS if count == 0 else None
     with tempfile.TemporaryDirectory(prefix="gpuaccept-") as scratch:
-        workers, capture = Workers(logs or Path(scratch)), _NO_CARDS if count == 0 else None
-        with closing(Rig(Recorder(), workers, Deadlines(), select=select, capture=capture)) as rig:
-            yield Runner(rig) if capture else _claim(rig, count, skip_lost)
+        recorder, workers, deadlines = Recorder(), Workers(logs or Path(scratch)), Deadlines()
+        with closing(Rig(recorder, workers, deadlines, select=select, capture=capture)) as rig:
+            if count != 0:
+                _keep_first(rig, count)
+            sampler = Sampler(rig, recorder, deadlines, LogWatch(rig.discovery, recorder))
+            runner = Runner(rig, recorder, workers, deadlines, sampler)
+            sampler.start()
+            if count != 0:
+                _claim(rig, skip_lost)
+            yield rig, runner
 
 
 def why_stopped(duts: list[Dut]) -> str:
@@ -65,8 +78,9 @@ def results_or_error(
         runner.release(duts)
 
 
-def _claim(rig: Rig, count: int | None, skip_lost: bool) -> Runner:
-    driver = rig.discovery.driver_check
+def _keep_first(rig: Rig, count: int | None) -> None:
+    """Leave the rig with its first `count` cards, or all of them. Refuse if it has too few."""
+    driver = rig.driver_check
     if driver.outcome != "pass":
         raise InputError(f"{driver.seen}. {driver.advice}")
     if len(rig.duts) < (count or 1):
@@ -74,9 +88,10 @@ def _claim(rig: Rig, count: int | None, skip_lost: bool) -> Runner:
     del rig.duts[count or len(rig.duts) :]
     for dut in rig.duts:
         dut.begin_job(foreign=True)  # a command's processes are no strangers
-    runner = Runner(rig)
+
+
+def _claim(rig: Rig, skip_lost: bool) -> None:
     rig.claim_all()
     reason = why_stopped(rig.answering if skip_lost else rig.duts)
     if reason:
         raise InputError(f"no load was started. {reason}.")
-    return runner

@@ -14,8 +14,10 @@ from pytest_gpuaccept.loads.job import Job, Role
 from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.setup import default_setup
 from pytest_gpuaccept.running.jobs.runner import Runner
+from pytest_gpuaccept.running.machine.dut import Dut
+from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.worker import WorkerError, WorkerTimeout
-from pytest_gpuaccept.running.standalone import open_runner, why_stopped
+from pytest_gpuaccept.running.standalone import open_cards, why_stopped
 
 from .steps import DeclaredStep, StepCheck, StepInput, holds
 
@@ -26,13 +28,13 @@ _LEAST_TIME_S = 5
 
 
 def run_steps(
-    runner: Runner, steps: Sequence[DeclaredStep], given: StepInput, patience: float = 1
+    rig: Rig, runner: Runner, steps: Sequence[DeclaredStep], given: StepInput, patience: float = 1
 ) -> Iterator[StepCheck]:
     """Run the steps in order and yield each one's check, going on past any failure.
 
     `patience` multiplies the time allowed, and so do rounds of more than a second.
     """
-    stretch, duts = patience * max(1, given.round_s), runner.rig.duts
+    stretch, duts = patience * max(1, given.round_s), rig.duts
     ends = time.monotonic() + stretch * _STEPS_BUDGET_S
     runs_end = ends + 60 * (given.soak_minutes + given.burn_minutes) + patience * _RUNS_OVERRUN_S
     for step in steps:
@@ -43,34 +45,37 @@ def run_steps(
         if reason:
             check = StepCheck(outcome="not-run", seen=reason)
         elif step.is_soak:
-            runner.rig.close()  # a run locks and watches the cards itself
+            rig.close()  # a run locks and watches the cards itself
             soak_s = max(runs_end - started, patience * _LEAST_TIME_S)
             visible = {"CUDA_VISIBLE_DEVICES": ",".join(str(x.cuda_id) for x in duts)}
-            with open_runner(count=0, logs=given.folder / "logs") as on_host:
-                check = _attempt(on_host, step, its_input, visible, soak_s, hurried=True)
+            with open_cards(count=0, logs=given.folder / "logs") as (_, on_host):
+                check = _attempt(on_host, [], step, its_input, visible, soak_s, hurried=True)
         elif left_s < _LEAST_TIME_S:
             check = _out_of_time(step)
         else:
             extra = {}
             if step.trains:
                 extra = worker_environment(default_setup(given.cards[0], "torch"))
-            check = _attempt(runner, step, its_input, extra, min(due_s, left_s), left_s < due_s)
+            check = _attempt(
+                runner, duts, step, its_input, extra, min(due_s, left_s), left_s < due_s
+            )
         yield structs.replace(check, name=step.name, seconds=time.monotonic() - started)
 
 
 def _attempt(
     runner: Runner,
+    selected: list[Dut],
     step: DeclaredStep,
     given: StepInput,
     environment: dict[str, str],
     deadline_s: float,
     hurried: bool,
 ) -> StepCheck:
-    """Run one step in a new worker.
+    """Run one step in a new worker, on as many of the `selected` cards as it is given.
 
     `hurried` says that the step has less than its usual time, so a timeout does not fail it.
     """
-    duts, role = runner.rig.duts[: len(given.cards)], Role(step.name, environment)
+    duts, role = selected[: len(given.cards)], Role(step.name, environment)
     job = Job[StepCheck](step.name, _perform, (), role, "foreign", deadline_s, start_s=0)
     try:
         [check] = runner.stream(duts, job, (step, given))
@@ -80,7 +85,7 @@ def _attempt(
         cut_short = hurried and isinstance(error, WorkerTimeout)
         check = _out_of_time(step) if cut_short else holds(False, str(error))
     runner.release(duts)
-    reason = why_stopped(runner.rig.duts)
+    reason = why_stopped(selected)
     if reason:
         return holds(False, reason)
     return check

@@ -22,7 +22,8 @@ from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.reports.words import printable
 from pytest_gpuaccept.running.jobs.runner import Runner
-from pytest_gpuaccept.running.standalone import open_runner, results_or_error
+from pytest_gpuaccept.running.machine.dut import Dut
+from pytest_gpuaccept.running.standalone import open_cards, results_or_error
 
 from . import printout
 from .replay import ReplayFollower
@@ -53,20 +54,20 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _bench(request: Request) -> None:
     count = 0 if request.device == "cpu" else request.num_gpus
-    with open_runner(request.gpu_indices or None, count) as runner:
-        cards = [dut.card for dut in runner.rig.duts]
+    with open_cards(request.gpu_indices or None, count) as (rig, runner):
+        cards = [dut.card for dut in rig.duts]
         if request.model == "transformer":
             _say(card.label for card in cards)
             _note(*request.notes)
-            _say(transformer_lines(runner, request))
+            _say(transformer_lines(runner, rig.duts, request))
             return
         setup = _setup(request, known(cards[0].capability) if cards else None)
         _say(card.label for card in cards)
-        images_per_s = _measure(runner, request, setup)
+        images_per_s = _measure(runner, rig.duts, request, setup)
         if cards:
             _say([printout.expectation(cards, request, setup, images_per_s)])
         if request.speedup:
-            _say(map(_marked, speedup_lines(runner, setup, images_per_s)))
+            _say(map(_marked, speedup_lines(runner, rig.duts, setup, images_per_s)))
 
 
 def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetup:
@@ -96,16 +97,16 @@ def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetu
     return for_this_machine(setup)
 
 
-def _measure(runner: Runner, request: Request, setup: TrainingSetup) -> float:
+def _measure(runner: Runner, duts: list[Dut], request: Request, setup: TrainingSetup) -> float:
     if is_simulation():
         _say([f"SIMULATED: no GPU trains, so no figure below is a card's ({setup.variant})"])
     _note(*request.notes)
     if request.data_format not in (None, setup.data_format):
         _note(f"on the CPU, TensorFlow needs XLA for {request.data_format}")
-    labels = [x.card.label for x in runner.rig.duts] or ["the CPU"] * setup.replicas
+    labels = [x.card.label for x in duts] or ["the CPU"] * setup.replicas
     follower = ReplayFollower(labels)
     job = command_job(_in_worker, worker_environment(setup))
-    with closing(results_or_error(runner, runner.rig.duts, job, request, setup)) as reports:
+    with closing(results_or_error(runner, duts, job, request, setup)) as reports:
         total = _follow(request, setup, reports, follower)
     _note(*total.notes)
     if not total.on_card:

@@ -10,6 +10,7 @@ from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.results import Window
 from pytest_gpuaccept.loads.training.setup import TrainingSetup
 from pytest_gpuaccept.running.jobs.runner import Runner
+from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.standalone import results_or_error
 
 from . import side_by_side
@@ -18,7 +19,9 @@ _CPU_BATCH = 16
 _CPU_STEPS = 3
 
 
-def speedup_lines(runner: Runner, setup: TrainingSetup, images_per_s: float) -> Iterator[str]:
+def speedup_lines(
+    runner: Runner, duts: list[Dut], setup: TrainingSetup, images_per_s: float
+) -> Iterator[str]:
     """Yield the lines of a table of GPU against CPU speed.
 
     `images_per_s` is ResNet-50's speed on all the cards. The other rows are timed on the first
@@ -28,7 +31,7 @@ def speedup_lines(runner: Runner, setup: TrainingSetup, images_per_s: float) -> 
     cards = "" if setup.replicas == 1 else f", {setup.replicas} cards"
     yield _line(f"ResNet-50{cards}, images/s", images_per_s, _resnet_on_cpu(runner, setup))
     job = command_job(side_by_side.kernel_speeds)
-    for pair in results_or_error(runner, runner.rig.duts[:1], job):
+    for pair in results_or_error(runner, duts[:1], job):
         yield _line(pair.work, pair.on_card, pair.on_cpu)
 
 

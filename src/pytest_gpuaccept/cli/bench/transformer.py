@@ -14,6 +14,7 @@ from pytest_gpuaccept.loads.training.failures import not_installed
 from pytest_gpuaccept.loads.training.setup import choose_framework
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.running.jobs.runner import Runner
+from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.standalone import results_or_error
 
 from . import printout
@@ -21,7 +22,7 @@ from .replay import ReplayFollower
 from .request import Request
 
 
-def transformer_lines(runner: Runner, request: Request) -> Iterator[str]:
+def transformer_lines(runner: Runner, duts: list[Dut], request: Request) -> Iterator[str]:
     """Train, and yield the lines to print."""
     if choose_framework(None, "torch") is None:
         raise not_installed(None, "torch")
@@ -31,7 +32,7 @@ def transformer_lines(runner: Runner, request: Request) -> Iterator[str]:
         setup = replace(setup, replay=plan)
     if is_simulation():
         yield "SIMULATED: no GPU trains, so no figure below is a card's"
-    duts, warm_up = runner.rig.duts, request.num_warmup_batches
+    warm_up = request.num_warmup_batches
     follower = ReplayFollower([x.card.label for x in duts] or ["the CPU"])
     job = command_job(transformer.train, worker_environment(setup.framework))
     steps, seconds = warm_up + request.num_batches, 0.0

@@ -21,6 +21,7 @@ from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent
 from pytest_gpuaccept.rules import adapters, driver
 from pytest_gpuaccept.rules.other_tools import cuda_errors, dcgm, gpu_burn, ibstat, nccl_tests
 from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .series import SeriesJudge
 
@@ -30,11 +31,11 @@ _MAY_BE_CONTAINED = "If nvidia-smi ran in a container that has only some cards, 
 
 
 class CapturedChecks:
-    def __init__(self, rig: Rig, capture: Capture) -> None:
+    def __init__(self, rig: Rig, recorder: Recorder, capture: Capture) -> None:
         """Judge all of the capture's logs now, since no test asks for most of their checks."""
-        self._rig, self._capture, self._recorder = rig, capture, rig.recorder
-        self._histories = {dut.index: dut.history for dut in rig.discovery.present}
-        self._series = SeriesJudge(rig)
+        self._rig, self._capture, self._recorder = rig, capture, recorder
+        self._histories = {dut.index: dut.history for dut in rig.present}
+        self._series = SeriesJudge(rig, recorder)
         self._found: dict[tuple[str, int | None], list[Check]] = defaultdict(list)
         selected = {None, *(dut.index for dut in rig.duts)}
         for check in self._all():
@@ -146,7 +147,7 @@ class CapturedChecks:
         if isinstance(self._capture.adapters, Absent):
             return
         order = self._recorder.spec.order
-        ports = adapters.fabric_ports(self._rig.discovery.host, order)
+        ports = adapters.fabric_ports(self._rig.host, order)
         yield from ibstat.links(ports, order)
         in_use = {each.kind for each in ports if each.port.has_link}
         if in_use:

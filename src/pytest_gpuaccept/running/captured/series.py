@@ -13,6 +13,7 @@ from pytest_gpuaccept.record.entries import Judged, LoggedPlots, Sample
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.reports.words import duration, subjects
 from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .replay import LogReplay
 
@@ -21,9 +22,9 @@ _LONGEST_LIKELY_STEP_S = 10
 
 
 class SeriesJudge:
-    def __init__(self, rig: Rig) -> None:
-        self._rig, self._recorder = rig, rig.recorder
-        self._dumped = {dut.index: dut.history for dut in rig.discovery.present}
+    def __init__(self, rig: Rig, recorder: Recorder) -> None:
+        self._rig, self._recorder = rig, recorder
+        self._dumped = {dut.index: dut.history for dut in rig.present}
         self._plotted_until_s: dict[int, float] = {}
 
     def series(self, file: str, series: SeriesLog, gpus: Sequence[int]) -> Iterator[Check]:

@@ -10,59 +10,70 @@ from pytest_gpuaccept.installing.packages import installed_cuda_major
 from pytest_gpuaccept.loads.compute import KernelResult, Launch
 from pytest_gpuaccept.loads.compute.load import FIRST_KERNEL, judge_kernel
 from pytest_gpuaccept.loads.compute.sharing import SharedKernel
+from pytest_gpuaccept.loads.protocols import RunView
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Event, Software
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.rules import driver
 from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.parallel import in_parallel
+from pytest_gpuaccept.running.recorder import Recorder
 
 if TYPE_CHECKING:
     from .runner import Runner
 
 
-def admit(runner: Runner, rig: Rig, duts: list[Dut], *, for_test: bool = False) -> None:
-    """Claim these cards, and run the first kernel on those that are free.
+class Admission:
+    def __init__(
+        self, runner: Runner, view: RunView, rig: Rig, recorder: Recorder, deadlines: Deadlines
+    ) -> None:
+        self._runner, self._view, self._rig = runner, view, rig
+        self._recorder, self._deadlines = recorder, deadlines
 
-    With `for_test`, a card that only our own software cannot use stays open to the user's code.
-    """
-    if not duts:
-        return
-    spec = rig.recorder.spec
-    version = driver.serves_libraries(rig.discovery.driver, installed_cuda_major())
-    if spec.apply(version).outcome == "fail":
-        rig.set_all_aside(version)
-    rig.before_claim(duts)
-    in_parallel(rig.claim, [x for x in duts if x.is_loadable])
-    free = [x for x in duts if x.is_loadable]
-    kernel = SharedKernel(runner.for_loads, list(free))
-    runner.at_once(FIRST_KERNEL.name, partial(_launch, runner, rig, kernel, for_test), free)
-    rig.write_inventory()
+    def admit(self, duts: list[Dut], *, for_test: bool) -> None:
+        """Claim these cards, and run the first kernel on those that are free.
 
+        With `for_test`, a card that only our software cannot use stays open to the user's code.
+        """
+        if not duts:
+            return
+        rig = self._rig
+        version = driver.serves_libraries(rig.driver, installed_cuda_major())
+        if self._recorder.spec.apply(version).outcome == "fail":
+            rig.set_all_aside(version)
+        rig.before_claim(duts)
+        in_parallel(rig.claim, [x for x in duts if x.is_loadable])
+        free = [x for x in duts if x.is_loadable]
+        kernel = SharedKernel(self._view, list(free))
+        self._runner.at_once(FIRST_KERNEL.name, partial(self._launch, kernel, for_test), free)
+        rig.write_inventory()
 
-def _launch(runner: Runner, rig: Rig, kernel: SharedKernel, for_test: bool, dut: Dut) -> None:
-    """Start CUDA and then run the kernel, each with a deadline of its own."""
-    launches: list[Launch] = []
-    started = kernel.start(dut)
-    trouble: Check | None
-    if isinstance(started, Check):
-        trouble = started
-    else:
-        compiled, role = started
-        job = dataclasses.replace(FIRST_KERNEL, role=role, timeout_s=rig.deadlines.first_kernel_s)
-        trouble = runner.run([dut], job, (compiled,), launches.append)
-    if trouble:
-        if not for_test or trouble.outcome == "fail":
-            rig.set_aside(dut, trouble.seen)
-        return
-    launch, card = launches[0], dut.card
-    if launch.uuid not in (dut.cuda_id, card.uuid) and not known(card.mig_enabled):
-        rig.set_aside(dut, f"CUDA opened {launch.uuid} in its place")
-    else:
-        dut.admit(launch)
-        rig.recorder.write_once(Event(what="first-kernel"))
-        rig.recorder.write(Software(versions=launch.versions))
-    result = KernelResult("first", launch.sm_count, launch.wrong, launch.faulty_sms)
-    rig.record(Check(name="gpu.responsive", outcome="pass"), dut)
-    rig.record(judge_kernel(result), dut)
+    def _launch(self, kernel: SharedKernel, for_test: bool, dut: Dut) -> None:
+        """Start CUDA and then run the kernel, each with a deadline of its own."""
+        launches: list[Launch] = []
+        started = kernel.start(dut)
+        trouble: Check | None
+        if isinstance(started, Check):
+            trouble = started
+        else:
+            compiled, role = started
+            job = dataclasses.replace(
+                FIRST_KERNEL, role=role, timeout_s=self._deadlines.first_kernel_s
+            )
+            trouble = self._runner.run([dut], job, (compiled,), launches.append)
+        if trouble:
+            if not for_test or trouble.outcome == "fail":
+                self._rig.set_aside(dut, trouble.seen)
+            return
+        launch, card = launches[0], dut.card
+        if launch.uuid not in (dut.cuda_id, card.uuid) and not known(card.mig_enabled):
+            self._rig.set_aside(dut, f"CUDA opened {launch.uuid} in its place")
+        else:
+            dut.admit(launch)
+            self._recorder.write_once(Event(what="first-kernel"))
+            self._recorder.write(Software(versions=launch.versions))
+        result = KernelResult("first", launch.sm_count, launch.wrong, launch.faulty_sms)
+        self._rig.record(Check(name="gpu.responsive", outcome="pass"), dut)
+        self._rig.record(judge_kernel(result), dut)

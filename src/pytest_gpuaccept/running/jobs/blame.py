@@ -12,6 +12,7 @@ from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.reader import why_no_answer
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.worker import WorkerError, WorkerTimeout
+from pytest_gpuaccept.running.recorder import Recorder
 
 SUSPENDED = Check(
     name="",
@@ -30,19 +31,15 @@ MACHINE_ERRORS = (_FABRIC_NOT_READY, _DRIVER_MISMATCH, _NO_FORWARD_COMPATIBILITY
 
 
 def record_error(
-    rig: Rig, duts: list[Dut], job: Job[Any], error: Exception | None, *, begun: bool
-) -> Check:
-    """Record and return the check for a job that failed. `error` is None after a suspend."""
-    check = _finding(job, error, len(duts), begun)
-    if job.optional and isinstance(error, SoftwareError):
-        rig.recorder.not_tested(f"{job.name}: {error}")
-        rig.workers.release(duts)
-    elif not rig.closing.is_set():
-        for dut in duts:
-            rig.refresh(dut, max_age_s=0)
-        if all(dut.is_loadable for dut in duts):  # else that is the cause
-            _record(rig, duts, job, check)
-    return check
+    rig: Rig, recorder: Recorder, duts: list[Dut], job: Job[Any], check: Check
+) -> None:
+    """Record the check of a job that failed, unless a card was stopped or the run is ending."""
+    if rig.closing.is_set():
+        return
+    for dut in duts:
+        rig.refresh(dut, max_age_s=0)
+    if all(dut.is_loadable for dut in duts):  # else that is the cause
+        _record(rig, recorder, duts, job, check)
 
 
 def record_all(rig: Rig, duts: list[Dut], check: Check) -> None:
@@ -70,7 +67,8 @@ def cuda_error(error: CudaError, name: str) -> Check:
     return Check(name=name, outcome="fail", seen=str(error))
 
 
-def _finding(job: Job[Any], error: Exception | None, cards: int, begun: bool) -> Check:
+def check_for(job: Job[Any], error: Exception | None, cards: int, *, begun: bool) -> Check:
+    """Return the check that says why a job failed. `error` is None after a suspend."""
     name = job.checks[0]
     if error is None:
         return replace(SUSPENDED, name=name)
@@ -90,8 +88,8 @@ def _finding(job: Job[Any], error: Exception | None, cards: int, begun: bool) ->
     return Check(name=name, outcome="not-run", seen=seen, cause="software")
 
 
-def _record(rig: Rig, duts: list[Dut], job: Job[Any], check: Check) -> None:
-    causes = _EXPLAINS_AN_ERROR & {x for card in duts for x in rig.recorder.failed(card.index)}
+def _record(rig: Rig, recorder: Recorder, duts: list[Dut], job: Job[Any], check: Check) -> None:
+    causes = _EXPLAINS_AN_ERROR & {x for card in duts for x in recorder.failed(card.index)}
     if check.name == "driver.loaded":
         rig.set_all_aside(check)
     elif causes and len(duts) == 1:

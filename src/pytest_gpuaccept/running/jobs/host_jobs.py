@@ -15,6 +15,8 @@ from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.child import results_of
 from pytest_gpuaccept.running.processes.parallel import in_background
 from pytest_gpuaccept.running.processes.worker import Worker, WorkerDied
+from pytest_gpuaccept.running.processes.workers import Workers
+from pytest_gpuaccept.running.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -25,6 +27,8 @@ _LAST_RESULT_S = 5.0
 @contextmanager
 def beside(
     rig: Rig,
+    recorder: Recorder,
+    workers: Workers,
     job: Job[T],
     args: tuple[object, ...],
     on_result: Callable[[T], object],
@@ -45,19 +49,19 @@ def beside(
         except Exception as error:
             if not ending.is_set() and not rig.closing.is_set():
                 errors.append(why_it_ended(job, error))
-                rig.recorder.not_tested(f"{job.name}, for part of the soak. {errors[-1]}")
+                recorder.not_tested(f"{job.name}, for part of the soak. {errors[-1]}")
                 if isinstance(error, WorkerDied):  # as by SIGBUS, from memory that has failed
                     rig.record(Check(name=job.checks[0], outcome="not-run", seen=errors[-1]), None)
         finally:
             worker.kill()
 
-    workers = [rig.workers.start(job.role.name, job.role.environment) for _ in range(copies)]
-    followers = [in_background(follow, worker) for worker in workers]
+    started = [workers.start(job.role.name, job.role.environment) for _ in range(copies)]
+    followers = [in_background(follow, worker) for worker in started]
     try:
         yield errors
     finally:
         ending.set()
-        rig.workers.end(workers)
+        workers.end(started)
         wait(followers, _LAST_RESULT_S)
 
 

@@ -19,10 +19,15 @@ from pytest_gpuaccept.running.machine.dut import Dut, indexes
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.machine.sampler import Sampler
 from pytest_gpuaccept.running.processes.child import results_of
+from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.processes.worker import WorkerDied
+from pytest_gpuaccept.running.processes.workers import Workers
+from pytest_gpuaccept.running.recorder import Recorder
 
 from . import blame
+from .admission import Admission
+from .soak import SoakRun
 from .views import RunnerForLoads
 
 T = TypeVar("T")
@@ -36,27 +41,35 @@ class Runner:
 
     in_parallel = staticmethod(in_parallel)
 
-    def __init__(self, rig: Rig, last_tier: Tier = "soak") -> None:
-        self.rig, self.recorder = rig, rig.recorder
+    def __init__(
+        self,
+        rig: Rig,
+        recorder: Recorder,
+        workers: Workers,
+        deadlines: Deadlines,
+        sampler: Sampler,
+        last_tier: Tier = "soak",
+    ) -> None:
+        self._rig, self._recorder = rig, recorder
+        self._workers, self._deadlines = workers, deadlines
         self.last_tier = last_tier
-        self.sampler = Sampler(rig)
-        self.for_loads = RunnerForLoads(self, rig, self.sampler)
-        shared = Shared(Verifier(self.for_loads))
-        self.loads = [kind(self.for_loads, shared) for kind in all_loads()]
+        self._view = RunnerForLoads(self, rig, recorder, workers, sampler)
+        self._admission = Admission(self, self._view, rig, recorder, deadlines)
+        shared = Shared(Verifier(self._view))
+        self.loads = [kind(self._view, shared) for kind in all_loads()]
         self.jobs_begun = 0
         self._measured: set[Load] = set()
         self._left_out: set[Dut] = set()
-        self.sampler.start()
 
     @property
     def ready(self) -> list[Dut]:
         """The cards that may be loaded: those that were free, and have run the first kernel."""
-        return [x for x in self.rig.loadable if x.launch and x not in self._left_out]
+        return [x for x in self._rig.loadable if x.launch and x not in self._left_out]
 
     @contextmanager
     def only(self, duts: list[Dut]) -> Iterator[None]:
         """Restrict loads to these cards until the block ends."""
-        self._left_out = set(self.rig.duts) - set(duts)
+        self._left_out = set(self._rig.duts) - set(duts)
         try:
             yield
         finally:
@@ -65,6 +78,15 @@ class Runner:
     def load(self, kind: type[L]) -> L:
         """Return the run's instance of a load, without running it."""
         return next(load for load in self.loads if type(load) is kind)
+
+    def admit(self, duts: list[Dut], *, for_test: bool = False) -> None:
+        """Claim these cards, and run the first kernel on those that are free."""
+        self._admission.admit(duts, for_test=for_test)
+
+    def new_soak(self, *, is_burn: bool, stop_at_failure: bool) -> SoakRun:
+        """Return a soak that has not begun. A burn leaves out some of the loads."""
+        loads = [load for load in self.loads if load.is_in_burn or not is_burn]
+        return SoakRun(self._view, loads, self._rig, self._recorder, self._workers, stop_at_failure)
 
     def measure(self, *loads: Load) -> None:
         """Run the first kernel and then these loads, each unless it has run."""
@@ -82,15 +104,16 @@ class Runner:
         """
         __tracebackhide__ = True
         self.jobs_begun += 1
-        rig, sleep, kind = self.rig, SleepWatch(), None if job.kind == "foreign" else job.kind
-        with rig.deadlines.for_the_host():
-            worker = rig.workers.hold(duts, job.role)
+        sleep = SleepWatch()
+        kind = None if job.kind == "foreign" else job.kind
+        with self._deadlines.for_the_host():
+            worker = self._workers.hold(duts, job.role)
         begun = False
 
         def mark(on: bool) -> bool:
             for dut in duts:
                 dut.mark_load(kind if on else None, job.variant)
-            self.recorder.write(LoadChange(gpus=indexes(duts), on=on))
+            self._recorder.write(LoadChange(gpus=indexes(duts), on=on))
             return on
 
         try:
@@ -99,7 +122,7 @@ class Runner:
             for dut in duts:
                 dut.begin_job(foreign=kind is None)
             begun = kind is None and mark(True)  # foreign code may give its only result at its end
-            timeout_s = rig.deadlines.within(job.timeout_s)
+            timeout_s = self._deadlines.within(job.timeout_s)
             stream = worker.stream(
                 results_of, job.work, *args, timeout_s=timeout_s, start_s=job.start_s
             )
@@ -116,15 +139,15 @@ class Runner:
             if begun:
                 mark(False)
             if not duts:
-                rig.workers.end([worker])
+                self._workers.end([worker])
 
     def release(self, duts: list[Dut]) -> None:
         """End the workers that hold these cards, and wait until their memory is free."""
-        self.rig.workers.release(duts)
+        self._workers.release(duts)
 
     def log_of(self, job: Job[T]) -> Path:
         """Return the file that holds the output of the job's workers."""
-        return Path(self.rig.workers.log_folder or "", f"{job.role.name}.log")
+        return Path(self._workers.log_folder or "", f"{job.role.name}.log")
 
     def attempt(
         self,
@@ -167,13 +190,19 @@ class Runner:
             self.attempt(duts, job, args, take)
         except Exception as error:
             cause = None if sleep.slept_s else error
-            return blame.record_error(self.rig, duts, job, cause, begun=begun)
+            check = blame.check_for(job, cause, len(duts), begun=begun)
+            if job.optional and isinstance(cause, SoftwareError):
+                self._recorder.not_tested(f"{job.name}: {cause}")
+                self.release(duts)
+            else:
+                blame.record_error(self._rig, self._recorder, duts, job, check)
+            return check
         return None
 
     def at_once(self, step: str, work: Callable[[Dut], T], duts: list[Dut]) -> list[T]:
         """Record the start of a named step, and call `work` for each card in parallel."""
         if duts:
-            self.recorder.step(step, indexes(duts))
+            self._recorder.step(step, indexes(duts))
         return in_parallel(work, duts)
 
     def each(
@@ -197,12 +226,12 @@ class Runner:
             if len(duts) < 2:
                 duts, trouble = [], None
                 break
-            self.recorder.step(job.name, indexes(duts))
+            self._recorder.step(job.name, indexes(duts))
             trouble = self.run(duts, job, (), results.append)
             if not trouble or set(duts) <= set(self.ready):
                 break
         left_out = [dut for dut in self.ready if dut not in duts]
         if left_out:
             for name in job.checks:
-                blame.record_all(self.rig, left_out, unmeasured(name, _ALONE))
+                blame.record_all(self._rig, left_out, unmeasured(name, _ALONE))
         return duts, results, trouble

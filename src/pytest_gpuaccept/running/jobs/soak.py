@@ -7,17 +7,18 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-from pytest_gpuaccept.loads.base import SoakPhase
+from pytest_gpuaccept.loads.base import Load, SoakPhase
 from pytest_gpuaccept.loads.job import Job
-from pytest_gpuaccept.loads.protocols import CardSoaker, DutView
+from pytest_gpuaccept.loads.protocols import CardSoaker, DutView, RunView
 from pytest_gpuaccept.record.check import Check, Subject
 from pytest_gpuaccept.rules.series import Mean
 from pytest_gpuaccept.running.machine.dut import indexes
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.parallel import in_parallel
+from pytest_gpuaccept.running.processes.workers import Workers
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .host_jobs import beside
-from .runner import Runner
 from .soak_plan import Slot, plan_soak
 
 T = TypeVar("T")
@@ -31,11 +32,17 @@ class SoakRun:
     _slot: Slot
 
     def __init__(
-        self, runner: Runner, rig: Rig, *, is_burn: bool = False, stop_at_failure: bool = False
+        self,
+        runner: RunView,
+        loads: list[Load],
+        rig: Rig,
+        recorder: Recorder,
+        workers: Workers,
+        stop_at_failure: bool,
     ) -> None:
-        self._runner, self._rig, self._recorder = runner.for_loads, rig, rig.recorder
+        self._runner, self._rig, self._recorder, self._workers = runner, rig, recorder, workers
         self._stop_at_failure = stop_at_failure
-        self._taking_part = [load for load in runner.loads if load.is_in_burn or not is_burn]
+        self._taking_part = loads
         self._loads = {load.soak_phase: load for load in self._taking_part if load.soak_phase}
         self._fillers = sorted((x for x in self._loads if x.fills_time), key=lambda x: x.order)
         self._began = self._least_s = self.duration_s = 0.0
@@ -71,7 +78,7 @@ class SoakRun:
         for load in self._taking_part:
             load.conclude(self)
         recorder.step("Closing checks")
-        rig.workers.release(rig.duts)
+        self._workers.release(rig.duts)
 
     @property
     def must_stop(self) -> bool:
@@ -152,7 +159,7 @@ class SoakRun:
         copies: int = 1,
     ) -> AbstractContextManager[list[str]]:
         """Run a job on the host until the block ends. Yield a list of its failures' reasons."""
-        return beside(self._rig, job, args, on_result, copies)
+        return beside(self._rig, self._recorder, self._workers, job, args, on_result, copies)
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
         """Record a bad outcome now, unless it is on record. Save a pass for the end of the soak."""

@@ -16,8 +16,8 @@ from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.machine.sampler import Sampler
 from pytest_gpuaccept.running.processes.parallel import in_parallel
-
-from .admission import admit
+from pytest_gpuaccept.running.processes.workers import Workers
+from pytest_gpuaccept.running.recorder import Recorder
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -29,15 +29,15 @@ class MachineForLoads:
     """Implements `MachineView`."""
 
     def __init__(self, rig: Rig) -> None:
-        self._rig, self._discovery = rig, rig.discovery
+        self._rig = rig
 
     @property
     def host(self) -> Host:
-        return self._discovery.host
+        return self._rig.host
 
     @property
     def driver(self) -> Driver:
-        return self._discovery.driver
+        return self._rig.driver
 
     @property
     def duts(self) -> list[DutView]:
@@ -53,7 +53,7 @@ class MachineForLoads:
 
     @property
     def is_capture(self) -> bool:
-        return self._discovery.is_capture
+        return self._rig.is_capture
 
     @property
     def is_all_ours(self) -> bool:
@@ -69,11 +69,13 @@ class RunnerForLoads:
 
     in_parallel = staticmethod(in_parallel)
 
-    def __init__(self, runner: Runner, rig: Rig, sampler: Sampler) -> None:
+    def __init__(
+        self, runner: Runner, rig: Rig, recorder: Recorder, workers: Workers, sampler: Sampler
+    ) -> None:
         self._runner, self._rig, self._sampler = runner, rig, sampler
-        self._workers = rig.workers
+        self._workers = workers
         self.machine = MachineForLoads(rig)
-        self.recorder = rig.recorder
+        self.recorder = recorder
         self.last_tier = runner.last_tier
 
     @property
@@ -81,7 +83,7 @@ class RunnerForLoads:
         return list(self._runner.ready)
 
     def admit_cards(self) -> None:
-        admit(self._runner, self._rig, self._rig.loadable)
+        self._runner.admit(self._rig.loadable)
 
     def record(self, check: Check, dut: DutView | None, *, bounded: bool = True) -> Check:
         if dut is None:

@@ -6,6 +6,7 @@ from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.running.jobs.blame import MACHINE_ERRORS, cuda_error, record_all
 from pytest_gpuaccept.running.processes.worker import Worker, WorkerError
 from pytest_gpuaccept.running.processes.workers import Workers
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .rig import Rig
 
@@ -18,13 +19,13 @@ def start_worker(workers: Workers) -> Worker:
     return workers.start("cuda-start", _WITHOUT_MPS)
 
 
-def judge_cuda_start(rig: Rig, worker: Worker) -> None:
+def judge_cuda_start(rig: Rig, recorder: Recorder, worker: Worker, timeout_s: float) -> None:
     """Initialise CUDA in the worker, and record a check or a note if that fails."""
     cuda_ids = [dut.cuda_id for dut in rig.answering if dut.cuda_id]
     if not cuda_ids:
         return
     try:
-        code = worker.call(cuda_devices.start_result, cuda_ids, timeout_s=rig.deadlines.driver_s)
+        code = worker.call(cuda_devices.start_result, cuda_ids, timeout_s=timeout_s)
     except WorkerError as error:  # a hung driver and a slow host look alike
         seen = f"Starting CUDA's driver gave {error}"
         rig.record(Check(name="driver.loaded", outcome="not-run", seen=seen), None)
@@ -33,4 +34,4 @@ def judge_cuda_start(rig: Rig, worker: Worker) -> None:
         check = cuda_error(CudaError("the system is not ready", code), "driver.loaded")
         record_all(rig, rig.answering, check)
     elif code:  # it may come from this user's rights, or from a job that holds the cards
-        rig.recorder.note(f"CUDA did not start (error {code}). --gpu-tier=gate can tell why")
+        recorder.note(f"CUDA did not start (error {code}). --gpu-tier=gate can tell why")

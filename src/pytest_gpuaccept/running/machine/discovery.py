@@ -38,7 +38,6 @@ class Discovery:
     fabric_events: tuple[KernelEvent, ...] = ()  # a capture's
     has_nvswitch: bool = False  # a capture shows one
     lists_every_card: bool = False  # a capture does, even without nvidia-smi's list
-    capture: Capture | None = None
     # Whether CUDA_VISIBLE_DEVICES was set as the run began. Later, a user's test may have it set.
     was_narrowed: bool = field(default_factory=lambda: "CUDA_VISIBLE_DEVICES" in os.environ)
 
@@ -111,7 +110,6 @@ def discover_capture(capture: Capture, select: str | None) -> Discovery:
         fabric_events=capture.fabric_events,
         has_nvswitch=capture.has_nvswitch,
         lists_every_card=capture.lists_every_card,
-        capture=capture,
     )
 
 

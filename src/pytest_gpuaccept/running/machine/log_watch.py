@@ -14,18 +14,19 @@ from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
 from pytest_gpuaccept.rules import device_log, machine_log
 from pytest_gpuaccept.rules.series import CounterRise
 from pytest_gpuaccept.rules.xids import XidLog, is_about
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .card_count import is_part_of_a_host
+from .discovery import Discovery
 from .dut import Dut
-from .rig import Rig
 
 _ASK_SYSTEMD_EVERY_S = 30.0
 
 
 class LogWatch:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
-        self._log = None if rig.discovery.is_capture else KernelLog()
+    def __init__(self, discovery: Discovery, recorder: Recorder) -> None:
+        self._discovery, self._recorder = discovery, recorder
+        self._log = None if discovery.is_capture else KernelLog()
         self.is_readable = False
         self._xids = XidLog()  # NVSwitches, and cards that the driver no longer lists
         self._host_errors = machine_log.HostErrors()
@@ -46,40 +47,37 @@ class LogWatch:
         return [check for check in self._findings.values() if check.name == name]
 
     def read(self) -> None:
-        rig = self._rig
         service_events = self._fabric_manager_events()
         self._counts = read_memory_errors() if self._log else None
-        with rig.recorder.lock:
+        with self._recorder.lock:
             if self._counts:
-                self._corrected.add(rig.recorder.elapsed_s, self._counts.corrected)
-            events = self._log.read_new() if self._log else rig.discovery.logged
+                self._corrected.add(self._recorder.elapsed_s, self._counts.corrected)
+            events = self._log.read_new() if self._log else self._discovery.logged
             if isinstance(events, Absent):
                 self._cannot_read(events)
             elif events is not None:
                 self.is_readable = True
                 self._share_out(events)
                 service_events = (*events, *service_events)
-            switched = rig.discovery.has_nvswitch or self._has_live_nvswitch
-            self._keep(
-                device_log.fabric_manager(service_events, rig.histories, saw_nvswitch=switched)
-            )
+            switched = self._discovery.has_nvswitch or self._has_live_nvswitch
+            histories = [dut.history for dut in self._discovery.present]
+            self._keep(device_log.fabric_manager(service_events, histories, saw_nvswitch=switched))
             if self._log and self._log.unread.count and not self._unread_is_noted:
                 self._unread_is_noted = True
-                rig.recorder.note(f"The kernel log. {self._log.unread}")
+                self._recorder.note(f"The kernel log. {self._log.unread}")
 
     def record_findings(self, duts: Iterable[Dut] = ()) -> None:
         """Record the log's new findings about the machine, and these cards' Xid errors."""
         for check in self.machine_checks:
-            self._rig.recorder.record_if_new(check, None)
+            self._recorder.record_if_new(check, None)
         for dut in duts:
-            self._rig.recorder.record_if_new(dut.history.xids.check, dut.index)
+            self._recorder.record_if_new(dut.history.xids.check, dut.index)
 
     def _fabric_manager_events(self) -> tuple[KernelEvent, ...]:
         """Return Fabric Manager's failures: from the capture, or from systemd every 30 s."""
-        rig = self._rig
-        if rig.recorder.elapsed_s < self._service_is_due_s or not self._has_live_nvswitch:
-            return rig.discovery.fabric_events
-        self._service_is_due_s = rig.recorder.elapsed_s + _ASK_SYSTEMD_EVERY_S
+        if self._recorder.elapsed_s < self._service_is_due_s or not self._has_live_nvswitch:
+            return self._discovery.fabric_events
+        self._service_is_due_s = self._recorder.elapsed_s + _ASK_SYSTEMD_EVERY_S
         failure = fabric_manager.read_failure()
         if failure is None:
             return ()
@@ -87,7 +85,7 @@ class LogWatch:
 
     @cached_property
     def _has_live_nvswitch(self) -> bool:
-        discovery = self._rig.discovery
+        discovery = self._discovery
         if discovery.is_capture:
             return False
         adapters = known_or(discovery.host.adapters, ())
@@ -100,16 +98,16 @@ class LogWatch:
 
     def _cannot_read(self, why: Absent) -> None:
         if self.is_readable:
-            self._rig.recorder.not_tested(f"The kernel log, for part of the run: {why}")
-        for log in (self._xids, *(dut.history.xids for dut in self._rig.duts)):
+            self._recorder.not_tested(f"The kernel log, for part of the run: {why}")
+        for log in (self._xids, *(dut.history.xids for dut in self._discovery.selected)):
             log.add(why)
         self._host_errors.add(why)
 
     def _share_out(self, events: tuple[KernelEvent, ...]) -> None:
-        discovery = self._rig.discovery
+        discovery = self._discovery
         if len(discovery.present) == 1 and self._sees_every_card:  # no other can need the reset
             events = tuple(_placed_at(event, discovery.present[0]) for event in events)
-        for dut in self._rig.duts:
+        for dut in self._discovery.selected:
             add_events(dut, [x for x in events if is_about(x, dut.card.pci)])
         self._host_errors.add(events, is_whole_log=not discovery.log_is_filtered)
         # A container shares the host's log, with the cards of other tenants.
@@ -134,7 +132,7 @@ class LogWatch:
     @cached_property
     def _sees_every_card(self) -> bool:
         """Whether all of the host's cards are selected, so that any card's error is one of ours."""
-        discovery = self._rig.discovery
+        discovery = self._discovery
         on_bus = [x for x in known_or(discovery.host.pci_gpus, ()) if x.driver == "nvidia"]
         return len(discovery.selected) >= max(len(discovery.present), len(on_bus))
 

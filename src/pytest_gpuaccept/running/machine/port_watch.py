@@ -9,7 +9,9 @@ from pytest_gpuaccept.record.check import Check, unmeasured
 from pytest_gpuaccept.record.reading import Absent, known_or
 from pytest_gpuaccept.rules import adapters
 from pytest_gpuaccept.rules.port_errors import COUNTERS, PortHistory
+from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.parallel import in_background
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .rig import Rig
 
@@ -20,11 +22,11 @@ _NOT_CAPTURED = Absent("unsupported", "The capture shows no InfiniBand or RoCE p
 
 
 class PortWatch:
-    def __init__(self, rig: Rig) -> None:
-        spec = rig.recorder.spec
-        self._rig, self._order = rig, spec.order
-        self.ports = adapters.fabric_ports(rig.discovery.host, self._order)
-        if rig.discovery.is_capture:
+    def __init__(self, rig: Rig, recorder: Recorder, deadlines: Deadlines) -> None:
+        self._rig, self._recorder, self._deadlines = rig, recorder, deadlines
+        self._order = recorder.spec.order
+        self.ports = adapters.fabric_ports(rig.host, self._order)
+        if rig.is_capture:
             self.ports = []  # they are another machine's
         self._histories = [PortHistory(each.port) for each in self.ports]
         self._lock = threading.Lock()
@@ -40,16 +42,14 @@ class PortWatch:
         The reading has a timeout, since faulty firmware can block it.
         """
         if not self.ports:
-            return [
-                unmeasured(name, _NOT_CAPTURED if self._rig.discovery.is_capture else _NONE_IN_USE)
-            ]
+            return [unmeasured(name, _NOT_CAPTURED if self._rig.is_capture else _NONE_IN_USE)]
         judge = {"network.link": self._links, "network.errors": self._errors}.get(
             name, self._firmware
         )
         try:
             if self._watching and self._watching.done():
                 self._watching.result()  # raises what ended it: unwatched ports must not pass
-            found = in_background(judge).result(self._rig.deadlines.reading_s)
+            found = in_background(judge).result(self._deadlines.reading_s)
         except NoAnswer:
             return [unmeasured(name, Absent("stuck", "Reading the adapters never returned"))]
         return found or [unmeasured(name, _NONE_IN_USE)]
@@ -60,7 +60,7 @@ class PortWatch:
         while not rig.closing.wait(_PERIOD_S):
             for check in self._errors():
                 if rig.watching:
-                    rig.recorder.record_if_new(check, None)
+                    self._recorder.record_if_new(check, None)
 
     def _errors(self) -> list[Check]:
         with self._lock:
@@ -69,7 +69,7 @@ class PortWatch:
                 # A port that is down no longer names its network interface.
                 named = port if port and port.interface else each.port
                 counters = read_counters(named, COUNTERS)
-                history.add(self._rig.recorder.elapsed_s, port, counters)
+                history.add(self._recorder.elapsed_s, port, counters)
             return [history.check for history in self._histories if history.in_use]
 
     def _links(self) -> list[Check]:
@@ -86,7 +86,7 @@ class PortWatch:
         ]
         dark = [name for name, port in at_start.items() if not (port.has_link or port.lost_link)]
         if dark:
-            self._rig.recorder.not_tested(
+            self._recorder.not_tested(
                 f"Ports with no link at the start, taken for uncabled: {', '.join(dark)}. "
                 "Order the ports in a spec to require them."
             )

@@ -14,6 +14,7 @@ from pytest_gpuaccept.record.card import Process, State
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Event, Inventory, Snapshot
+from pytest_gpuaccept.record.host import Driver, Host
 from pytest_gpuaccept.record.reading import Absent, known, known_or
 from pytest_gpuaccept.rules import occupancy
 from pytest_gpuaccept.rules.history import CardHistory
@@ -31,6 +32,8 @@ _FRESH_S = 1.0
 
 
 class Rig:
+    """Holds the cards: claims them, reads their state, and sets aside those that fail."""
+
     def __init__(
         self,
         recorder: Recorder,
@@ -42,9 +45,9 @@ class Rig:
         capture: Capture | None = None,
         folder: Path = Path(),
     ) -> None:
-        self.recorder = recorder
-        self.workers = workers
-        self.deadlines = deadlines
+        self._recorder = recorder
+        self._workers = workers
+        self._deadlines = deadlines
         self.folder = folder
         self.closing = threading.Event()
         self.watching = False  # whether telemetry is judged as it arrives
@@ -56,11 +59,10 @@ class Rig:
         self._ours_at_last_claim: dict[Dut, set[int]] = {}
         self._lock = threading.RLock()
         try:
-            self.discovery = (
-                discover_capture(capture, select)
-                if capture
-                else discover_machine(workers.start, deadlines, select, folder)
-            )
+            if capture:
+                self.discovery = discover_capture(capture, select)
+            else:
+                self.discovery = discover_machine(workers.start, deadlines, select, folder)
         except BaseException:
             workers.close(deadlines.kill_s)
             raise
@@ -69,6 +71,23 @@ class Rig:
         for dut in self.discovery.present:
             if dut not in self.duts and dut.reader:
                 dut.reader.close()
+
+    @property
+    def is_capture(self) -> bool:
+        """Whether the readings come from saved files, so that nothing can be run."""
+        return self.discovery.is_capture
+
+    @property
+    def host(self) -> Host:
+        return self.discovery.host
+
+    @property
+    def driver(self) -> Driver:
+        return self.discovery.driver
+
+    def no_gpu(self) -> Check | None:
+        """Return a check that says why there is no card to test, or None if there is a card."""
+        return self.discovery.no_gpu()
 
     @property
     def present(self) -> list[Dut]:
@@ -101,12 +120,12 @@ class Rig:
         discovery = self.discovery
         cards = tuple(dut.card for dut in discovery.present)
         selected = tuple(dut.index for dut in self.duts)
-        self.recorder.write(
+        self._recorder.write(
             Inventory(driver=discovery.driver, host=discovery.host, cards=cards, selected=selected)
         )
 
     def record(self, check: Check, dut: Dut | None, *, bounded: bool = True) -> Check:
-        check = self.recorder.record(check, dut.index if dut else None, bounded=bounded)
+        check = self._recorder.record(check, dut.index if dut else None, bounded=bounded)
         # The gate's one kernel cannot tell memory from arithmetic, so the next tier may.
         kind = CATALOGUE.get(check.name)
         conclusive = kind and kind.sets_aside and check.tier != "gate"
@@ -117,15 +136,15 @@ class Rig:
     def set_aside(self, dut: Dut, why: str) -> None:
         """Stop the card's load for the rest of the run, and record why."""
         if not self.closing.is_set() and dut.put_aside(why):
-            self.recorder.write(Event(what="set-aside", text=why, gpu=dut.index))
+            self._recorder.write(Event(what="set-aside", text=why, gpu=dut.index))
 
     def set_all_aside(self, check: Check) -> None:
         """Stop all cards' loads because of a finding about the machine, and record it once."""
         with self._lock:
-            if self.recorder.outcome(check.name, None) != check.outcome:
+            if self._recorder.outcome(check.name, None) != check.outcome:
                 self.record(check, None)
             why = check.seen or f"The machine failed {check.name}"
-            self.recorder.write(Event(what="set-aside", text=why))
+            self._recorder.write(Event(what="set-aside", text=why))
             for dut in self.duts:
                 self.set_aside(dut, why)
 
@@ -146,15 +165,20 @@ class Rig:
             evidence=dut.xid_check.evidence,
         )
         with self._lock:
-            if self.recorder.outcome(check.name, dut.index) != check.outcome:
+            if self._recorder.outcome(check.name, dut.index) != check.outcome:
                 self.record(check, dut)
             self.set_aside(dut, str(why))
 
+    @property
+    def driver_check(self) -> Check:
+        """The check of the driver that was made when the cards were found."""
+        return self.discovery.driver_check
+
     def ask_driver(self) -> Check:
         """Check the driver from a new process, since an old NVML connection can outlive it."""
-        worker = self.workers.start("nvml-again")
+        worker = self._workers.start("nvml-again")
         try:
-            driver, check = ask_driver(worker, self.deadlines)
+            driver, check = ask_driver(worker, self._deadlines)
         finally:
             worker.kill()
         if check.outcome == "pass" and driver.card_count < len(self.discovery.present):
@@ -168,7 +192,7 @@ class Rig:
     def refresh(self, dut: Dut, *, max_age_s: float = _FRESH_S) -> State:
         """Return the card's state, read anew if it is older than `max_age_s`."""
         stale = time.monotonic() - dut.state_read_at >= max_age_s
-        fair = self.deadlines.was_fair(self.deadlines.reading_s)
+        fair = self._deadlines.was_fair(self._deadlines.reading_s)
         if dut.reader and stale and fair and dut.unreachable is None:
             state = dut.reader.ask(nvml.read_state)
             dut.state_read_at = time.monotonic()
@@ -179,11 +203,11 @@ class Rig:
             if why is not None:
                 self.lose(dut, why)
             else:
-                dut.history.add_state(self.recorder.elapsed_s, state)
+                dut.history.add_state(self._recorder.elapsed_s, state)
         return dut.history.state
 
     def snapshot(self, dut: Dut) -> None:
-        self.recorder.write(Snapshot(gpu=dut.index, state=dut.history.state))
+        self._recorder.write(Snapshot(gpu=dut.index, state=dut.history.state))
 
     def claim(self, dut: Dut) -> Check:
         """Take the card for this run, unless someone else is using it."""
@@ -228,7 +252,7 @@ class Rig:
     def close(self) -> list[int]:
         """End every worker, and unlock the cards. Return the ids of workers that would not die."""
         self.closing.set()
-        survivors = self.workers.close(self.deadlines.kill_s)
+        survivors = self._workers.close(self._deadlines.kill_s)
         for dut in self.duts:
             if dut.lock:
                 dut.lock.release()

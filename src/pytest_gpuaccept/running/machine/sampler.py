@@ -8,7 +8,9 @@ from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
 from pytest_gpuaccept.rules import occupancy, power, thermal, watch
 from pytest_gpuaccept.rules.history import LASTING_SAMPLES
 from pytest_gpuaccept.rules.series import Streak
+from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.parallel import in_background, in_parallel
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .dut import Dut
 from .log_watch import LogWatch, add_events
@@ -20,22 +22,22 @@ _ALARMS = ClockEvent.HW_SLOWDOWN | ClockEvent.HW_THERMAL | ClockEvent.SW_THERMAL
 
 
 class Sampler:
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
-        self.kernel_log = LogWatch(rig)
+    def __init__(
+        self, rig: Rig, recorder: Recorder, deadlines: Deadlines, kernel_log: LogWatch
+    ) -> None:
+        self._rig, self._recorder, self._deadlines = rig, recorder, deadlines
+        self._kernel_log = kernel_log
         self._strangers = {dut: Streak() for dut in rig.duts}
         self._snapshot_s = dict.fromkeys(rig.duts, 0.0)
 
     def start(self) -> None:
         """Take the first readings now, and the rest in the background."""
         rig = self._rig
-        self.kernel_log.read()
+        self._kernel_log.read()
         in_parallel(self._begin, rig.duts)
-        if (
-            rig.recorder.journal and rig.discovery.no_gpu()
-        ):  # no test will run, but the log may say why
-            self.kernel_log.record_findings(rig.duts)
-        if not rig.discovery.is_capture:
+        if self._recorder.journal and rig.no_gpu():  # no test will run, but the log may say why
+            self._kernel_log.record_findings(rig.duts)
+        if not rig.is_capture:
             in_background(self._repeat, None)
             for dut in rig.duts:
                 in_background(self._repeat, dut)
@@ -45,7 +47,7 @@ class Sampler:
         history, rig = dut.history, self._rig
         flags = (dut.latest.clock_events or 0) if dut.latest else 0
         if flags & _ALARMS or any(check.is_finding for check in watch.heat(history)):
-            deadline = time.monotonic() + min(5 * PERIOD_S, rig.deadlines.reading_s)
+            deadline = time.monotonic() + min(5 * PERIOD_S, self._deadlines.reading_s)
             while dut.reader and dut.unreachable is None and time.monotonic() < deadline:
                 if history.samples >= LASTING_SAMPLES or rig.closing.wait(0.1):
                     return
@@ -58,7 +60,7 @@ class Sampler:
         self.pulse(dut)
         self._rig.refresh(dut, max_age_s=0)
         self._rig.snapshot(dut)
-        history, measure = dut.history, self._rig.recorder.measure
+        history, measure = dut.history, self._recorder.measure
         for name, peak in (
             ("thermal.peak", history.core.peak),
             ("power.peak", history.power.peak),
@@ -80,7 +82,7 @@ class Sampler:
             return pulse
         if self._rig.closing.is_set():
             return None  # we ended its worker ourselves
-        self.kernel_log.read()
+        self._kernel_log.read()
         self._rig.refresh(dut, max_age_s=0)
         if dut.unreachable is None:  # it answers, but gives no temperature to keep it safe by
             self.judge(dut)
@@ -92,15 +94,15 @@ class Sampler:
         rig.snapshot(dut)
         if dut.unreachable is not None:
             rig.lose(dut, dut.unreachable, ask_again=False)
-            if rig.discovery.is_capture and dut.xid_check.outcome == "fail":
+            if rig.is_capture and dut.xid_check.outcome == "fail":
                 rig.record(dut.xid_check, dut)
         elif dut.card.name == NOT_CAPTURED and dut.xid_check.outcome == "fail":
             rig.set_aside(dut, "The capture has no readings of it, and its log shows a fault")
         elif dut.reader is not None:
             watched = known_or(dut.reader.ask(nvml.watch_xids), False)
-            if watched and not self.kernel_log.is_readable:
+            if watched and not self._kernel_log.is_readable:
                 dut.history.xids.add(())
-                rig.recorder.not_tested(
+                self._recorder.not_tested(
                     "Xids from before the run: the kernel log cannot be read by this user. "
                     "Those during the run came from the driver's events."
                 )
@@ -114,8 +116,8 @@ class Sampler:
                 if rig.closing.wait(due - time.monotonic()):
                     return
                 if dut is None:
-                    self.kernel_log.read()
-                elif rig.deadlines.was_fair(rig.deadlines.reading_s):
+                    self._kernel_log.read()
+                elif self._deadlines.was_fair(self._deadlines.reading_s):
                     self._sample(dut)
                     self._refresh_and_judge(dut)
         except Exception as error:  # a run that is no longer watched must not go on, or pass
@@ -134,11 +136,11 @@ class Sampler:
         too_hot = thermal.overheating(dut.history) if guarded else None
         if too_hot:
             rig.set_aside(dut, too_hot.seen)
-        rig.recorder.write(pulse.sample)
+        self._recorder.write(pulse.sample)
         if too_hot:
             rig.record(too_hot, dut, bounded=False)
             for check in (*watch.heat(dut.history), thermal.fans(dut.history)):
-                rig.recorder.record_if_new(check, dut.index)
+                self._recorder.record_if_new(check, dut.index)
         elif guarded and not dut.runs_foreign_code:
             self._look_for_strangers(dut, pulse)
 
@@ -158,7 +160,7 @@ class Sampler:
 
         The full reading is slow, so it is taken less often as the run goes on.
         """
-        rig, elapsed_s = self._rig, self._rig.recorder.elapsed_s
+        rig, elapsed_s = self._rig, self._recorder.elapsed_s
         if dut.was_loaded or (rig.watching and dut.runs_foreign_code):
             max_age_s = min(max(elapsed_s / 20, 5), 30)
             rig.refresh(dut, max_age_s=0 if self._clocks_newly_fail(dut) else max_age_s)
@@ -173,12 +175,12 @@ class Sampler:
 
         The power limit is then read again, since a lowered one may explain it.
         """
-        earlier = self._rig.recorder.worst("throttle.clocks", dut.index)
+        earlier = self._recorder.worst("throttle.clocks", dut.index)
         on_record = earlier is not None and (earlier.outcome == "fail" or bool(earlier.waiver))
         return not on_record and power.clocks(dut.history).outcome == "fail"
 
     def judge(self, dut: Dut) -> None:
         """Apply every telemetry rule to the card, and record the findings that are new or worse."""
         for check in watch.during_load(dut.history, self._rig.histories):
-            self._rig.recorder.record_if_new(check, dut.index)
-        self.kernel_log.record_findings()
+            self._recorder.record_if_new(check, dut.index)
+        self._kernel_log.record_findings()

@@ -8,7 +8,7 @@ from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Better, Entry, Measurement
 from pytest_gpuaccept.reports.outputs import result_of
 from pytest_gpuaccept.rules.regression import Baseline
-from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.recorder import Recorder
 from pytest_gpuaccept.running.settings import Settings
 
@@ -19,6 +19,12 @@ def read_baseline(settings: Settings) -> Baseline | None:
     if settings.baseline is None:
         return None
     return Baseline(settings.baseline, result_of(Path(settings.baseline)))
+
+
+def refuse_unlike(baseline: Baseline, duts: list[Dut]) -> None:
+    """Raise an InputError if the baseline was measured on other models of card than these."""
+    if duts:
+        baseline.refuse_unlike((dut.card for dut in duts), simulated=is_simulation())
 
 
 class Figures:
@@ -33,10 +39,6 @@ class Figures:
         if baseline is not None:
             self.baseline = baseline
             self._recorder.listeners.append(self._listen)
-
-    def refuse_unlike(self, rig: Rig) -> None:
-        if self.baseline is not None and rig.duts:
-            self.baseline.refuse_unlike((x.card for x in rig.duts), simulated=is_simulation())
 
     def add_own(self, check: Check) -> None:
         """Record the value of a user's check as a measurement.
@@ -60,7 +62,7 @@ class Figures:
         )
         self._recorder.write(figure)
 
-    def judge_new(self, rig: Rig) -> list[Check]:
+    def judge_new(self, duts: list[Dut]) -> list[Check]:
         """Compare the measurements since the last call with the baseline, and record the checks.
 
         Where one was repeated, its latest value counts.
@@ -69,21 +71,21 @@ class Figures:
             figures, self._unjudged = self._unjudged.values(), {}
         checks = []
         for figure in figures:
-            check = self._judge(figure, rig)
+            check = self._judge(figure, duts)
             if check is not None:
                 checks.append(self._recorder.record(check, figure.gpu))
         return checks
 
-    def behind_baseline(self, rig: Rig) -> set[str]:
+    def behind_baseline(self, duts: list[Dut]) -> set[str]:
         """Return the names of the new measurements that are worse than the baseline allows."""
         with self._recorder.lock:
             figures = list(self._unjudged.values())
-        checks = [(figure.name, self._judge(figure, rig)) for figure in figures]
+        checks = [(figure.name, self._judge(figure, duts)) for figure in figures]
         return {name for name, check in checks if check is not None and check.is_finding}
 
-    def _judge(self, figure: Measurement, rig: Rig) -> Check | None:
+    def _judge(self, figure: Measurement, duts: list[Dut]) -> Check | None:
         assert self.baseline is not None
-        card = next((x.card for x in rig.duts if x.index == figure.gpu), None)
+        card = next((x.card for x in duts if x.index == figure.gpu), None)
         return self.baseline.judge(figure, card)
 
     def _listen(self, entry: Entry) -> None:

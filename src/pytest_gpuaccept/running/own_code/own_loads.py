@@ -22,7 +22,6 @@ from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.reading import UNSUPPORTED, known, known_or
 from pytest_gpuaccept.rules.series import SensorPeak
 from pytest_gpuaccept.running.failures import describe
-from pytest_gpuaccept.running.jobs.admission import admit
 from pytest_gpuaccept.running.jobs.soak_series import Series, SoakSamples
 from pytest_gpuaccept.running.machine.dut import Dut
 
@@ -82,6 +81,8 @@ class OwnLoads:
     def __init__(self, session: "Session") -> None:
         self._session, self._runner = session, session.runner
         self._rig, self._recorder = session.rig, session.recorder
+        self._sampler, self._figures = session.sampler, session.figures
+        self._failures = session.failures
 
     def train_resnet(self, duts: list[Dut], training: Training) -> TrainingResult:
         """Train ResNet-50 on each card alone, then on all together, and return the speeds."""
@@ -93,7 +94,7 @@ class OwnLoads:
             with self._watched(duts) as checks:
                 asked = load.setup_for(duts[0])
                 together = load.measure_for_test()
-                if self._session.figures.behind_baseline(self._rig).intersection(load.checks):
+                if self._figures.behind_baseline(self._rig.duts).intersection(load.checks):
                     again = self._runner.load(ResNet).fresh_copy().measure_for_test()
                     together = max(filter(None, (together, again)), default=None)
             setup = load.setup_for(duts[0])
@@ -187,10 +188,10 @@ class OwnLoads:
     def _admit(self, duts: list[Dut], needed: list[Dut] | None = None) -> None:
         """Run the first kernel on these cards. End the test if a `needed` card cannot be loaded."""
         __tracebackhide__ = True
-        admit(self._runner, self._rig, [x for x in duts if not x.launch], for_test=True)
+        self._runner.admit([x for x in duts if not x.launch], for_test=True)
         unready = [x for x in needed or duts if x not in self._runner.ready]
         if unready:
-            self._rig.workers.release(unready)
+            self._runner.release(unready)
             checks = [self._recorder.worst("compute.kernels", x.index) for x in unready]
             self._give_up("No load could start", unready, list(filter(None, checks)))
 
@@ -213,20 +214,20 @@ class OwnLoads:
             with self._runner.only(duts):
                 yield checks
             for dut in duts:
-                if self._runner.sampler.read_full_state(dut):
-                    self._runner.sampler.judge(dut)
+                if self._sampler.read_full_state(dut):
+                    self._sampler.judge(dut)
         finally:
             rig.watching = was_watching
             with self._recorder.lock:
                 self._recorder.listeners.remove(collect)
             self._session.test_checks += checks
-            rig.workers.release(duts)  # the test may want the card's memory next
+            self._runner.release(duts)  # the test may want the card's memory next
 
     def _give_up(self, what: str, duts: list[Dut], checks: list[Check]) -> NoReturn:
         """End the test: as failed if a check has failed, and otherwise as lacking a usable card."""
         __tracebackhide__ = True
         session = self._session
-        failures = [session.failures.take(checks, dut.index) for dut in duts]
+        failures = [self._failures.take(checks, dut.index) for dut in duts]
         if any(failures):
             session.end_test("failed-checks", "\n".join(filter(None, failures)))
         reasons = [f"GPU {x.index}: {x.set_aside}" for x in duts if x.set_aside]

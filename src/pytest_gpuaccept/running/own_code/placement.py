@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pytest_gpuaccept.record.reading import known_or
 from pytest_gpuaccept.running.machine.dut import Dut, indexes
 from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.processes.workers import Workers
 
 from .steering import Steering, is_exclusive
 from .users_code import USERS
@@ -25,11 +26,19 @@ _REFUSED = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailabl
 
 
 class Placement:
-    def __init__(self, rig: Rig, wait_s: float, turns: "Turns | None", place: int = 0) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        workers: Workers,
+        steering: Steering,
+        wait_s: float,
+        turns: "Turns | None",
+        place: int = 0,
+    ) -> None:
         """`place` is this process's xdist worker number, and picks its preferred card."""
         self._rig, self._wait_s, self._turns = rig, wait_s, turns
         self._preferred = rig.duts[place % len(rig.duts)] if rig.duts else None
-        self.steering = Steering(rig)
+        self._workers, self._steering = workers, steering
         rig.before_claim, rig.companions = self._prepare, self._companions
 
     def choose(self, candidates: list[Dut]) -> Dut | str:
@@ -68,7 +77,7 @@ class Placement:
         why = self.why_busy(own) if can_launch else ""
         if not why:
             own.runs_foreign_code = True
-            self.steering.begin(own)
+            self._steering.begin(own)
         return why
 
     def why_busy(self, dut: Dut) -> str:
@@ -78,7 +87,7 @@ class Placement:
         return ""
 
     def end(self) -> None:
-        self.steering.end()
+        self._steering.end()
         self._give_back()
 
     def explain(self, error: str, duts: list[Dut]) -> str:
@@ -86,9 +95,9 @@ class Placement:
         exclusive = [x for x in duts if _REFUSED.search(error) and is_exclusive(x)]
         if not exclusive:
             return ""
-        dut = next(filter(self.steering.holds, exclusive), exclusive[0])
+        dut = next(filter(self._steering.holds, exclusive), exclusive[0])
         holder = "another process of this run, such as gpu.run's worker, has it"
-        if self.steering.holds(dut):
+        if self._steering.holds(dut):
             holder = "pytest's own process has had it since a test used CUDA directly"
         return (
             f"GPU {dut.index} is in exclusive mode, which admits one process, and {holder}. "
@@ -99,7 +108,7 @@ class Placement:
     def _prepare(self, duts: list[Dut]) -> None:
         self._take(duts)
         for dut in duts:
-            self.steering.make_room(dut)
+            self._steering.make_room(dut)
 
     def _take(self, duts: list[Dut]) -> None:
         turns = self._turns
@@ -115,20 +124,20 @@ class Placement:
         for dut in self._rig.duts:
             if dut.index in self._turns.held:
                 if dut.worker and not self._may_stay(dut):
-                    self._rig.workers.release([dut])
+                    self._workers.release([dut])
                 dut.give_back()
         self._turns.publish({x.index: self._holders(x) for x in self._rig.duts})
         self._turns.end()
 
     def _may_stay(self, dut: Dut) -> bool:
-        if self._rig.workers.role_on(dut) != USERS or is_exclusive(dut):
+        if self._workers.role_on(dut) != USERS or is_exclusive(dut):
             return False
         used_mib = known_or(self._rig.refresh(dut).memory_used_mib, 0)
         return used_mib <= _MOST_MEMORY_KEPT * known_or(dut.card.vram_mib, 0)
 
     def _holders(self, dut: Dut) -> list[int]:
         workers = [x.pid for x in [dut.worker] if x and x.alive]
-        if self.steering.holds(dut):
+        if self._steering.holds(dut):
             return [*workers, os.getpid()]
         return workers
 
@@ -137,6 +146,6 @@ class Placement:
         others = self._turns.others(dut.index) if self._turns else {}
         found = {pid for holders in others.values() for pid in holders}
         found.update(pid for pid in others if pid in listed)
-        if self.steering.holds(dut):
+        if self._steering.holds(dut):
             found.add(os.getpid())
         return found

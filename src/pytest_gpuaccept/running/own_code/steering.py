@@ -16,6 +16,7 @@ from pytest_gpuaccept.probes.visibility import VARIABLE
 from pytest_gpuaccept.record.reading import known_or
 from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.rig import Rig
+from pytest_gpuaccept.running.processes.workers import Workers
 
 from .allocations import AllocationWatch
 from .driver import DriverError, Handle, StartedCuda
@@ -30,8 +31,8 @@ _OPEN_EVERY_CARD = ("tensorflow", "jax")
 class Steering:
     """Directs CUDA calls in pytest's process to one test's card, from `begin` until `end`."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, rig: Rig, workers: Workers) -> None:
+        self._rig, self._workers = rig, workers
         self._dut: Dut | None = None
         self._obstacle = ""  # why the test's card could not be made current
         self._retained: dict[Dut, Handle] = {}
@@ -161,13 +162,13 @@ class Steering:
                 self._obstacle = f"Its card gets no load: {dut.set_aside}"
                 return None
             if is_exclusive(dut):
-                self._rig.workers.release([dut])
+                self._workers.release([dut])
         if dut not in self._retained:
             self._retained[dut] = cuda.retain(device)
         return self._retained[dut]
 
     def _name(self, uuid: str) -> str:
-        for dut in self._rig.discovery.present:
+        for dut in self._rig.present:
             if uuid in (_uuid(dut), str(dut.card.uuid).removeprefix("GPU-")):
                 return f"GPU {dut.index}"
         return f"GPU-{uuid}"

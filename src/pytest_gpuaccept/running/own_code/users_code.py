@@ -8,6 +8,7 @@ from pytest_gpuaccept.running.jobs.runner import Runner
 from pytest_gpuaccept.running.machine.dut import Dut, indexes
 from pytest_gpuaccept.running.processes.messages import Packet
 from pytest_gpuaccept.running.processes.worker import WorkerError
+from pytest_gpuaccept.running.recorder import Recorder
 
 from .calls import EndedTest, call_once, call_repeatedly
 from .packing import pack_call
@@ -27,6 +28,7 @@ class UsersCall:
 
 def run_users_function(
     runner: Runner,
+    recorder: Recorder,
     duts: list[Dut],
     call: UsersCall,
     timeout_s: float,
@@ -38,7 +40,7 @@ def run_users_function(
     """
     __tracebackhide__ = True
     name, gpus = call.name, indexes(duts)
-    runner.recorder.step(f"Your test's {name}", gpus)
+    recorder.step(f"Your test's {name}", gpus)
     work = call_once if until is None else call_repeatedly
     job = Job[Any](name, work, (), USERS, "foreign", timeout_s, start_s=0)
     results: list[Any] = []
