@@ -84,7 +84,7 @@ def test_like_cards_vote():
     run = Judging(3)
     for gpu, digest in enumerate("aab"):
         take(run, [gpu], repeated={0: digest})
-    assert not run.verifier.ballots.withdraw_if_memory_may_explain()
+    assert not run.verifier.withdraw_doubtful_votes()
     assert run.outcomes(AGREEMENT) == ["pass", "pass", "not-run"]
     assert len(run.result_builder.result().fingerprints) == 3  # for the fleet
 
@@ -94,7 +94,7 @@ def test_a_vote_that_memory_may_have_split_is_held_again(digests, withdrawn):
     run = Judging(3)
     for gpu, digest in enumerate(digests):
         take(run, [gpu], repeated={0: digest}, near_memory_limit=(0,) * (gpu == 0))
-    assert run.verifier.ballots.withdraw_if_memory_may_explain() == withdrawn
+    assert run.verifier.withdraw_doubtful_votes() == withdrawn
     for gpu in withdrawn:
         take(run, [gpu], 48, repeated={0: "c"})
     assert run.outcomes(AGREEMENT) == ["pass"] * 3
@@ -137,7 +137,7 @@ def test_near_the_memory_limit_a_card_fails_only_if_it_differs_again_at_half_the
     wrong_windows, windows, outcome
 ):
     card = ScriptedCard(wrong_windows)
-    training = GroupTraining(card, Shared(card.verifier))
+    training = GroupTraining(card, Shared(card.machine, card.recorder, "standard", card.verifier))
     assert training.train(card.cards, SETUP, lambda _: True, least_steps=100)
     assert card.windows == windows
     assert card.outcomes(REPLAY) == [outcome]

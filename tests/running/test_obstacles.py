@@ -10,11 +10,11 @@ from support.engines import wait_for
 from support.parts import Captured
 
 from pytest_gpuaccept.loads.training.setup import TrainingSetup
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.probes.capture import Capture, read_captures
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.running.obstacles import framework_problem, obstacles_to_soak
 from pytest_gpuaccept.running.opening import note_obstacles
-from pytest_gpuaccept.running.processes.parallel import in_background
 from pytest_gpuaccept.running.recorder import Recorder
 
 

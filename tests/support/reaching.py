@@ -9,6 +9,7 @@ import re
 PACKAGES_WITH_PARTS = ("running", "plugin", "loads", "fleet")
 DATA = re.compile("Struct|NamedTuple|dataclass|frozen=True")  # in a class's heading
 COUNTED_AS_PARTS = {"Discovery", "Parts", "Shared"}  # dataclasses that others could hide behind
+COUNTED_AS_DATA = {"Device"}  # CUDA's handle of a card, which all that is allocated on it carries
 # These own parts, and may hand one over: as an argument, a result, or for an object to keep.
 OWNERS = {"Session", "Run", "Parts", "Shared"}
 MAY_HAND_OVER = {("Rig", "discovery"), ("GpuHooks", "session")}
@@ -66,7 +67,11 @@ class Types:
         self.bases[kind] = [_annotated(base, names) for base in node.bases]
         heading = " ".join(map(ast.unparse, node.bases + node.keywords + node.decorator_list))
         is_data = DATA.search(heading) and node.name not in COUNTED_AS_PARTS
-        if module.startswith(PACKAGES_WITH_PARTS) and not is_data:
+        if (
+            module.startswith(PACKAGES_WITH_PARTS)
+            and not is_data
+            and node.name not in COUNTED_AS_DATA
+        ):
             self.parts.add(kind)
         for item in node.body:
             if isinstance(item, ast.AnnAssign):

@@ -28,9 +28,8 @@ class Judging:
         self.recorder, self.result_builder = Recorder(), ResultBuilder()
         self.recorder.listeners.append(self.result_builder.add)
         self.cards = [Dut(CardHistory(made_up_card(n), State())) for n in range(cards)]
-        machine = SimpleNamespace(driver=Driver(version="580.1"))
-        runner = SimpleNamespace(recorder=self.recorder, machine=machine, record=self.keep)
-        self.verifier = Verifier(runner)
+        self.machine = SimpleNamespace(driver=Driver(version="580.1"))
+        self.verifier = Verifier(SimpleNamespace(record=self.keep), self.machine, self.recorder)
 
     def keep(self, check, dut):
         self.recorder.record(check, dut.index if dut else None)

@@ -11,6 +11,7 @@ from pytest_gpuaccept.loads.errors import SoftwareError
 from pytest_gpuaccept.loads.job import command_job
 from pytest_gpuaccept.loads.memory import sweep_memory
 from pytest_gpuaccept.loads.products import burn
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.entries import Sample
 from pytest_gpuaccept.record.errors import InputError
@@ -96,7 +97,7 @@ def _load(runner: Runner, duts: list[Dut], seconds: float) -> None:
                     next_line_s = elapsed_s + _PRINT_EVERY_S * len(duts)
                 next(load)
 
-    runner.in_parallel(heat, duts)
+    in_parallel(heat, duts)
 
 
 def _heat() -> Generator[object, None, None]:

@@ -49,8 +49,8 @@ class Load:
 
     def __init__(self, runner: RunView, shared: Shared) -> None:
         self.runner = runner
-        self.machine = runner.machine
-        self.recorder = runner.recorder
+        self.machine = shared.machine
+        self.recorder = shared.recorder
         self.shared = shared
 
     def fresh_copy(self: L) -> L:

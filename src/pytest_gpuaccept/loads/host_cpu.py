@@ -66,7 +66,7 @@ class HostCpu(Load):
         if not self._began and not self.machine.is_all_ours:
             soak.keep(unmeasured(_NAME, _NOT_OURS), None)
         elif not self._reported and not soak.must_stop:  # it gave way to other work throughout
-            results, why = run_on_host(self.runner, _CHURN, (1,))
+            results, why = run_on_host(self.runner, self.recorder, _CHURN, (1,))
             if why:
                 soak.keep(unmeasured(_NAME, Absent("not-run", why)), None)
             else:

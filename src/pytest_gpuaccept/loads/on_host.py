@@ -7,17 +7,19 @@ from typing import TypeVar
 
 from .errors import SoftwareError
 from .job import Job, Role
-from .protocols import RunView
+from .protocols import RecorderView, RunView
 
 T = TypeVar("T")
 
 ON_HOST = Role("host")
 
 
-def run_on_host(runner: RunView, job: Job[T], args: tuple[object, ...]) -> tuple[list[T], str]:
+def run_on_host(
+    runner: RunView, recorder: RecorderView, job: Job[T], args: tuple[object, ...]
+) -> tuple[list[T], str]:
     """Run a job on the host alone. Return its results, and the reason if it failed, or else ""."""
     results: list[T] = []
-    runner.recorder.step(job.name)
+    recorder.step(job.name)
     try:
         with closing(runner.stream_on_host(job, args)) as stream:
             for result in stream:

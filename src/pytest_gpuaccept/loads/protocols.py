@@ -1,6 +1,6 @@
 """All that a load may use of a run. The package `running` provides it."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -16,7 +16,6 @@ from .compute import Launch
 from .job import Job, Role
 
 T = TypeVar("T")
-R = TypeVar("R")
 
 
 class DutView(Protocol):
@@ -48,7 +47,7 @@ class DutView(Protocol):
 
 
 class MachineView(Protocol):
-    """Facts about the machine under test."""
+    """The machine under test, and the readings of its cards."""
 
     @property
     def host(self) -> Host:
@@ -81,6 +80,12 @@ class MachineView(Protocol):
     @property
     def may_load_host(self) -> bool:
         """Whether the machine is live, and some selected card is free of other people's work."""
+
+    def read_state(self, dut: DutView, *, anew: bool = False) -> State:
+        """Return the card's state: at most a second old or, with `anew`, read just now."""
+
+    def read_sample(self, dut: DutView) -> Sample | None:
+        """Sample the card's telemetry now. Return None if it does not answer."""
 
 
 class RecorderView(Protocol):
@@ -137,18 +142,6 @@ class RunView(Protocol):
     """Runs a load's jobs in supervised workers, and records its checks."""
 
     @property
-    def machine(self) -> MachineView:
-        """The machine under test."""
-
-    @property
-    def recorder(self) -> RecorderView:
-        """The writer of figures and notes."""
-
-    @property
-    def last_tier(self) -> Tier:
-        """The tier with which the run will end."""
-
-    @property
     def ready(self) -> list[DutView]:
         """The cards that may be loaded: those that were free, and have run the first kernel."""
 
@@ -178,26 +171,11 @@ class RunView(Protocol):
     ) -> dict[DutView, list[T]]:
         """Run a job on every ready card at once, in a worker each, and return their results."""
 
-    def together(self, job: Job[T]) -> tuple[list[DutView], list[T], Check | None]:
-        """Run a job in one worker on all ready cards.
-
-        Return those cards, the results, and the check that says why the job failed, or None.
-        """
-
     def stream_on_host(self, job: Job[T], args: tuple[object, ...]) -> Generator[T, None, None]:
         """Yield the results of a job that needs no card, and raise its errors."""
 
     def at_once(self, step: str, work: Callable[[DutView], T], duts: list[DutView]) -> list[T]:
         """Record a step, and call `work` for each of these cards on a thread of its own."""
-
-    def in_parallel(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Call `work` for each item on a thread of its own."""
-
-    def read_state(self, dut: DutView, *, anew: bool = False) -> State:
-        """Return the card's state: at most a second old or, with `anew`, read just now."""
-
-    def read_sample(self, dut: DutView) -> Sample | None:
-        """Sample the card's telemetry now. Return None if it does not answer."""
 
     def prepare_worker(self, role: Role) -> None:
         """Start a spare worker now, so that a later job need not wait for its imports."""

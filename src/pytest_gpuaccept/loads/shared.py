@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from .protocols import DutView
+from pytest_gpuaccept.record.check import Tier
+
+from .protocols import DutView, MachineView, RecorderView
 from .training.verifier import Verifier
 
 
@@ -17,8 +19,11 @@ class LinkFindings:
 
 @dataclass(frozen=True)
 class Shared:
-    """What one load has found out and another needs to know."""
+    """What every load is given beside its runner, and what one finds out that another needs."""
 
+    machine: MachineView
+    recorder: RecorderView
+    last_tier: Tier  # with which the run will end
     verifier: Verifier  # judges the replayed steps of every model that is trained
     links: LinkFindings = field(default_factory=LinkFindings)
     untrainable: set[DutView] = field(default_factory=set)  # ResNet's framework failed on these

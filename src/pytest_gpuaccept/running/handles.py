@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec.structs import replace
 
 from pytest_gpuaccept.loads.training.setup import Framework, Precision
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.check import Check, Severity, worst
 from pytest_gpuaccept.record.entries import Judged
@@ -22,7 +23,6 @@ from .own_code.judging import CheckResult, Expectation
 from .own_code.own_loads import BurnResult, OwnLoads, TrainingResult, training_asked
 from .own_code.timing import Timing, time_function
 from .own_code.users_code import UsersCall, run_users_function
-from .processes.parallel import in_parallel
 
 if TYPE_CHECKING:
     from .session import Session

@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 
 from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.loads.base import all_loads
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record import entries as e
 from pytest_gpuaccept.record.errors import InputError
@@ -24,7 +25,6 @@ from .machine.log_watch import LogWatch
 from .machine.rig import Rig
 from .parts import start_parts
 from .processes.deadlines import Deadlines
-from .processes.parallel import in_background
 from .processes.workers import Workers
 from .recorder import Recorder
 

@@ -7,13 +7,13 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import TextIO, cast
 
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.record import entries as e
 from pytest_gpuaccept.record.check import Check, Subject, worst
 from pytest_gpuaccept.record.reading import known_or
 from pytest_gpuaccept.reports.words import duration, printable
 
 from .failures import describe
-from .processes.parallel import in_background
 from .processes.signals import PipeSafeStream
 
 _LINE_EVERY_S = 30.0

@@ -15,6 +15,7 @@ from pytest_gpuaccept.installing.commit import current_commit
 from pytest_gpuaccept.loads.job import KERNELS
 from pytest_gpuaccept.loads.training.load import ResNet
 from pytest_gpuaccept.orders import read_packing_lists
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.probes.capture import read_captures
 from pytest_gpuaccept.probes.host import boot_id
 from pytest_gpuaccept.probes.system import is_simulation
@@ -32,7 +33,6 @@ from pytest_gpuaccept.rules.required import long_enough
 
 from .machine.driver_dump import save_driver_dump
 from .opening import note_obstacles, record_opening
-from .processes.parallel import in_background
 from .processes.signals import Signals
 from .progress import Progress
 from .pruning import keep_last

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from pytest_gpuaccept.evidence.kept_inputs import KEPT_INPUTS
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.record.entries import Entry
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import JOURNAL_NAME, Journal
@@ -19,7 +20,6 @@ from pytest_gpuaccept.reports.own_files import OwnFiles
 from pytest_gpuaccept.reports.run_files import LOGS_NAME, REPORT_NAMES, delete_own_files
 from pytest_gpuaccept.reports.signed import refuse_signed
 
-from .processes.parallel import in_background
 from .pruning import hold_in_use
 
 RESULTS_NAME = "gpuaccept-results"

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pytest_gpuaccept.loads.job import KERNELS, WITHOUT_COMPILER, Job, Role
 from pytest_gpuaccept.loads.protocols import DutView, RunView
-from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.record.check import Check, Tier
 from pytest_gpuaccept.record.reading import known
 
 from . import CompiledKernel, compile_first_kernel, import_compiler, open_card
@@ -48,8 +48,8 @@ class SharedKernel:
     Call `start` for all of them in parallel. A failure on one card does not hold up the others.
     """
 
-    def __init__(self, runner: RunView, duts: list[DutView]) -> None:
-        self._runner = runner
+    def __init__(self, runner: RunView, duts: list[DutView], last_tier: Tier) -> None:
+        self._runner, self._last_tier = runner, last_tier
         self._compilers = {known(x.card.capability): x for x in reversed(duts)}
         self._progress = {dut: _CompileStages() for dut in duts}
         self._compiled: dict[tuple[int, int], CompiledKernel] = {}
@@ -60,7 +60,7 @@ class SharedKernel:
         if compiler is dut:
             return self._compile(dut)
         role = KERNELS  # later loads need numba anyway
-        if self._runner.last_tier == "gate":
+        if self._last_tier == "gate":
             role = WITHOUT_COMPILER
         capabilities: list[tuple[int, int]] = []
         trouble = self._runner.run([dut], replace(_OPEN, role=role), (), capabilities.append)

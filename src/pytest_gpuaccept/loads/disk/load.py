@@ -84,7 +84,7 @@ class Disks(Load):
             self._record(judge_integrity(result, is_named=part in self._named), part)
 
     def _test(self, part: str) -> DiskPass | None:
-        results, why = run_on_host(self.runner, _FILE, self._arguments(part))
+        results, why = run_on_host(self.runner, self.recorder, _FILE, self._arguments(part))
         result = None if why else results[-1]
         if not result:
             self._record(Check(name=INTEGRITY, outcome="not-run", seen=why), part)
@@ -132,7 +132,7 @@ class DriveCondition(Load):
             why = drives if isinstance(drives, Absent) else _NO_DRIVES
             self.runner.record(unmeasured(HEALTH, why), None)
             return
-        results, trouble = run_on_host(self.runner, _DRIVES, (found,))
+        results, trouble = run_on_host(self.runner, self.recorder, _DRIVES, (found,))
         if trouble:
             self.runner.record(Check(name=HEALTH, outcome="not-run", seen=trouble), None)
             return

@@ -87,7 +87,7 @@ class HostCopies(Load):
             return False
         self.runner.record(pcie.generation_reached(dut.history, generations), dut)
         gen = max(generations, default=dut.card.pcie_max_gen)
-        floor = host_copy_floor(dut.card, gen, self.runner.read_state(dut).pcie_width)
+        floor = host_copy_floor(dut.card, gen, self.machine.read_state(dut).pcie_width)
         speeds = Speeds(self.recorder.spec, first, lambda: self._time(dut, []))
         self.runner.record(speeds.confirmed(partial(_against_floor, dut, floor)), dut)
         return True
@@ -101,7 +101,7 @@ class HostCopies(Load):
 
         def keep(result: Copies) -> None:
             copies.append(result)
-            sample = self.runner.read_sample(dut)
+            sample = self.machine.read_sample(dut)
             if sample is not None and sample.pcie_gen is not None:
                 generations.append(sample.pcie_gen)
 

@@ -112,7 +112,7 @@ class HostMemory(Load):
         seconds = 0.0
         if timed and plan.size_bytes >= _LEAST_TIMED_BYTES:
             seconds = _ROUND_S
-        results, why = run_on_host(self.runner, _TEST, (plan, _ROUNDS, seconds))
+        results, why = run_on_host(self.runner, self.recorder, _TEST, (plan, _ROUNDS, seconds))
         rounds = [result for result in results if result]
         if rounds:
             self.runner.record(judge_round(plan, max(rounds, key=lambda x: len(x.wrong))), None)

@@ -21,6 +21,7 @@ from pytest_gpuaccept.record.reading import Absent
 
 from . import AllReduce, PeerCopy, SumByCopies, peer_copies, rules, sum_over_cards
 from .floor import best_link_floor
+from .together import run_together
 
 _COPY_SPEED, _SUM_SPEED = "p2p.bandwidth", "collective.allreduce"
 _COPIES = Job[PeerCopy]("Peer copies", peer_copies, ("p2p.integrity", _COPY_SPEED))
@@ -58,7 +59,7 @@ class PeerCopies(Load):
 
     def _copy(self) -> tuple[list[DutView], list[PeerCopy], Pairs]:
         links = self.shared.links
-        duts, copies, _ = self.runner.together(_COPIES)
+        duts, copies, _ = run_together(self.runner, self.recorder, _COPIES)
         histories = [dut.history for dut in duts]
         gbps = {(duts[x.source], duts[x.target]): x.gbps for x in copies}
         for (source, target), speed in gbps.items():
@@ -118,7 +119,7 @@ class Collectives(Load):
     def _sum(
         self, record: Callable[[Check, None], Check]
     ) -> tuple[list[DutView], list[AllReduce | SumByCopies]]:
-        duts, results, trouble = self.runner.together(_SUM)
+        duts, results, trouble = run_together(self.runner, self.recorder, _SUM)
         for check in filter(None, (trouble, *(record(rules.sums(x), None) for x in results))):
             self._went_wrong |= check.outcome in ("fail", "not-run")
             self.shared.links.sum_has_failed |= check.outcome == "fail"

@@ -70,7 +70,7 @@ class MatrixProducts(Load):
         self._hot_speeds = {}
         soak.each_card(self)
         for dut in self.runner.ready:  # a power limit may have been lowered meanwhile
-            self.runner.read_state(dut, anew=True)
+            self.machine.read_state(dut, anew=True)
         duts = [dut for dut in self.runner.ready if dut in self._hot_speeds]
         burns = {dut.history: self._hot_speeds[dut] for dut in duts}
         for dut in duts:

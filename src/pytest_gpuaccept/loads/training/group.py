@@ -29,7 +29,7 @@ class GroupTraining:
     """Chooses the groups and setups in which cards train, runs them, and notes what failed."""
 
     def __init__(self, runner: RunView, shared: Shared) -> None:
-        self._runner, self._recorder = runner, runner.recorder
+        self._runner, self._recorder = runner, shared.recorder
         self._verifier, self._links = shared.verifier, shared.links
         self.fitted: dict[DutView, TrainingSetup] = {}  # as first timed
         self.untrainable = shared.untrainable

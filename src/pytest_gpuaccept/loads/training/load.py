@@ -17,6 +17,7 @@ from pytest_gpuaccept.limits.order import Training
 from pytest_gpuaccept.loads.base import Load, SoakPhase
 from pytest_gpuaccept.loads.protocols import DutView, RunView, SoakView
 from pytest_gpuaccept.loads.shared import Shared
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import Check, Limit
 from pytest_gpuaccept.record.entries import Event, Software
@@ -55,7 +56,8 @@ class ResNet(Load):
 
     def fresh_copy(self) -> ResNet:
         """Return a new instance that tries every card again, and judges only its own replays."""
-        shared = dataclasses.replace(self.shared, verifier=Verifier(self.runner), untrainable=set())
+        verifier = Verifier(self.runner, self.machine, self.recorder)
+        shared = dataclasses.replace(self.shared, verifier=verifier, untrainable=set())
         return ResNet(self.runner, shared)
 
     @classmethod
@@ -74,7 +76,7 @@ class ResNet(Load):
     def measure(self) -> None:
         """Train on each card separately, and then on the cards of one model together."""
         self._measure_each()
-        if self.runner.last_tier == "standard":  # a soak trains this way at length
+        if self.shared.last_tier == "standard":  # a soak trains this way at length
             for group in self._training.groups():
                 self._time_together(group)
         self._judge_replays()
@@ -126,7 +128,7 @@ class ResNet(Load):
         others = [[x] for x in self.runner.ready if not any(x in group for group in groups)]
         plan = ReplayPlan(seed=self._verifier.next_seed)
         soak.announce()
-        self.runner.in_parallel(partial(self._soak_group, soak, plan), groups + others)
+        in_parallel(partial(self._soak_group, soak, plan), groups + others)
         self.runner.discard_workers(*ROLE_NAMES)
 
     def conclude(self, soak: SoakView) -> None:
@@ -232,7 +234,7 @@ class ResNet(Load):
         duts = [dut for dut in self._timed() if not self._runs[dut].setup.replay]
         step = f"{MODEL} replayed on each card"
         self.runner.at_once(step, partial(self._replay_alone, 2), duts)
-        doubted = self._verifier.ballots.withdraw_if_memory_may_explain()
+        doubted = self._verifier.withdraw_doubtful_votes()
         duts = [dut for dut in self.runner.ready if dut.index in doubted]
         self.runner.at_once(step, partial(self._replay_alone, 4), duts)
 
@@ -273,12 +275,12 @@ class ResNet(Load):
             self._note_scaling(group, setup, windows)
         rest = [dut for dut in group if dut in self.runner.ready]
         if is_whole or len(group) == 1 or soak.must_stop:
-            self.runner.in_parallel(soak.keep_hot, rest)
+            in_parallel(soak.keep_hot, rest)
             return
         regrouped = [[dut] for dut in rest]
         if 0 < len(rest) < len(group):
             regrouped = [rest]
-        self.runner.in_parallel(partial(self._soak_group, soak, plan), regrouped)
+        in_parallel(partial(self._soak_group, soak, plan), regrouped)
 
     def _note_speed(self, dut: DutView, run: TrainingRun) -> None:
         speed = run.images_per_s

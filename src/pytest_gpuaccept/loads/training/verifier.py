@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from pytest_gpuaccept.loads.protocols import DutView, RunView
+from pytest_gpuaccept.loads.protocols import DutView, MachineView, RecorderView, RunView
 from pytest_gpuaccept.record.check import Check, Severity, worst
 from pytest_gpuaccept.record.entries import Fingerprinted
 from pytest_gpuaccept.record.fingerprint import Fingerprint
@@ -64,9 +64,9 @@ class _Doubt:
 class Verifier:
     """Judges whether each card's training repeats exactly, and agrees with the other cards'."""
 
-    def __init__(self, runner: RunView) -> None:
-        self._runner, self._recorder = runner, runner.recorder
-        self._machine = runner.machine
+    def __init__(self, runner: RunView, machine: MachineView, recorder: RecorderView) -> None:
+        self._runner, self._recorder = runner, recorder
+        self._machine = machine
         self._lock = threading.RLock()
         self.next_seed = 1  # that no card has trained on
         self._total: Counter[DutView] = Counter()
@@ -79,7 +79,7 @@ class Verifier:
         self._steps: Counter[DutView] = Counter()
         self._doubts: dict[object, _Doubt] = {}  # the first of each kind
         self._failed: set[DutView | None] = set()
-        self.ballots = BallotBox()
+        self._ballots = BallotBox()
 
     def take(self, group: list[DutView], trained: Trained, found: Replayed) -> None:
         """Add one replay report from a job, and record at once any failure that is certain."""
@@ -122,6 +122,10 @@ class Verifier:
                     self._written_s[dut] = now_s
                     self._recorder.measure(VERIFIED, self._total[dut], dut.index)
 
+    def withdraw_doubtful_votes(self) -> set[int]:
+        """Withdraw the votes that a lack of memory may have split. Return their cards' indexes."""
+        return self._ballots.withdraw_if_memory_may_explain()
+
     def judge(
         self, duts: list[DutView], unverified: Callable[[DutView], Check]
     ) -> Iterator[tuple[Check, DutView | None]]:
@@ -130,10 +134,10 @@ class Verifier:
         `unverified` gives the check for a card that has no verified step.
         """
         self.write_figures(list(self._steps))
-        for fingerprint in self.ballots.of_seed(0):  # every node trains on it, so a fleet can vote
+        for fingerprint in self._ballots.of_seed(0):  # every node trains on it, so a fleet can vote
             self._recorder.write(Fingerprinted(fingerprint=fingerprint))
-        steps, votes, undecided = self._steps, self.ballots.count(), self._judge_doubts()
-        self._steps, self._doubts, self._failed, self.ballots = Counter(), {}, set(), BallotBox()
+        steps, votes, undecided = self._steps, self._ballots.count(), self._judge_doubts()
+        self._steps, self._doubts, self._failed, self._ballots = Counter(), {}, set(), BallotBox()
         if None in undecided:
             yield undecided[None], None
         for dut in duts:
@@ -181,7 +185,7 @@ class Verifier:
                 digest=digest,
                 lost_vote=trained.lost_vote,
             )
-            self.ballots.cast(Ballot(fingerprint, trained.command([dut], seed), is_near_limit))
+            self._ballots.cast(Ballot(fingerprint, trained.command([dut], seed), is_near_limit))
 
     def _add_doubts(
         self,

@@ -11,14 +11,14 @@ from pytest_gpuaccept.loads.compute import KernelResult, Launch
 from pytest_gpuaccept.loads.compute.load import FIRST_KERNEL, judge_kernel
 from pytest_gpuaccept.loads.compute.sharing import SharedKernel
 from pytest_gpuaccept.loads.protocols import RunView
-from pytest_gpuaccept.record.check import Check
+from pytest_gpuaccept.parallel import in_parallel
+from pytest_gpuaccept.record.check import Check, Tier
 from pytest_gpuaccept.record.entries import Event, Software
 from pytest_gpuaccept.record.reading import known
 from pytest_gpuaccept.rules import driver
 from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -27,10 +27,17 @@ if TYPE_CHECKING:
 
 class Admission:
     def __init__(
-        self, runner: Runner, view: RunView, rig: Rig, recorder: Recorder, deadlines: Deadlines
+        self,
+        runner: Runner,
+        view: RunView,
+        rig: Rig,
+        recorder: Recorder,
+        deadlines: Deadlines,
+        last_tier: Tier,
     ) -> None:
         self._runner, self._view, self._rig = runner, view, rig
         self._recorder, self._deadlines = recorder, deadlines
+        self._last_tier = last_tier
 
     def admit(self, duts: list[Dut], *, for_test: bool) -> None:
         """Claim these cards, and run the first kernel on those that are free.
@@ -46,7 +53,7 @@ class Admission:
         rig.before_claim(duts)
         in_parallel(rig.claim, [x for x in duts if x.is_loadable])
         free = [x for x in duts if x.is_loadable]
-        kernel = SharedKernel(self._view, list(free))
+        kernel = SharedKernel(self._view, list(free), self._last_tier)
         self._runner.at_once(FIRST_KERNEL.name, partial(self._launch, kernel, for_test), free)
         rig.write_inventory()
 

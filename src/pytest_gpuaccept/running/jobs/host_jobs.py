@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from pytest_gpuaccept.loads.job import Job
 from pytest_gpuaccept.loads.on_host import why_it_ended
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.child import results_of
-from pytest_gpuaccept.running.processes.parallel import in_background
 from pytest_gpuaccept.running.processes.worker import Worker, WorkerDied
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder

@@ -11,16 +11,15 @@ from pytest_gpuaccept.loads.errors import SoftwareError
 from pytest_gpuaccept.loads.job import Job
 from pytest_gpuaccept.loads.shared import Shared
 from pytest_gpuaccept.loads.training.verifier import Verifier
-from pytest_gpuaccept.record.check import Check, Tier, unmeasured
+from pytest_gpuaccept.parallel import in_parallel
+from pytest_gpuaccept.record.check import Check, Tier
 from pytest_gpuaccept.record.entries import LoadChange
-from pytest_gpuaccept.record.reading import Absent, known
 from pytest_gpuaccept.record.sleep import SleepWatch
 from pytest_gpuaccept.running.machine.dut import Dut, indexes
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.machine.sampler import Sampler
 from pytest_gpuaccept.running.processes.child import results_of
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.processes.worker import WorkerDied
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
@@ -28,18 +27,14 @@ from pytest_gpuaccept.running.recorder import Recorder
 from . import blame
 from .admission import Admission
 from .soak import SoakRun
-from .views import RunnerForLoads
+from .views import MachineForLoads, RunnerForLoads
 
 T = TypeVar("T")
 L = TypeVar("L", bound=Load)
 
-_ALONE = Absent("unsupported", "There is no other card to work with")
-
 
 class Runner:
     """Runs jobs on a rig's cards under the sampler's watch, and holds the run's loads."""
-
-    in_parallel = staticmethod(in_parallel)
 
     def __init__(
         self,
@@ -52,10 +47,10 @@ class Runner:
     ) -> None:
         self._rig, self._recorder = rig, recorder
         self._workers, self._deadlines = workers, deadlines
-        self.last_tier = last_tier
-        self._view = RunnerForLoads(self, rig, recorder, workers, sampler)
-        self._admission = Admission(self, self._view, rig, recorder, deadlines)
-        shared = Shared(Verifier(self._view))
+        self._view = RunnerForLoads(self, rig, workers)
+        self._admission = Admission(self, self._view, rig, recorder, deadlines, last_tier)
+        machine = MachineForLoads(rig, sampler)
+        shared = Shared(machine, recorder, last_tier, Verifier(self._view, machine, recorder))
         self.loads = [kind(self._view, shared) for kind in all_loads()]
         self.jobs_begun = 0
         self._measured: set[Load] = set()
@@ -217,21 +212,3 @@ class Runner:
             job.name, lambda x: self.run([x], job, arguments(x), found[x].append), [*found]
         )
         return found
-
-    def together(self, job: Job[T]) -> tuple[list[Dut], list[T], Check | None]:
-        """Run the job in one process on all cards. If one drops out, the others start again."""
-        while True:
-            duts = [x for x in self.ready if not known(x.card.mig_enabled)]
-            results: list[T] = []
-            if len(duts) < 2:
-                duts, trouble = [], None
-                break
-            self._recorder.step(job.name, indexes(duts))
-            trouble = self.run(duts, job, (), results.append)
-            if not trouble or set(duts) <= set(self.ready):
-                break
-        left_out = [dut for dut in self.ready if dut not in duts]
-        if left_out:
-            for name in job.checks:
-                blame.record_all(self._rig, left_out, unmeasured(name, _ALONE))
-        return duts, results, trouble

@@ -10,11 +10,11 @@ from typing import TypeVar
 from pytest_gpuaccept.loads.base import Load, SoakPhase
 from pytest_gpuaccept.loads.job import Job
 from pytest_gpuaccept.loads.protocols import CardSoaker, DutView, RunView
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.record.check import Check, Subject
 from pytest_gpuaccept.rules.series import Mean
 from pytest_gpuaccept.running.machine.dut import indexes
 from pytest_gpuaccept.running.machine.rig import Rig
-from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
 

@@ -15,9 +15,7 @@ from pytest_gpuaccept.record.host import Driver, Host
 from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.machine.sampler import Sampler
-from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.processes.workers import Workers
-from pytest_gpuaccept.running.recorder import Recorder
 
 if TYPE_CHECKING:
     from .runner import Runner
@@ -28,8 +26,8 @@ T = TypeVar("T")
 class MachineForLoads:
     """Implements `MachineView`."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig = rig
+    def __init__(self, rig: Rig, sampler: Sampler) -> None:
+        self._rig, self._sampler = rig, sampler
 
     @property
     def host(self) -> Host:
@@ -63,20 +61,23 @@ class MachineForLoads:
     def may_load_host(self) -> bool:
         return not self.is_capture and any(not dut.has_stranger for dut in self._rig.duts)
 
+    def read_state(self, dut: DutView, *, anew: bool = False) -> State:
+        if anew:
+            return self._rig.refresh(_as_dut(dut), max_age_s=0)
+        return self._rig.refresh(_as_dut(dut))
+
+    def read_sample(self, dut: DutView) -> Sample | None:
+        pulse = self._sampler.pulse(_as_dut(dut))
+        if pulse is None:
+            return None
+        return pulse.sample
+
 
 class RunnerForLoads:
     """Implements `RunView`."""
 
-    in_parallel = staticmethod(in_parallel)
-
-    def __init__(
-        self, runner: Runner, rig: Rig, recorder: Recorder, workers: Workers, sampler: Sampler
-    ) -> None:
-        self._runner, self._rig, self._sampler = runner, rig, sampler
-        self._workers = workers
-        self.machine = MachineForLoads(rig)
-        self.recorder = recorder
-        self.last_tier = runner.last_tier
+    def __init__(self, runner: Runner, rig: Rig, workers: Workers) -> None:
+        self._runner, self._rig, self._workers = runner, rig, workers
 
     @property
     def ready(self) -> list[DutView]:
@@ -107,26 +108,11 @@ class RunnerForLoads:
     ) -> dict[DutView, list[T]]:
         return dict(self._runner.each(job, arguments, _as_duts(duts or [])).items())
 
-    def together(self, job: Job[T]) -> tuple[list[DutView], list[T], Check | None]:
-        duts, results, trouble = self._runner.together(job)
-        return list(duts), results, trouble
-
     def stream_on_host(self, job: Job[T], args: tuple[object, ...]) -> Generator[T, None, None]:
         return self._runner.stream([], job, args)
 
     def at_once(self, step: str, work: Callable[[DutView], T], duts: list[DutView]) -> list[T]:
         return self._runner.at_once(step, work, _as_duts(duts))
-
-    def read_state(self, dut: DutView, *, anew: bool = False) -> State:
-        if anew:
-            return self._rig.refresh(_as_dut(dut), max_age_s=0)
-        return self._rig.refresh(_as_dut(dut))
-
-    def read_sample(self, dut: DutView) -> Sample | None:
-        pulse = self._sampler.pulse(_as_dut(dut))
-        if pulse is None:
-            return None
-        return pulse.sample
 
     def prepare_worker(self, role: Role) -> None:
         self._workers.prepare(role)

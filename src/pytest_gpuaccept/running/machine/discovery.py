@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.parallel import in_background, in_parallel
 from pytest_gpuaccept.probes import cuda_devices, nvml
 from pytest_gpuaccept.probes.capture import Capture
 from pytest_gpuaccept.probes.host import infiniband_ports, read_host
@@ -19,7 +20,6 @@ from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, Reading, known
 from pytest_gpuaccept.rules import driver as driver_rules
 from pytest_gpuaccept.rules.history import CardHistory, captured_history
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_background, in_parallel
 from pytest_gpuaccept.running.processes.worker import Worker, WorkerError
 
 from .dut import Dut

@@ -4,13 +4,13 @@ import threading
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as NoAnswer
 
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.probes.adapters import read_adapters, read_counters, read_port
 from pytest_gpuaccept.record.check import Check, unmeasured
 from pytest_gpuaccept.record.reading import Absent, known_or
 from pytest_gpuaccept.rules import adapters
 from pytest_gpuaccept.rules.port_errors import COUNTERS, PortHistory
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_background
 from pytest_gpuaccept.running.recorder import Recorder
 
 from .rig import Rig

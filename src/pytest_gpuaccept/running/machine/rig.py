@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.probes import nvml
 from pytest_gpuaccept.probes.capture import Capture
 from pytest_gpuaccept.record.card import Process, State
@@ -19,7 +20,6 @@ from pytest_gpuaccept.record.reading import Absent, known, known_or
 from pytest_gpuaccept.rules import occupancy
 from pytest_gpuaccept.rules.history import CardHistory
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_parallel
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
 

@@ -2,6 +2,7 @@
 
 import time
 
+from pytest_gpuaccept.parallel import in_background, in_parallel
 from pytest_gpuaccept.probes import nvml
 from pytest_gpuaccept.record.card import ClockEvent
 from pytest_gpuaccept.record.reading import NOT_CAPTURED, Absent, known_or
@@ -9,7 +10,6 @@ from pytest_gpuaccept.rules import occupancy, power, thermal, watch
 from pytest_gpuaccept.rules.history import LASTING_SAMPLES
 from pytest_gpuaccept.rules.series import Streak
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
-from pytest_gpuaccept.running.processes.parallel import in_background, in_parallel
 from pytest_gpuaccept.running.recorder import Recorder
 
 from .dut import Dut

@@ -16,6 +16,7 @@ from pytest_gpuaccept.loads.products.load import MatrixProducts
 from pytest_gpuaccept.loads.training.load import ResNet
 from pytest_gpuaccept.loads.training.rules import SPEED
 from pytest_gpuaccept.loads.training.setup import Framework, Precision
+from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Entry, Judged
 from pytest_gpuaccept.record.errors import InputError
@@ -150,7 +151,7 @@ class OwnLoads:
         cold = [x for x in self._rig.loadable if x.index not in self._session.heated]
         self._admit(cold, needed=[dut])
         with self._watched(cold, of_test=[dut]) as checks:
-            self._runner.in_parallel(self._burn_until_settled, self._runner.ready)
+            in_parallel(self._burn_until_settled, self._runner.ready)
         if dut.index not in self._session.heated:
             self._give_up("The card was not heated", [dut], checks)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pytest_gpuaccept.loads.errors import SoftwareError
 from pytest_gpuaccept.loads.job import Role
+from pytest_gpuaccept.parallel import in_background
 from pytest_gpuaccept.running.machine.dut import Dut
 
 from .child import set_environment
 from .deadlines import IMPORT_S
-from .parallel import in_background
 from .worker import Console, Worker, WorkerDied, WorkerTimeout, no_console
 
 _EXIT_S = 60.0  # the driver clears a process's memory on every card before it is gone
