@@ -34,6 +34,8 @@ _COMPILER_WHEELS = {
 
 @dataclass(frozen=True)
 class Problem:
+    """Something that is wrong with the installation or the machine, and how to fix it."""
+
     stops: Literal["gate", "burn", "standard", "nothing"]  # the shortest run that cannot pass
     seen: str
     fix: str
@@ -104,6 +106,7 @@ class Installation:
 
 
 def problems(found: Installation) -> list[Problem]:
+    """List what is missing from this installation, or clashes in it."""
     rules = [_driver, _kernels, _clashes]
     if found.trains:
         rules += [_framework_clashes, _framework, _vgpu, _slow_start]

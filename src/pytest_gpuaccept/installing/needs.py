@@ -20,6 +20,8 @@ class Level(IntEnum):
 
 
 class Needs(NamedTuple):
+    """What a command needs installed: a Level of the CUDA stack, and perhaps the test tools."""
+
     level: int
     test_tools: bool = False
 

@@ -12,6 +12,7 @@ _OF_THE_INSTALLER = {"INSTALLER", "RECORD", "REQUESTED", "direct_url.json", "uv_
 
 
 def repack(folder: Path) -> Path:
+    """Write this project's installed files into a wheel in `folder`, and return its path."""
     installed = metadata.distribution(PROJECT)
     stem = f"{PROJECT.replace('-', '_')}-{installed.version}"
     wheel, record = folder / f"{stem}-py3-none-any.whl", f"{stem}.dist-info/RECORD"

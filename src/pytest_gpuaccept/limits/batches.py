@@ -12,4 +12,6 @@ _UNIFIED_MEMORY_MIB = 12 * 1024  # a card that reports no memory shares the host
 def default_batch(card: Card, precision: str) -> int:
     gib = round(known_or(card.vram_mib, _UNIFIED_MEMORY_MIB) / 1024)
     batch = min(max(gib * _IMAGES_PER_GIB // 32 * 32, 16), _LARGEST_BATCH)
-    return batch if precision == "fp16" else batch // 2
+    if precision == "fp16":
+        return batch
+    return batch // 2

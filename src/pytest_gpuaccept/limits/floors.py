@@ -141,6 +141,7 @@ def scaled(floor: Limit, share: float, why: str) -> Limit:
 
 
 def no_floor(reason: str) -> Limit:
+    """Return a limit with no bounds, whose origin says why no speed floor applies."""
     return Limit(origin=f"no floor: {reason}")
 
 

@@ -42,6 +42,8 @@ _REPLACES = {
 
 
 class Spec(Struct, frozen=True, kw_only=True):
+    """What a run is held to: the settings of all its spec files and options, merged."""
+
     names: tuple[str, ...] = ()
     order: Order = Order()
     labels: dict[str, str] = {}

@@ -34,7 +34,9 @@ def amount(value: object) -> int | float:
         raise InputError(f"must be a number with no quotes or unit, not {_shown(value)}.")
     if not Decimal(value).is_finite() or not 0 <= value <= _LARGEST:
         raise InputError(f"must be a finite number, 0 or more, not {_shown(value)}.")
-    return value if isinstance(value, int) else float(value)
+    if isinstance(value, int):
+        return value
+    return float(value)
 
 
 def positive(value: object) -> int | float:

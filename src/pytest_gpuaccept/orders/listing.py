@@ -32,6 +32,8 @@ _NODE_SHEET = re.compile(r"(node|host|server|srv|gpu|dgx|hgx)[\w .-]*\d", re.IGN
 
 
 class ListedCard(Struct, frozen=True):
+    """A card on the packing list, with the node that it is listed for."""
+
     serial: str
     node: str  # empty where the list names no nodes
     place: str  # "line 7", or "sheet 'GPUs', row 7"
@@ -49,6 +51,8 @@ class ListedPart(Struct, frozen=True):
 
 
 class PackingList(Struct, frozen=True):
+    """The cards, drives and network adapters that a supplier says were delivered."""
+
     name: str
     cards: tuple[ListedCard, ...]
     blanks: tuple[ListedCard, ...] = ()  # rows with words such as "TBD" in place of a serial
@@ -294,7 +298,9 @@ def _merged(by_sheet: Iterable[Sequence[ListedCard]]) -> tuple[tuple[ListedCard,
     for sheet in sorted(by_sheet, key=lambda sheet: not any(entry.node for entry in sheet)):
         seen: Counter[str] = Counter()
         for entry in sheet:
-            key = serial_key(entry.serial) if _is_serial(entry.serial) else entry.place
+            key = entry.place
+            if _is_serial(entry.serial):
+                key = serial_key(entry.serial)
             earlier = first.setdefault(key, entry)
             if entry.node and earlier.node and node_key(entry.node) != node_key(earlier.node):
                 raise InputError(

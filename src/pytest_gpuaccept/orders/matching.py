@@ -15,6 +15,8 @@ _Claims = dict[int, tuple[_Node, MatchedBy]]
 
 
 class DeliveredMachine(Struct, frozen=True):
+    """A machine as it was found: its host name, and its cards' and chassis's serials."""
+
     name: str
     serials: tuple[str | None, ...]  # one for each card; None where it could not be read
     chassis_serial: str | None = None
@@ -63,6 +65,8 @@ class NodeMatch(Struct, frozen=True, kw_only=True):
 
 
 class Reconciliation(Struct, frozen=True):
+    """The result of comparing a whole delivery with its packing list."""
+
     nodes: tuple[NodeMatch, ...]  # in the order of the machines
     missing: tuple[ListedCard, ...]  # seen in no machine
     absent_nodes: tuple[str, ...]  # listed, and matched by no machine
@@ -160,9 +164,10 @@ def _compare(
             misplaced.append(card)
         else:
             confirmed.append(serial)
+    listed_as = own[0].node if own else None
     return NodeMatch(
         name=machine.name,
-        listed_as=own[0].node if own else None,
+        listed_as=listed_as,
         matched_by=matched_by,
         confirmed=tuple(confirmed),
         missing=_not_found(own, read),

@@ -36,6 +36,8 @@ class ShownParts(Struct, frozen=True):
 
 
 class PartsMatch(Struct, frozen=True, kw_only=True):
+    """The result of comparing one machine's drives and adapters with those listed."""
+
     confirmed: tuple[ListedPart, ...] = ()
     wrong: tuple[str, ...] = ()  # missing, or listed for another node
     doubts: tuple[str, ...] = ()  # not seen, while one that is not listed was
@@ -53,6 +55,7 @@ class PartsMatch(Struct, frozen=True, kw_only=True):
 
 
 def shown_parts(host: Host) -> ShownParts:
+    """Collect the serials that the host reports for its drives and RDMA adapters."""
     nvme = [drive.serial for drive in known_or(host.drives, ())]
     rdma = [x.serial for x in known_or(host.adapters, ()) if not x.manages_nvswitch]
     serials: dict[str, PartKind] = dict.fromkeys(known_or(host.disk_serials, ()), "drive")

@@ -34,8 +34,11 @@ def tables_of(sheet: Sheet) -> Iterator[SheetTable]:
     """Split a sheet into tables, starting a new one at each row of column headings."""
     starts = _heading_places(sheet.rows)
     for start, end in zip([-1, *starts], [*starts, len(sheet.rows)], strict=True):
-        heading = sheet.rows[start] if start >= 0 else _NO_ROW
-        above = sheet.rows[start - 1] if start > 0 else _NO_ROW
+        heading = above = _NO_ROW
+        if start >= 0:
+            heading = sheet.rows[start]
+        if start > 0:
+            above = sheet.rows[start - 1]
         rows = sheet.rows[start + 1 : end]
         # Above the last heading, a title or an address block may hold any long number.
         is_last = end == len(sheet.rows)

@@ -20,6 +20,7 @@ def read_integer(path: Path, base: int = 10) -> int | None:
 
 
 def entries(folder: Path) -> list[Path]:
+    """List a folder in order of name, or return [] if it cannot be read."""
     try:
         return sorted(folder.iterdir())
     except OSError:

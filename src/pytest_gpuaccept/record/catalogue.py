@@ -58,6 +58,7 @@ _TABLES = msgspec.toml.decode(Path(__file__).with_name("catalogue.toml").read_by
 FLEET_CHECKS = msgspec.convert(_TABLES.pop("fleet"), dict[str, FleetCheckKind])
 _UNJUDGED = msgspec.convert(_TABLES.pop("figures"), dict[str, FigureKind])
 CATALOGUE = msgspec.convert(_TABLES, dict[str, CheckKind])
+# For each advice that suits only a PCIe card, the advice for an SXM module instead.
 FOR_MODULES = {x.advice: x.module_advice for x in CATALOGUE.values() if x.module_advice}
 
 
@@ -77,7 +78,9 @@ def title_of(name: str) -> str:
 
 def fault_of(name: str) -> str:
     """Return the words that name the problem when this check fails or warns."""
-    return (CATALOGUE[name].fault if name in CATALOGUE else "") or f"Problem: {title_of(name)}"
+    if name in CATALOGUE and CATALOGUE[name].fault:
+        return CATALOGUE[name].fault
+    return f"Problem: {title_of(name)}"
 
 
 def is_about_data(name: str) -> bool:

@@ -37,6 +37,7 @@ _PROBLEMS = {
 
 
 def loaded(driver: Driver) -> Check:
+    """Check that NVIDIA's driver answers. If it does not, say why and what to do."""
     if driver.problem is None:
         return Check(name="driver.loaded", outcome="pass")
     seen, advice = _PROBLEMS[driver.problem]
@@ -55,6 +56,7 @@ def serves_libraries(driver: Driver, cuda_major: int | None) -> Check:
 
 
 def as_ordered(driver: Driver, version: str | None, cuda: tuple[int, int] | None) -> Check:
+    """Check the driver's version, and the CUDA that it serves, against the spec."""
     checks = [unmeasured("driver.version", Absent("unsupported", "No spec orders a version"))]
     if version is not None:
         checks.append(_at_least(driver, version, "the spec"))

@@ -39,6 +39,7 @@ def enabled(card: Card, state: State, ordered: bool | None) -> Check:
 
 
 def uncorrected(history: CardHistory) -> Check:
+    """Check for uncorrected ECC errors. Those from before the driver loaded only warn."""
     name, state = "ecc.uncorrected", history.state
     none = Limit(at_most=0, origin="NVIDIA's memory error guide")
     rise = history.counters["lifetime_uncorrected_errors"].rise
@@ -53,6 +54,7 @@ def uncorrected(history: CardHistory) -> Check:
 
 
 def corrected(history: CardHistory) -> Check:
+    """Check corrected ECC errors during the run: a steady rise warns, and a long burst fails."""
     name, counter = "ecc.corrected", history.counters["corrected_errors"]
     count = history.state.corrected_errors
     if isinstance(count, Absent) and not counter.was_read:
@@ -79,11 +81,13 @@ def describe_storm(counter: CounterRise) -> str:
 
 
 def sram(history: CardHistory) -> Check:
+    """Check the driver's flag for too many uncorrected errors in the card's SRAM."""
     clear = Limit(equals=False, origin="the driver's threshold flag")
     return judge("ecc.sram", history.state.sram_threshold_exceeded, clear)
 
 
 def remapping(history: CardHistory) -> Check:
+    """Check that no row remap has failed or is pending, and that few rows were remapped."""
     name, state = "memory.remap", history.state
     if known(state.remap_failed):
         advice = "Return the card: it can no longer repair its memory."
@@ -106,6 +110,7 @@ def remapping(history: CardHistory) -> Check:
 
 
 def retirement(history: CardHistory) -> Check:
+    """Check that no memory page waits to be retired, and that few have been."""
     name, state = "memory.retired", history.state
     if known(state.retirement_pending):
         return Check(name=name, outcome="fail", seen="A bad memory page waits to be retired")

@@ -17,6 +17,8 @@ _Finding = tuple[Outcome, str]
 
 
 def judge_identity(card: Card) -> Check:
+    """Check the card's PCI id, capability, SM count and memory against its model's."""
+
     def check(outcome: Outcome, seen: str) -> Check:
         return Check(name="gpu.identity", gpu=card.index, outcome=outcome, seen=seen)
 

@@ -73,6 +73,7 @@ def required_links_between(
 
 
 def errors(history: CardHistory) -> Check:
+    """Check how far the card's NVLink error counters rose during the run."""
     name, counters = "nvlink.errors", history.counters
     crc = counters["nvlink_crc_errors"]
     retries = counters["nvlink_replays"].rise + counters["nvlink_recoveries"].rise

@@ -86,4 +86,5 @@ def in_use_by(processes: Sequence[Process]) -> Check:
 
 
 def busy(seen: str) -> Check:
+    """Return the warning that another program uses the card. `seen` says which."""
     return Check(name="gpu.idle", outcome="warn", seen=seen)

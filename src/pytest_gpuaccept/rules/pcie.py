@@ -20,6 +20,7 @@ _NOT_PCIE = Absent("unsupported", "This GPU is joined to its CPU without PCIe")
 
 
 def width(history: CardHistory) -> Check:
+    """Check that the card's PCIe link has all its lanes."""
     name, card, lanes = "pcie.width", history.card, history.state.pcie_width
     if is_beside_cpu(card):
         return unmeasured(name, _NOT_PCIE)
@@ -79,6 +80,7 @@ def replays(history: CardHistory) -> Check:
 
 
 def bus_errors(history: CardHistory) -> Check:
+    """Check for PCIe errors (AER) during the run: uncorrectable ones fail, and others warn."""
     name = "pcie.aer"
     rise = history.counters["aer_uncorrectable"].rise
     if rise:

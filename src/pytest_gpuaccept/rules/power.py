@@ -40,6 +40,7 @@ _STUCK_GB10 = "The GB10 was held at a low clock under load"
 
 
 def limit(history: CardHistory) -> Check:
+    """Warn if the card's power limit is set below its default."""
     name, default_w = "power.limit", history.card.default_power_limit_w
     if isinstance(default_w, Absent):
         return unmeasured(name, default_w)

@@ -37,6 +37,7 @@ def slowdown_limit(slowdown_c: int) -> Limit:
 
 
 def core(history: CardHistory) -> Check:
+    """Check the core's peak temperature, and warn if the card is hot even at rest."""
     if history.slowdown_c is None:
         limit = Limit(at_most=_STOP_WITHOUT_LIMITS_C - 1, warn_above=90, origin=_NO_OWN_LIMIT)
     else:
@@ -57,6 +58,7 @@ def core(history: CardHistory) -> Check:
 
 
 def memory(history: CardHistory) -> Check:
+    """Check the memory's peak temperature against the card's own limit, or a usual one."""
     maximum_c = known(history.card.memory_max_c)
     if maximum_c is not None:
         limit = Limit(at_most=maximum_c, origin="the card's own limit")
@@ -69,6 +71,7 @@ def memory(history: CardHistory) -> Check:
 
 
 def fans(history: CardHistory) -> Check:
+    """Check that no fan stood still while the card was hot."""
     name, reading = "thermal.fan", history.state.fans_percent
     if history.fan_stopped_beside_others.longest >= LASTING_SAMPLES:
         return Check(name=name, outcome="fail", seen="One fan stood at 0% while the others ran")

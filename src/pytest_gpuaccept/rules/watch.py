@@ -26,6 +26,7 @@ def licence(history: CardHistory) -> Check:
 
 
 def fabric(history: CardHistory) -> Check:
+    """Check that the card has joined its NVSwitch fabric, and that the fabric is healthy."""
     check = judge("fabric.ready", history.state.fabric, Limit(equals="ready", origin="the driver"))
     if str(check.value).startswith("unhealthy"):  # it did start, so the usual advice is no help
         advice = "Read the fabric manager's log for the link or switch at fault, and reseat it."

@@ -45,12 +45,14 @@ def first_kernel(given: StepInput) -> StepCheck:
 
 
 def kernels(_: StepInput) -> StepCheck:
+    """Check that the results of our test kernels agree with the CPU's."""
     results = list(compute.check_kernels())
     seen = "; ".join(f"{x.kernel}: {x.wrong} wrong of {x.elements:,}" for x in results)
     return holds(_all_pass(*map(judge_kernel, results)), f"{seen}; {results[-1].detail}")
 
 
 def memory(given: StepInput) -> StepCheck:
+    """Check that the memory test finds no error, and covers 95% of the free memory."""
     integrated = compute.first_kernel().integrated
     passes = list(sweep_memory(1, given.round_s))
     share, wrong = passes[0].tested_bytes / passes[0].free_bytes, sum(x.wrong_words for x in passes)
@@ -60,6 +62,7 @@ def memory(given: StepInput) -> StepCheck:
 
 
 def gemm(_: StepInput) -> StepCheck:
+    """Check that the matrix products are right in each precision that the card has."""
     started, runs = time.monotonic(), list(check_gemm())
     seconds, wrong = time.monotonic() - started, sum(run.wrong for run in runs)
     refusals = [f"{run.precision}: {run.refusal}" for run in runs if run.refusal]

@@ -47,7 +47,9 @@ def offered_rows(folder: Path) -> str:
         for row in _rows(card, model, result):
             key = replace(row, speed=0.0)
             slowest[key] = min(row, slowest.get(key, row), key=lambda each: each.speed)
-    mark = "" if result.source == "hardware" else "# SIMULATED, not for the table: "
+    mark = ""
+    if result.source != "hardware":
+        mark = "# SIMULATED, not for the table: "
     lines += [mark + line for line in measured.as_csv(slowest.values()).splitlines()]
     return "\n".join([*lines, ""])
 

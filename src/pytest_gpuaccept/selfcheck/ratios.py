@@ -85,6 +85,7 @@ def _against_unchecked(precision: Precision, round_s: float) -> StepCheck:
 
 
 def memory_ratio(_: StepInput) -> StepCheck:
+    """Compare our memory bandwidth with that of the driver's own copy on the card."""
     return alternate(
         lambda: [memory_bandwidth().gbps],
         lambda: [driver_copy_gbps()],
@@ -95,6 +96,7 @@ def memory_ratio(_: StepInput) -> StepCheck:
 
 
 def host_copy_ratio(given: StepInput) -> StepCheck:
+    """Compare the speed of our checked host copies with that of PyTorch's plain ones."""
     lack = torch_peers.lack_of_peer("torch", "cuda")
     if lack:
         return not_measured(lack)
@@ -116,6 +118,7 @@ def host_copy_ratio(given: StepInput) -> StepCheck:
 
 
 def burn_power_ratio(given: StepInput) -> StepCheck:
+    """Check that the burn draws at least 95% of the card's power limit."""
     card = given.cards[0]
     limit_w = known(nvml.read_state(card.index).power_limit_w)
     watts = watts_under(burn(), card, 10 * given.round_s)

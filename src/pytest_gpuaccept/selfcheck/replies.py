@@ -38,6 +38,7 @@ class Recording(Struct, frozen=True):
 
 
 def recording(given: StepInput) -> StepCheck:
+    """Record the driver's replies to proper and to invalid calls, and save them."""
     replies = record(given.cards[0].index)
     (given.folder / RECORDING_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(replies)))
     seen = f"{len(replies.queries)} queries and {len(replies.misuses)} misuses in {RECORDING_NAME}"
@@ -53,6 +54,7 @@ def simulator_replies(given: StepInput) -> StepCheck:
 
 
 def compare_with_simulator(recorded: Recording) -> StepCheck:
+    """Make the recorded calls on the simulator, and check that it replies as the driver did."""
     simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", "--gpus=1", "--"]
     command = [*simulate, sys.executable, "-m", __spec__.name]
     environment = {name: x for name, x in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}

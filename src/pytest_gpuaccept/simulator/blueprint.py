@@ -81,7 +81,10 @@ class Blueprint(NamedTuple):
         moments_s = sorted({0, *(placed.begins_s for placed in self.conditions)})
         most = DEFINES["MAX_STAGES"]
         if len(moments_s) > most:
-            raise InputError(f"faults can begin at no more than {most - 1} different times")
+            raise InputError(
+                f"faults can begin at no more than {most - 1} different times: "
+                "give some of them the same @SECONDS"
+            )
         machine.gpu_count, machine.stage_count = len(self.listed), len(moments_s)
         for stage, moment_s in zip(machine.stages, moments_s, strict=False):
             stage.begins_s, stage.driver = moment_s, self.driver_at(moment_s)

@@ -46,6 +46,7 @@ def name_card(card: Part, name: str) -> None:
 
 
 def set_model(card: Part, model: Model) -> None:
+    """Give a simulated card the specification of a model in the card table."""
     card.capability_major, card.capability_minor = model.capability
     card.sm_count, card.vram_bytes = model.sm_count, model.vram_gib * 1024 * MIB
     card.bus_bits = model.bus_bits or card.bus_bits

@@ -66,7 +66,8 @@ def _watch(command_pid: int, folder: Path, machine: ctypes.CDLL, xids: Sequence[
     os.closerange(0, 1)  # the command alone reads its input, which may be closed already
     while _is_running(command_pid):
         xids = _raise_due(machine, xids)
-        time.sleep(_XID_POLL_S if xids else _POLL_S)
+        pause_s = _XID_POLL_S if xids else _POLL_S
+        time.sleep(pause_s)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -58,7 +58,7 @@ def build_library(
     own_headers = [header for folder in own_folders for header in sorted(folder.glob("*.h"))]
     linking = [word for path in libraries for word in (str(path), f"-Wl,-rpath,{path.parent}")]
     options = [*FLAGS, f"-Wl,-soname,{soname}", *linking, *flags, "-lm"]
-    key = fingerprint([*sources, *own_headers, *headers], options)
+    key = cache_key([*sources, *own_headers, *headers], options)
     library = cache_folder() / key / soname
     if not library.exists():
         includes = [f"-I{C_FOLDER}", *(f"-I{header.parent}" for header in headers)]
@@ -71,7 +71,7 @@ def machine_library() -> Path:
     return build_library("libsimulated-machine.so", sorted(C_FOLDER.glob("*.c")))
 
 
-def fingerprint(files: Sequence[Path], options: Sequence[str]) -> str:
+def cache_key(files: Sequence[Path], options: Sequence[str]) -> str:
     """Return the cache's key for a build: a hash of its files, its options and the platform."""
     # A home folder may be shared by nodes of several kinds.
     digest = hashlib.sha256(repr((platform.machine(), platform.libc_ver(), options)).encode())

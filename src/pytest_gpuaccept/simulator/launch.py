@@ -25,6 +25,7 @@ from .overlay import add_files, write_overlay
 
 
 def launch(blueprint: Blueprint, command: Sequence[str], extra_files: Path | None) -> NoReturn:
+    """Set up the simulated machine, and replace this process with the command."""
     program = _find_program(command[0])
     folder = Path(tempfile.gettempdir(), f"gpuaccept-simulation-{secrets.token_hex(6)}")
     # Compiling comes first: the machine's clock must not count it, nor a signal leave a folder.

@@ -191,7 +191,7 @@ def verify(
     mask: int,
     descend: int,
     invert: int,
-    tally: Any,
+    error_counts: Any,
 ) -> None:
     """Count the words that differ from the pattern. With `invert`, also write its complement."""
     # Threads keep their own counts, or wholly bad memory would queue billions of atomics.
@@ -214,13 +214,13 @@ def verify(
             _store_vector(words, index, ~found_low, ~found_high)
         step += cuda.gridsize(1)
     if wrong:
-        _atomic_add(tally, WRONG_WORDS, wrong)
-        _atomic_or(tally, WRONG_BITS, bits)
-        _atomic_min(tally, FIRST_WORD, earliest)
+        _atomic_add(error_counts, WRONG_WORDS, wrong)
+        _atomic_or(error_counts, WRONG_BITS, bits)
+        _atomic_min(error_counts, FIRST_WORD, earliest)
 
 
 @_kernel(_WORDS, _WORDS, _INT, types.uint64, _WORDS)
-def compare(words: Any, reference: Any, vectors: int, round_number: int, tally: Any) -> None:
+def compare(words: Any, reference: Any, vectors: int, round_number: int, error_counts: Any) -> None:
     """Count the words that differ, and the rounds (numbered upwards from 1) in which any did."""
     wrong = uint64(0)
     index = cuda.grid(1)
@@ -230,9 +230,9 @@ def compare(words: Any, reference: Any, vectors: int, round_number: int, tally: 
         wrong += uint64(found_low != low) + uint64(found_high != high)
         index += cuda.gridsize(1)
     if wrong:
-        _atomic_add(tally, WRONG_WORDS, wrong)
-        if _atomic_max(tally, LAST_ROUND, round_number) < round_number:
-            _atomic_add(tally, WRONG_ROUNDS, uint64(1))
+        _atomic_add(error_counts, WRONG_WORDS, wrong)
+        if _atomic_max(error_counts, LAST_ROUND, round_number) < round_number:
+            _atomic_add(error_counts, WRONG_ROUNDS, uint64(1))
 
 
 @_kernel(_WORDS, _WORDS)

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Capture:
+    """One machine, as all the files of a capture together describe it."""
+
     driver: Driver
     cards: tuple[Card, ...]
     states: tuple[State, ...]  # one for each card

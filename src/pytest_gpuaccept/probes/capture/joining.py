@@ -20,6 +20,8 @@ _MOST_CARDS = 128  # each is compared with every other
 
 
 class JoinedCards:
+    """Merges the cards that several logs name into one list, with each card in it once."""
+
     def __init__(self, snapshots: Sequence[CardSnapshot]) -> None:
         """Start from the cards known so far. Each `index` is nvidia-smi's, or UNNUMBERED."""
         self.snapshots = list(snapshots)

@@ -30,6 +30,8 @@ _LONGEST_MESSAGE = 300
 
 @dataclass(frozen=True)
 class Messages:
+    """The errors that nvidia-smi printed: a failed driver, lost cards and corrupt InfoROMs."""
+
     failed_driver: Driver | None
     lost: tuple[tuple[str | None, str], ...]  # each card's address, and nvidia-smi's reason
     corrupt_inforoms: tuple[str | None, ...]

@@ -38,6 +38,8 @@ class CapturedRun(NamedTuple):
 
 @dataclass
 class Joined:
+    """A capture's cards, with its series and tools' runs matched to them."""
+
     snapshots: list[CardSnapshot]
     runs: list[CapturedRun] = field(default_factory=list)
     answered: set[int] = field(default_factory=set)  # the cards that the driver gave
@@ -46,6 +48,8 @@ class Joined:
 
 
 class OtherLogs:
+    """Collects what a capture holds besides nvidia-smi's dumps and the kernel log."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.drivers: list[Driver] = []

@@ -22,6 +22,8 @@ _MIG_DEVICE = "mig_device"  # its headings repeat the card's, up to the card's a
 
 
 class Outline:
+    """Works out how deeply each line of `nvidia-smi -q` was indented, from its label."""
+
     def __init__(self) -> None:
         self._values_at = 1
         self._in_mig_device = False

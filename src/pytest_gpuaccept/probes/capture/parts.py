@@ -41,6 +41,8 @@ class Log:
 
 @dataclass
 class Parts:
+    """A file's lines, sorted into commands' output and logs."""
+
     output: list[str] = field(default_factory=list)  # all that is not from a log
     logs: list[Log] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # on what was not read

@@ -6,16 +6,22 @@ MOST_CARDS = 4096
 
 
 class Unreadable(Exception):
+    """Raised for a file that cannot be read as a capture. `remedy` says how to make one."""
+
     remedy = "Save one with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
 
 
 class BadSeries(Unreadable):
+    """Raised for a telemetry log that cannot be used. `command` would make a good one."""
+
     def __init__(self, reason: str, command: str) -> None:
         super().__init__(reason)
         self.remedy = f"Make a log with: {command}"
 
 
 class CutOff(Unreadable):
+    """Raised for output that is incomplete. `sign` says what shows that."""
+
     def __init__(self, sign: str) -> None:
         super().__init__(f"is cut off: {sign}")
 

@@ -62,6 +62,7 @@ def is_table_trim(line: str) -> bool:
 
 
 def tables(lines: list[str]) -> list[SmiTable]:
+    """Read each table of plain `nvidia-smi` among these lines."""
     readers: list[_TableReader] = []
     is_open, cards = False, 0
     for raw in lines:

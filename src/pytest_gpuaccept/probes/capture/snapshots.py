@@ -23,6 +23,7 @@ def lost_card(card: Card, why: Absent) -> CardSnapshot:
 
 
 def why_lost(state: State) -> Absent | None:
+    """Return why the card in this state is unreachable, or None if it answered."""
     why = state.temperature_c
     if isinstance(why, Absent) and why.why == "lost":
         return why
@@ -30,7 +31,14 @@ def why_lost(state: State) -> Absent | None:
 
 
 def _other_than(healthy: str) -> Callable[[str, str], str]:
-    return lambda one, other: other if one == healthy else one
+    """Return a function that picks, of two readings, one that is not `healthy` if it can."""
+
+    def worse(one: str, other: str) -> str:
+        if one == healthy:
+            return other
+        return one
+
+    return worse
 
 
 # So that no dump's fault is lost in another's good reading. Flags are ordered, False < True.
@@ -49,6 +57,7 @@ _UNDER_LOAD = ("utilization_percent", "sm_mhz", "memory_mhz", "power_w", "pcie_g
 
 
 def merged(one: CardSnapshot, other: CardSnapshot) -> CardSnapshot:
+    """Merge two snapshots of one card, keeping the worse value of each reading."""
     for lost, seen in ((one, other), (other, one)):
         why = why_lost(lost.state)
         if why is not None:

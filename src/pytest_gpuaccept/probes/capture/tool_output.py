@@ -17,6 +17,8 @@ _LONGEST_LINE = 2000
 
 @dataclass
 class ToolOutput:
+    """What one file holds of the output of nvidia-smi -L, lspci, ibstat, nccl-tests and DCGM."""
+
     card_lists: CardListReader = field(default_factory=CardListReader)
     bus: LspciReader = field(default_factory=LspciReader)
     ports: IbstatReader = field(default_factory=IbstatReader)

@@ -42,6 +42,8 @@ class _Lines:
 
 
 class Kmsg(_Lines):
+    """Reads the kernel's messages from /dev/kmsg."""
+
     def __init__(self) -> None:
         path = system_path("/dev/kmsg")
         status = path.stat()

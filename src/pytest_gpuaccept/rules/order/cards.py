@@ -14,7 +14,9 @@ from .compare import active_nvlinks, at_least, unread, vram_gib
 
 
 def _model(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:
-    wanted = order.model.name if order.model else short_name(order.exact_name or "")
+    wanted = short_name(order.exact_name or "")
+    if order.model:
+        wanted = order.model.name
     if isinstance(card.name, Absent):
         yield unread(card.name)
         return

@@ -28,6 +28,7 @@ class Found(NamedTuple):
 def at_least(
     value: Reading[float], need: float, unit: str, origin: str, warn_below: float | None = None
 ) -> Check:
+    """Check that a reading is at least `need`. One that is absent gives "not-run"."""
     if isinstance(value, Absent):
         return unread(value)
     warn_below = warn_below and round(warn_below, 3)
@@ -40,7 +41,7 @@ def unread(reason: Absent) -> Check:
     return Check(name="", outcome="not-run", seen=str(reason))
 
 
-def together(*checks: Check) -> Check:
+def combine_checks(*checks: Check) -> Check:
     """Combine checks into one that has the worst outcome and describes all of their findings."""
     findings = [check for check in checks if check.is_finding]
     outcome = worst(*checks).outcome

@@ -63,6 +63,7 @@ def _dedicated(origin: str, docker: DockerStorage) -> Check:
 
 
 def ssd(origin: str, host: Host) -> Check:
+    """Check that Docker's storage is on an SSD."""
     if host.container:
         return unmeasured("", _IN_CONTAINER)
     if isinstance(host.docker, Absent):

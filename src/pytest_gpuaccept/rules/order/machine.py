@@ -12,7 +12,15 @@ from pytest_gpuaccept.record.host import Host
 from pytest_gpuaccept.record.reading import Absent, Reading, known_or
 
 from . import docker, network, system
-from .compare import DISK_ALLOWANCE, Found, at_least, distinct_values, together, unread, vram_gib
+from .compare import (
+    DISK_ALLOWANCE,
+    Found,
+    at_least,
+    combine_checks,
+    distinct_values,
+    unread,
+    vram_gib,
+)
 
 # Firmware and the kernel keep about 2% of RAM. One module missing in 32 still shows.
 _RAM_ALLOWANCE = 0.97
@@ -76,7 +84,7 @@ def _disk(order: Order, origin: str, found: Found) -> Iterator[Check]:
         words = f"{origin}: {show(order.disk_gb_per_gpu)} GB a card {where}"
         yield at_least(found.host.disk_gb, need * DISK_ALLOWANCE, "GB", words, warn_below=need)
     if order.docker_disk_gb or order.root_free_gb:
-        yield together(*docker.storage(order, origin, found.host))
+        yield combine_checks(*docker.storage(order, origin, found.host))
 
 
 def _ssd(order: Order, origin: str, found: Found) -> Iterator[Check]:

@@ -18,6 +18,7 @@ _PROBLEMS_SHOWN = 4
 def judge_serials(
     listing: PackingList, count: int | None, host: Host, cards: Sequence[Card]
 ) -> Check:
+    """Check the serials of the machine's cards, drives and adapters against the packing list."""
     serials = tuple(known(card.serial) for card in cards)
     machine = DeliveredMachine(known_or(host.name, ""), serials, known(host.serial))
     whole = reconcile(listing, [machine])

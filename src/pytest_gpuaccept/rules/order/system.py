@@ -8,14 +8,14 @@ from pytest_gpuaccept.record.check import Check, Limit, judge, unmeasured
 from pytest_gpuaccept.record.host import Host
 from pytest_gpuaccept.record.reading import Absent
 
-from .compare import Found, together, unread
+from .compare import Found, combine_checks, unread
 
 
 def system(order: Order, origin: str, found: Found) -> Iterator[Check]:
     if found.host.container:
         yield unmeasured("", Absent("unsupported", "A container does not show its host's system"))
     else:
-        yield together(*_parts(order, origin, found.host))
+        yield combine_checks(*_parts(order, origin, found.host))
 
 
 def _parts(order: Order, origin: str, host: Host) -> Iterator[Check]:

@@ -54,6 +54,7 @@ def results(run: BurnRun, worker: BurnWorker) -> Iterator[Check]:
 
 
 def unproven(why: str) -> Check:
+    """Return a not-run check for a log that does not show the card's products to be right."""
     return unmeasured("compute.gemm", Absent("not-run", why))
 
 

@@ -17,6 +17,7 @@ _LARGE_BYTES = 2**30  # smaller messages do not fill an NVSwitch board's links
 
 
 def integrity(run: CollectiveRun) -> Check:
+    """Check that nccl-tests found no wrong values, and that it really looked for them."""
     wrong = sum(transfer.wrong for transfer in run.transfers)
     if wrong:
         seen = f"nccl-tests found wrong values at {len(run.wrong_rows)} of its message sizes"

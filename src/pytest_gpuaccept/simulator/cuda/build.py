@@ -11,7 +11,7 @@ from pytest_gpuaccept.simulator import ptx
 from pytest_gpuaccept.simulator.compiler import (
     build_library,
     cache_folder,
-    fingerprint,
+    cache_key,
     machine_library,
     nvidia_header,
 )
@@ -39,7 +39,7 @@ def environment() -> dict[str, str]:
         "GPUACCEPT_CUDA_COMPANIONS": "\n".join(map(str, _companions())),
         "GPUACCEPT_CUDA_PYTHON": sys.executable,
         "GPUACCEPT_CUDA_PTX": str(kernels / "ptx"),
-        "GPUACCEPT_CUDA_TRANSLATIONS": str(kernels / fingerprint(translator, ptx.compiler_flags())),
+        "GPUACCEPT_CUDA_TRANSLATIONS": str(kernels / cache_key(translator, ptx.compiler_flags())),
         # A cubin that numba cached is of use only while its PTX is kept, so they share a folder.
         "NUMBA_CACHE_DIR": str(kernels / "numba"),
     }

@@ -40,6 +40,7 @@ def c_type(type: str) -> str:
 
 
 def literal_bits(operand: str) -> str | None:
+    """Return a PTX constant's bits as a C literal, or None if the operand is no constant."""
     if re.fullmatch(r"0[fF][0-9a-fA-F]{8}|0[dD][0-9a-fA-F]{16}", operand):
         return f"0x{operand[2:]}ULL"
     if re.fullmatch(r"-?(0[xX][0-9a-fA-F]+|\d+)U?", operand):
@@ -49,6 +50,8 @@ def literal_bits(operand: str) -> str | None:
 
 @dataclass
 class Scope:
+    """Tracks one PTX function's registers, labels and pauses while it is translated."""
+
     function: Function
     addresses: Mapping[str, str]
     """For each variable, C for its address in its own state space."""

@@ -111,7 +111,10 @@ def parse(ptx: str) -> Module:
 def _closing_brace(text: str, start: int) -> int:
     depth = 1
     for brace in re.compile("[{}]").finditer(text, start):
-        depth += 1 if brace[0] == "{" else -1
+        if brace[0] == "{":
+            depth += 1
+        else:
+            depth -= 1
         if depth == 0:
             return brace.end()
     raise Unsupported("a function that never ends")

@@ -25,6 +25,8 @@ _SAMPLED = (set(Sample.__struct_fields__) & set(State.__struct_fields__)) - {"pc
 
 
 class SeriesLog:
+    """A telemetry log with enough rows to be judged over time."""
+
     def __init__(
         self,
         table: LogTable,

@@ -50,6 +50,8 @@ class _Progress:
 
 
 class SampleReader:
+    """Turns a telemetry log's rows into samples, and into full states where those change."""
+
     def __init__(self, table: LogTable, step_s: float) -> None:
         """Prepare to read a table. `step_s` is the time between rows if it has no timestamps."""
         layout = self._layout = table.layout

@@ -37,6 +37,8 @@ class CardRows:
 
 
 class LogTable:
+    """Collects the rows under one header of a telemetry log, by card."""
+
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         self.cards: list[CardRows] = []

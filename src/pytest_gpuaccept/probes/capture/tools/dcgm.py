@@ -27,6 +27,8 @@ class DiagResult:
 
 @dataclass
 class DiagRun:
+    """One run of `dcgmi diag`: its cards, and each test's results."""
+
     version: str = ""
     driver_version: str = ""
     device_ids: list[str] = field(default_factory=list)

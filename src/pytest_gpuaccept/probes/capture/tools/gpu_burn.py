@@ -44,6 +44,8 @@ class BurnWorker:
 
 @dataclass
 class BurnRun:
+    """One run of gpu-burn: its cards, what each one's worker reported, and how far it got."""
+
     listed: list[Card] = field(default_factory=list)  # by nvidia-smi, at its start
     workers: list[BurnWorker] = field(default_factory=list)  # in CUDA's order
     devices: set[int] = field(default_factory=set)  # those that CUDA started

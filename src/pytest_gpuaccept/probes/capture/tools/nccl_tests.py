@@ -40,6 +40,8 @@ class Transfer(NamedTuple):
 
 @dataclass
 class CollectiveRun:
+    """One run of an nccl-tests program: its ranks, and each transfer that it timed."""
+
     ranks: list[NcclRank] = field(default_factory=list)
     transfers: list[Transfer] = field(default_factory=list)
     out_of_bounds: int | None = None  # the closing count of transfers that were wrong
