@@ -2,6 +2,7 @@
 
 import os
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its other threads spin as numpy is imported
+# The commands that a run suggests name their folder, unless it is on PATH.
+os.environ["PATH"] += os.pathsep + sysconfig.get_path("scripts")
 
 # These folders' tests start first, so that short ones fill the end of the run.
 LONGEST_FIRST = ("dry_run", "fleet", "cli", "setup", "matrix", "plugin", "loads")

@@ -255,6 +255,12 @@ def test_a_clean_log_without_nvidia_is_still_a_log(read):
     assert read("[    0.000000] Linux version 6.8.0\n").kernel_events == ()
 
 
+def test_dev_kmsg_is_not_taken_for_a_series_with_no_header(read):
+    capture = read("".join(f"6,{n},2067{n},-;nvidia-nvswitch2: open\n" for n in range(5)))
+    assert capture.kernel_events == ()
+    assert not any("series" in note for note in capture.notes)
+
+
 def test_a_dump_of_chosen_parts_is_not_taken_for_a_cut_one(read):
     parts = TEXT.partition("    Product")[0] + "    Temperature\n        GPU Current Temp : 41 C\n"
     assert read(parts).states[0].temperature_c == 41
@@ -265,6 +271,10 @@ def test_a_dump_of_chosen_parts_is_not_taken_for_a_cut_one(read):
     [
         ("", "is empty"),
         ("Dear support,\nit is broken.", "neither the output of nvidia-smi nor a kernel log"),
+        (
+            "\nbash: nvidia-smi: command not found\r\n",
+            "begins 'bash: nvidia-smi: command not found'",
+        ),
         ("<html><body>404</body></html>", "neither"),
         (
             "| NVIDIA-SMI 570.86.15   Driver Version: 570.86.15 |",
@@ -278,7 +288,7 @@ def test_a_dump_of_chosen_parts_is_not_taken_for_a_cut_one(read):
         ("<nvidia_smi_log>" + "<gpu/>" * 5000 + "</nvidia_smi_log>", "limit is 4,096 cards"),
         ("\n" * 2_000_001 + ".", "limit is 2,000,000 lines"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_no_whole_capture_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(InputError, match=rf"the capture .*0\.txt .*{cause}"):

@@ -2,6 +2,8 @@
 
 import html
 import re
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Check, Limit
 from pytest_gpuaccept.record.host import Driver, Host
 from pytest_gpuaccept.reports.causes import findings, next_commands
+from pytest_gpuaccept.reports.ending import command_lines
 from pytest_gpuaccept.reports.outputs import replay
 from pytest_gpuaccept.reports.summary import summary
 from pytest_gpuaccept.reports.terminal import verdict_lines
@@ -112,6 +115,17 @@ def test_commands_in_the_terminal_can_be_pasted_as_they_are(monkeypatch, script)
         f"{script} gpuaccept locate 1".strip(),
         f"{script} gpuaccept report '/a run' --return=1".strip(),
     ]
+
+
+def test_commands_name_the_folder_of_an_environment_that_is_not_activated(monkeypatch, tmp_path):
+    monkeypatch.delenv(RUN_SCRIPT, raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = MadeUpRun().fail("memory.pattern", 1).finish().result()
+    for lines in (verdict_lines(result, Path("run")), command_lines(result, Path("run"))):
+        [retest] = [line for line in lines if line.startswith("After the repair: ")]
+        program, option = shlex.split(retest.partition(": ")[2])
+        assert Path(program).samefile(Path(sys.prefix, "bin/pytest"))
+        assert option == "--gpu-retest=run"
 
 
 @pytest.mark.parametrize("name", [x for x, kind in CATALOGUE.items() if kind.per == "gpu"])

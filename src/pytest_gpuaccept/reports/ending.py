@@ -1,12 +1,10 @@
 """The lines that end a run on the terminal: each card's state, and the commands to run next."""
 
-import os
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_gpuaccept.installing.run import RUN_SCRIPT
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Subject
 from pytest_gpuaccept.record.result import GpuResult, Result
@@ -14,7 +12,7 @@ from pytest_gpuaccept.record.result import GpuResult, Result
 from . import words
 from .causes import Finding, findings, next_commands, omissions
 from .clearing.retest_command import retest_commands, retest_lines
-from .terminal import omission_details
+from .terminal import command_prefix, omission_details
 
 _MOST_OMISSIONS = 3
 _MOST_OTHER_FAULTS = 3
@@ -63,9 +61,7 @@ def command_lines(result: Result, folder: Path) -> list[str]:
         purpose, command = _AFTER_A_PASS[result.scope]
         commands[purpose] = command
     commands |= retest_commands(result, folder)
-    prefix = ""
-    if os.environ.get(RUN_SCRIPT):
-        prefix = f"{shlex.quote(os.environ[RUN_SCRIPT])} "
+    prefix = command_prefix()
     return [
         words.printable(f"{purpose}: {prefix}{command}") for purpose, command in commands.items()
     ]

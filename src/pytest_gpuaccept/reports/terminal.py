@@ -2,6 +2,8 @@
 
 import os
 import shlex
+import shutil
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -54,12 +56,21 @@ def finding_details(result: Result, finding: Finding, folder: Path | None = None
 
 
 def _pasteable(commands: dict[str, str], *, is_here: bool = True) -> Iterator[str]:
-    """Yield a "purpose: command" line for each, with the `run` script in front if it is in use."""
-    script = os.environ.get(RUN_SCRIPT) if is_here else None
+    """Yield a "purpose: command" line for each. `is_here` is false if it is read elsewhere."""
+    prefix = command_prefix() if is_here else ""
     for purpose, command in commands.items():
-        if script:
-            command = f"{shlex.quote(script)} {command}"
-        yield f"{purpose}: {command}"
+        yield f"{purpose}: {prefix}{command}"
+
+
+def command_prefix() -> str:
+    """Return what must stand before `pytest` or `gpuaccept` for the user's shell to find it."""
+    script = os.environ.get(RUN_SCRIPT)
+    if script:
+        return f"{shlex.quote(script)} "
+    programs = sysconfig.get_path("scripts")
+    if not shutil.which("gpuaccept") and shutil.which("gpuaccept", path=programs):
+        return shlex.quote(programs) + os.sep  # an environment that was not activated
+    return ""
 
 
 def omission_details(omission: Omission) -> str:

@@ -1,5 +1,6 @@
 """Writes the shell script that a job runs on its node, and reads the receipt that it leaves."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,6 +15,11 @@ RUN_NAME = "run"
 DEADLINE_EXIT_CODE = 124  # timeout(1)'s
 WIND_UP_S = 120  # after its deadline: to stop the run, and to remove an installed bundle
 _MAX_READ_BYTES = 4096
+_NOT_INSTALLED = re.compile(r"exec: (pytest|gpuaccept): not found$")  # by bash and dash alike
+_HOW_TO_INSTALL = (
+    "Install the product on the node, or start a new fleet with --bundle, or with an "
+    "--environment that the node can see"
+)
 
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
@@ -102,11 +108,17 @@ def read_receipt(output: Path) -> Receipt | None:
 
 
 def log_tail(output: Path) -> str:
-    """Return the last lines of the job's log, which usually say why a run never began."""
+    """Return the last lines of the job's log, which usually say why a run never began.
+
+    If they say that the product is missing, the remedy follows them.
+    """
     try:
         with (output / "job.log").open("rb") as file:
             file.seek(max(0, file.seek(0, 2) - _MAX_READ_BYTES))
             lines = file.read().decode(errors="replace").splitlines()
     except OSError:
         return ""
-    return " | ".join([line.strip() for line in lines if line.strip()][-3:])[-400:]
+    tail = " | ".join([line.strip() for line in lines if line.strip()][-3:])[-400:]
+    if _NOT_INSTALLED.search(tail):
+        return f"{tail}. {_HOW_TO_INSTALL}"
+    return tail

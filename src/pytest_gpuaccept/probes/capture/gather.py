@@ -96,7 +96,8 @@ class _CaptureReader:
         has_more |= bool(logged.fabric_events) or file.has_readings or tools.has_readings
         found_tables = self._read_tables(name, output, has_more)
         if not has_more and not found_tables:
-            raise next(iter(file.refusals), Unreadable(_what_it_is_instead(dumps, is_report)))
+            instead = _what_it_is_instead(text, dumps, is_report)
+            raise next(iter(file.refusals), Unreadable(instead))
         for refusal in file.refusals:
             self.notes.append(f"{name}: a series was not judged, since it {refusal}.")
         self._others.add(name, file, tools, is_report=is_report)
@@ -323,9 +324,14 @@ def _names_a_card(event: KernelEvent) -> bool:
     return bool(event.pci) and is_a_cards
 
 
-def _what_it_is_instead(dumps: list[Element], is_report: bool) -> str:
+def _what_it_is_instead(text: str, dumps: list[Element], is_report: bool) -> str:
     if is_report:
         return "is a bug report with neither nvidia-smi's output nor a kernel log"
     if dumps:
         return "describes no card"
-    return "is neither the output of nvidia-smi nor a kernel log, nor of a tool that is read"
+    # It is often the shell's or dmesg's own error, which says why the command saved nothing.
+    first_line = text.lstrip()[:100].partition("\n")[0].rstrip()
+    return (
+        "is neither the output of nvidia-smi nor a kernel log, nor of a tool that is read. "
+        f"It begins {first_line!r}"
+    )

@@ -33,6 +33,7 @@ _INTERVAL = re.compile(
 _NUMERIC_ROW = re.compile(
     r"(?:[^,;\t]*[,;\t])+ *-?\d[\d.,]* ?\S{0,3} *(?:[,;\t].*)?|(?: +[\d:-]+){4,} *"
 )
+_KMSG_RECORD = re.compile(r"\d+,\d+,\d+,[-c+][^;]{0,40};")  # it begins like a row of numbers
 
 
 @dataclass
@@ -188,6 +189,7 @@ class _Scan:
     def _suspect_rows_without_header(self) -> None:
         lines = [line[:2000] for line in self._rest[:20] if line.strip()]
         rows = [line for line in lines if _NUMERIC_ROW.fullmatch(f" {line}")]
+        rows = [row for row in rows if not _KMSG_RECORD.match(row)]
         if len(rows) * 2 > len(lines) and not self._tables and not self._found.refusals:
             is_dmon = not re.search("[,;\t]", rows[0])
             command = dmon.COMMAND if is_dmon else query_csv.COMMAND

@@ -24,6 +24,7 @@ _OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "Req
 # A login script may print anything, so each answer follows this mark.
 _MARK = "gpuaccept-says:"
 _OUT_OF_REACH = "Out of reach"
+_UNTRUSTED_HOST = "Host key verification failed"
 
 
 class Ssh(Engine):
@@ -34,6 +35,12 @@ class Ssh(Engine):
         if not names:
             raise InputError("ssh has no list of nodes: give one, as in --nodes 'node[01-64]'.")
         return self.for_each(self._node, names)
+
+    def inventory_warning(self, node: Node) -> str:
+        warning = super().inventory_warning(node)
+        if _UNTRUSTED_HOST in warning:
+            return f"{warning} Log in once with ssh, to check the node's key and accept it."
+        return warning
 
     def files(self, plan: FleetPlan, job: NodeJob) -> dict[str, str]:
         return {SCRIPT_NAME: job_script(plan, job)}

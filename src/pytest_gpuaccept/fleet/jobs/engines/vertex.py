@@ -152,7 +152,8 @@ class Vertex(Engine):
         """Return the job's gs:// folder. Its name must be simple: Vertex AI expands $(NAME)."""
         if not _BUCKET.fullmatch(self.site.bucket):
             raise InputError(
-                "--bucket is gs://BUCKET/FOLDER, in letters, digits, '.', '_' and '-'."
+                "--bucket is gs://BUCKET/FOLDER, in letters, digits, '.', '_' and '-'. "
+                "A bucket's name has no capitals."
             )
         return f"{self.site.bucket.rstrip('/')}/{job.name}"
 
