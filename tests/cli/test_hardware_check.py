@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import asdict
+from support.pages import arguments
 from support.real_run import ENTRIES
 from support.runs import RunFolder
 from support.simulated_loads import on_simulator, simulate
@@ -35,9 +36,13 @@ in_torchs_process = pytest.mark.xdist_group("torch-peers")  # so that one proces
 
 def check(tmp_path, machine, *options):
     archive = tmp_path / "check.tar.gz"
-    command = [sys.executable, "-m", "pytest_gpuaccept", "hardware-check", f"--out={archive}"]
+    verb, *rehearsal = arguments("hardware-check.md", "gpuaccept simulate")
+    words = [verb, *machine, *rehearsal, f"--out={archive}", *options]
     done = subprocess.run(
-        [*simulate(*machine), *command, *options], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-m", "pytest_gpuaccept", *words],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert [path.name for path in tmp_path.iterdir()] == [archive.name], done.stderr
     with tarfile.open(archive) as tar:
