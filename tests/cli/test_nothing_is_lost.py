@@ -178,7 +178,7 @@ def test_runs_that_end_together_do_not_delete_each_other():
 def test_keep_leaves_a_run_that_is_still_writing_its_reports(tmp_path):
     run, ending = node_run(1).finish(), RunFolder("runs/ending", tmp_path)
     for entry in run.entries:
-        ending.outputs.add(ending.journal.append(entry))
+        ending.add(ending.journal.append(entry))
     ending.finish()
     assert keep_last(1, Path("runs/1"), run.start) == []
     ending.release()

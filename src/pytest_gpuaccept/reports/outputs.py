@@ -19,6 +19,7 @@ from .files import replace_files
 from .github import summary_markdown
 from .prometheus import metrics
 from .results import read_result, result_json
+from .run_search import folders_in
 from .timeline import TimelineBuilder
 
 CERTIFICATE_NAME = "certificate.html"
@@ -125,7 +126,7 @@ def recover_cut_off(parent_folder: Path) -> list[tuple[Path, Result]]:
     A folder that cannot be read or written is skipped.
     """
     recovered = []
-    for folder in sorted(parent_folder.glob("*/")):
+    for folder in folders_in(parent_folder):
         with suppress(InputError, OSError):
             if _needs_recovery(folder):
                 recovered.append((folder, rebuild(folder)))

@@ -1,4 +1,4 @@
-"""Finds the runs under a folder, for the history, a fleet's report and a node's ClassAd."""
+"""Finds the runs under a folder, for the history, fleets, pruning and recovery."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -28,6 +28,15 @@ def runs_under(
                     on_problem(f"{folder / name} is a link to nothing.")
         if JOURNAL_NAME in files or RESULT_NAME in files:
             yield folder
+
+
+def folders_in(parent: Path) -> list[Path]:
+    """Return the folders directly in `parent`, in order of name. Runs lie side by side in one.
+
+    A parent that cannot be read has none.
+    """
+    subfolders, _ = _list_folder(parent, lambda path, error: None, follow_links=True)
+    return [parent / name for name in subfolders]
 
 
 def walk(

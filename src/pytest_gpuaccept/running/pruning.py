@@ -17,6 +17,7 @@ from pytest_gpuaccept.reports.clearing.ledger import Ledger, by_machine
 from pytest_gpuaccept.reports.clearing.runs import RunRecord, record_of, start_in
 from pytest_gpuaccept.reports.results import read_result
 from pytest_gpuaccept.reports.run_files import added_paths, delete_own_files
+from pytest_gpuaccept.reports.run_search import folders_in
 from pytest_gpuaccept.reports.signed import is_signed, signed_folder
 
 _END_BYTES = 256
@@ -84,7 +85,7 @@ def _lock(folder: Path, kind: int, held: ExitStack) -> None:
 
 def _like_runs(folder: Path, ours: Start) -> Iterator[tuple[str, Path]]:
     """Yield the start time and folder of this user's other finished, unsigned runs of this kind."""
-    for other in folder.parent.glob("*/"):
+    for other in folders_in(folder.parent):
         with suppress(InputError, OSError, ValueError):
             if other == folder or other.is_symlink() or other.stat().st_uid != os.geteuid():
                 continue
@@ -102,7 +103,7 @@ def _with_open_failures(runs: list[Path], parent: Path) -> set[Path]:
     failed = {run: record.key for run, record in _records(runs).items() if record.failures}
     if not failed:
         return set()
-    machines = by_machine(_records(parent.glob("*/")).values())
+    machines = by_machine(_records(folders_in(parent)).values())
     ledger = Ledger(machines, time.time())
     standing = {x.failure.run.key for name in machines for x in ledger.standing(name).failures}
     return {run for run, key in failed.items() if key in standing}

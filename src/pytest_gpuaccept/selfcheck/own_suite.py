@@ -4,8 +4,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from defusedxml import ElementTree
 
@@ -43,6 +45,16 @@ def own_timer(_: StepInput) -> StepCheck:
     return holds(agrees, f"by {clocks.pop()} clock: {seen}", **ratios)
 
 
+def _time_by_events(work: Callable[[], object], stream: Any, start: Any, end: Any) -> float:
+    """Return the mean time of a call in ms. numba's and PyTorch's events have the same methods."""
+    start.record(stream)
+    for _ in range(_CALLS):
+        work()
+    end.record(stream)
+    end.synchronize()
+    return float(start.elapsed_time(end)) / _CALLS
+
+
 def _copy_by_numba() -> Timed:
     from numba import cuda
 
@@ -53,15 +65,7 @@ def _copy_by_numba() -> Timed:
     def work() -> None:
         target.copy_to_device(source, stream)
 
-    def their_ms() -> float:
-        start.record(stream)
-        for _ in range(_CALLS):
-            work()
-        end.record(stream)
-        end.synchronize()
-        return float(start.elapsed_time(end)) / _CALLS
-
-    return work, their_ms
+    return work, partial(_time_by_events, work, stream, start, end)
 
 
 def _product_by_torch() -> Timed:
@@ -76,15 +80,7 @@ def _product_by_torch() -> Timed:
         with torch.cuda.stream(stream):
             torch.matmul(matrix, matrix)
 
-    def their_ms() -> float:
-        start.record(stream)
-        for _ in range(_CALLS):
-            work()
-        end.record(stream)
-        end.synchronize()
-        return float(start.elapsed_time(end)) / _CALLS
-
-    return work, their_ms
+    return work, partial(_time_by_events, work, stream, start, end)
 
 
 def direct_launch(given: StepInput) -> StepCheck:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_gpuaccept.loads.cuda.settings import NO_NVLINK_BETWEEN_MACHINES
 from pytest_gpuaccept.record.errors import InputError
 
 from .collectives import Seat
@@ -23,9 +24,6 @@ from .preflight import inspect_node, interface_towards
 from .software import NEEDS_TORCH
 from .store import Client, CoordinatorLost, serve
 from .workers import Forked, RankResult, Task, run_tasks
-
-# Within a GB200 rack NCCL would send over NVLink, and would fail in a job with no IMEX channel.
-_THROUGH_PORTS = {"NCCL_MNNVL_ENABLE": "0"}
 
 
 class Rank:
@@ -114,11 +112,11 @@ def environment_for(rail: int | None, interface: str, site: Mapping[str, str]) -
     `rail` is the rail on which a pair is measured, or None when all nodes run together.
     """
     # Gloo would go by the host's name, which may resolve to loopback or to nothing.
-    defaults = {"GLOO_SOCKET_IFNAME": interface, **_THROUGH_PORTS}
+    defaults = {"GLOO_SOCKET_IFNAME": interface, **NO_NVLINK_BETWEEN_MACHINES}
     forced = {}
     if rail is not None:
         defaults["NCCL_ALGO"] = "Ring"  # between two nodes a tree's figure exceeds the link's
-        forced = _THROUGH_PORTS
+        forced = NO_NVLINK_BETWEEN_MACHINES
     return {name: x for name, x in defaults.items() if x and name not in site} | forced
 
 

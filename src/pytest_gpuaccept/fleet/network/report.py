@@ -12,8 +12,9 @@ from pytest_gpuaccept.record.check import WORST_LAST, Outcome, show
 from pytest_gpuaccept.record.result import Verdict, verdict_of
 from pytest_gpuaccept.reports.words import clip, counted, duration
 
+from .diagnosis import diagnose
 from .evidence import Evidence, Pair, Rail
-from .findings import Diagnosis, NetworkFinding, untested
+from .findings import NetworkFinding, untested
 from .journal import NetworkEntry, NetworkStart, PairResult, steps_of
 from .settings import BANDWIDTH, INTEGRITY, DeviceKind, NetworkSettings
 
@@ -79,7 +80,7 @@ def network_report(
     evidence = Evidence(entries, settings.floor_gbps)
     findings = []
     if entries:
-        findings = Diagnosis(evidence, settings, cards).findings()
+        findings = diagnose(evidence, settings, cards)
     if why_unfinished or not evidence.ended:
         findings.append(untested((), why_unfinished or "The test did not reach its end"))
     findings.sort(key=lambda x: (-WORST_LAST.index(x.outcome), not x.names_culprit))

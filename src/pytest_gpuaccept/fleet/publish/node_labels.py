@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.fleet.jobs.engines import EngineError
 from pytest_gpuaccept.fleet.jobs.engines.kubernetes.engine import Kubernetes
+from pytest_gpuaccept.fleet.jobs.engines.kubernetes.kubectl import Kubectl
 from pytest_gpuaccept.fleet.jobs.engines.kubernetes.objects import Metadata, Resource
 from pytest_gpuaccept.fleet.jobs.state import Fleet, Node
 from pytest_gpuaccept.fleet.verdict.fleet_report import FleetReport, excused_by
@@ -61,6 +62,7 @@ class Labeller:
             )
         self.fleet = fleet
         self.engine = Kubernetes(fleet.plan.site)
+        self._kubectl = Kubectl(fleet.plan.site)
 
     def changes(self, nodes: Sequence[Node], least_scope: Tier) -> Iterator[LabelChange]:
         present = self._present_nodes()
@@ -94,13 +96,13 @@ class Labeller:
         annotations = {OPEN_RUNS: change.open_runs}
         patch = json.dumps({"metadata": {"labels": labels, "annotations": annotations}})
         try:
-            self.engine.kubectl.run("patch", "node", change.node, f"--patch={patch}")
+            self._kubectl.run("patch", "node", change.node, f"--patch={patch}")
         except EngineError as error:
             return f"{change.node} could not be labelled: {error}"
         return ""
 
     def _present_nodes(self) -> dict[str, Metadata]:
-        return {x.metadata.name: x.metadata for x in self.engine.kubectl.get(Resource, "nodes")}
+        return {x.metadata.name: x.metadata for x in self._kubectl.get(Resource, "nodes")}
 
 
 def label_changes(

@@ -1,5 +1,6 @@
 """Finds a card to return to its supplier among a fleet's runs, with the fleet checks it failed."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import JOURNAL_NAME
 from pytest_gpuaccept.record.result import GpuResult
+from pytest_gpuaccept.reports.run_search import folders_in
 
 from .outputs import judge_folders
 from .signing import is_fleet
@@ -51,7 +53,8 @@ def failures_in_fleet(run: Path, *, among_neighbours: bool) -> list[Check]:
         if page:
             fleet_report = _report_of(page)
         elif among_neighbours:
-            fleet_report = judge_folders([x.parent for x in run.parent.glob(f"*/{JOURNAL_NAME}")])
+            beside = [x for x in folders_in(run.parent) if os.access(x / JOURNAL_NAME, os.F_OK)]
+            fleet_report = judge_folders(beside)
         else:
             return []
         for report in _runs_of(fleet_report):

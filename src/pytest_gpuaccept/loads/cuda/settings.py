@@ -1,5 +1,9 @@
 """Environment variables for CUDA, cuBLAS and NCCL that override the user's during every load."""
 
+# Turns off NVLink between machines, as in a GB200 rack. NCCL would send over it in place of the
+# network's ports, and would fail in a job that has no IMEX channel.
+NO_NVLINK_BETWEEN_MACHINES = {"NCCL_MNNVL_ENABLE": "0"}
+
 
 def cuda_settings() -> dict[str, str]:
     return {
@@ -12,6 +16,5 @@ def cuda_settings() -> dict[str, str]:
         "NCCL_SOCKET_IFNAME": "lo",
         "NCCL_IB_DISABLE": "1",
         "NCCL_NET": "Socket",
-        # Nor NVLink between machines, which fails in a job that has no IMEX channel.
-        "NCCL_MNNVL_ENABLE": "0",
+        **NO_NVLINK_BETWEEN_MACHINES,
     }

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 
 from pytest_gpuaccept.loads.cuda.device import device_count
+from pytest_gpuaccept.loads.cuda.settings import NO_NVLINK_BETWEEN_MACHINES
 from pytest_gpuaccept.loads.links import work
 from pytest_gpuaccept.probes import nccl_log
 
@@ -16,7 +17,7 @@ _THROUGH_ADAPTERS = {
     "NCCL_P2P_DISABLE": "1",
     "NCCL_SHM_DISABLE": "1",
     "NCCL_NVLS_ENABLE": "0",
-    "NCCL_MNNVL_ENABLE": "0",
+    **NO_NVLINK_BETWEEN_MACHINES,
     "NCCL_COLLNET_ENABLE": "0",
     "NCCL_ALGO": "Ring",  # so that each card sends a known number of bytes
 }

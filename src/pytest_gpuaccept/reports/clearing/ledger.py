@@ -5,7 +5,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, S
 from typing import NamedTuple
 
 from pytest_gpuaccept.record.catalogue import CATALOGUE, fault_of
-from pytest_gpuaccept.record.result import GpuResult, Verdict
+from pytest_gpuaccept.record.check import Outcome
+from pytest_gpuaccept.record.result import GpuResult, Verdict, verdict_of
 
 from .. import words
 from .own_limits import own_limit
@@ -53,11 +54,15 @@ class Standing(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict of what is still open or, if nothing is, that of the leading run."""
+        outcomes: list[Outcome] = []
         if self.failures:
-            return "fail"
+            outcomes.append("fail")
         if self.unfinished:
-            return "incomplete"
-        return self.leading.verdict
+            outcomes.append("not-run")
+        if not outcomes:
+            return self.leading.verdict
+        return verdict_of(outcomes)
 
 
 def leading_run(runs: Sequence[RunRecord]) -> RunRecord:

@@ -44,13 +44,13 @@ class Kubernetes(Engine):
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.kubectl = Kubectl(site)
+        self._kubectl = Kubectl(site)
 
     def fix_defaults(self) -> None:
-        self.site = self.kubectl.site = self.kubectl.resolved_site
+        self.site = self._kubectl.site = self._kubectl.resolved_site
 
     def nodes(self, names: Sequence[str]) -> list[Node]:
-        listed = self.kubectl.get(Resource, "nodes", f"--selector={self.site.selector}")
+        listed = self._kubectl.get(Resource, "nodes", f"--selector={self.site.selector}")
         return pick([inventory.describe(x) for x in listed if inventory.has_gpus(x)], names)
 
     def inventory_warning(self, node: Node) -> str:
@@ -70,31 +70,31 @@ class Kubernetes(Engine):
     def commands(self, plan: FleetPlan, job: NodeJob) -> list[list[str]]:
         """Return the commands that create the Job, and then its ConfigMap, which needs its UID."""
         names = (JOB_NAME, CONFIG_MAP_NAME)
-        return [self.kubectl.command("create", f"--filename={name}") for name in names]
+        return [self._kubectl.command("create", f"--filename={name}") for name in names]
 
     def submit(self, plan: FleetPlan, job: NodeJob) -> None:
         self.send_files(job, self.create(job.folder / JOB_NAME))
 
     def allocation(self) -> Allocation:
-        return KubernetesRanks(self)
+        return KubernetesRanks(self, self._kubectl)
 
     def drain_command(self, node: str, *, busy: bool) -> list[str]:
         if busy:  # A cordon would keep this test out too.
             words = ["taint", "node", node, f"{manifest.RESERVING_TAINT}:NoSchedule"]
         else:
             words = ["cordon", node]
-        return self.kubectl.command(*words)
+        return self._kubectl.command(*words)
 
     @cached_property
     def template(self) -> Manifest:
         if not self.site.image:
             raise InputError("Kubernetes needs an --image that holds this product.")
-        return manifest.job_template(self.kubectl)
+        return manifest.job_template(self._kubectl)
 
     def create(self, path: Path) -> Metadata:
         # From standard input, since kubectl splits a file's path at each comma.
         with path.open("rb") as file:
-            return self.kubectl.read(Resource, "create", "--filename=-", stdin=file).metadata
+            return self._kubectl.read(Resource, "create", "--filename=-", stdin=file).metadata
 
     def create_owned(self, path: Path, made: Manifest, owners: Sequence[Metadata]) -> None:
         """Create an object that Kubernetes removes once these Jobs are gone."""
@@ -109,7 +109,7 @@ class Kubernetes(Engine):
         self.create_owned(job.folder / CONFIG_MAP_NAME, manifest.config_map(job), [owner])
 
     def poll(self, jobs: Sequence[NodeJob]) -> list[JobStatus]:
-        listed = self.kubectl.get(Resource, "jobs,pods", f"--selector={JOB_LABEL}")
+        listed = self._kubectl.get(Resource, "jobs,pods", f"--selector={JOB_LABEL}")
         found = {(x.kind, x.metadata.labels[JOB_LABEL]): x for x in listed}
         states = [(job, found.get(("Job", job.name)), found.get(("Pod", job.name))) for job in jobs]
         refusals = {}
@@ -160,21 +160,21 @@ class Kubernetes(Engine):
         self.delete(job)
 
     def delete(self, job: NodeJob) -> None:
-        self.kubectl.run("delete", "job", job.name, "--ignore-not-found", "--wait=false")
+        self._kubectl.run("delete", "job", job.name, "--ignore-not-found", "--wait=false")
 
     def _pod(self, job: NodeJob) -> Resource | None:
-        pods = self.kubectl.get(Resource, "pods", f"--selector={JOB_LABEL}={job.name}")
+        pods = self._kubectl.get(Resource, "pods", f"--selector={JOB_LABEL}={job.name}")
         return pods[-1] if pods else None
 
     def _log_command(self, pod: Resource) -> list[str]:
         options = (f"--container={CONTAINER}", f"--limit-bytes={MAX_BYTES}")
-        return self.kubectl.command("logs", pod.metadata.name, *options)
+        return self._kubectl.command("logs", pod.metadata.name, *options)
 
     def _refusals(self) -> dict[str, str]:
         """Return, by Job, the latest reason that its pod could not be created."""
         wanted = "--field-selector=reason=FailedCreate,involvedObject.kind=Job"
         try:
-            events = self.kubectl.get(ClusterEvent, "events", wanted)
+            events = self._kubectl.get(ClusterEvent, "events", wanted)
         except EngineError:  # only the explanation is lost
             return {}
         events.sort(key=lambda event: event.last_timestamp or "")

@@ -15,6 +15,7 @@ from pytest_gpuaccept.fleet.jobs.script import SCRIPT_NAME, rank_script
 from pytest_gpuaccept.fleet.jobs.state import FleetPlan, Node, NodeJob
 
 from . import inventory, manifest
+from .kubectl import Kubectl
 from .manifest import CONFIG_MAP_NAME, JOB_NAME, MACHINE, prologue
 from .objects import Resource
 from .progress import SILENT
@@ -28,9 +29,13 @@ SERVICE_NAME = "service.json"
 class KubernetesRanks(Allocation):
     engine: "Kubernetes"
 
+    def __init__(self, engine: "Kubernetes", kubectl: Kubectl) -> None:
+        super().__init__(engine)
+        self._kubectl = kubectl
+
     def obstacles(self, nodes: Sequence[Node]) -> dict[str, str]:
         tolerations = self.engine.template["spec"]["template"]["spec"].get("tolerations", [])
-        listed = self.engine.kubectl.get(Resource, "nodes")
+        listed = self._kubectl.get(Resource, "nodes")
         found = {x.metadata.name: inventory.obstacles(x, tolerations) for x in listed}
         whys = {node.name: found.get(node.name, ["not in the cluster"]) for node in nodes}
         return {name: ", ".join(why) for name, why in whys.items() if why}
@@ -55,7 +60,7 @@ class KubernetesRanks(Allocation):
             SERVICE_NAME,
             *(f"{number}/{CONFIG_MAP_NAME}" for number in numbers),
         ]
-        return [self.engine.kubectl.command("create", f"--filename={path}") for path in paths]
+        return [self._kubectl.command("create", f"--filename={path}") for path in paths]
 
     def submit(self, plan: FleetPlan, job: NetworkJob) -> None:
         """Create the Jobs, the Service, and last the ConfigMaps, so that pods start together."""
