@@ -225,7 +225,7 @@ def test_the_shortest_serials_are_kept_and_words_beside_them_are_not(save):
 def test_a_card_described_with_another_parts_word_is_a_card(save, words):
     listing = read_packing_list(save(f"Item,Serial\nH100,{A}\n{words},{B}\nH100 baseboard,{D}\n"))
     assert [card.serial for card in listing.cards] == [A, B]
-    assert listing.asides == ("rows skipped as other parts: 1",)
+    assert listing.remarks == ("rows skipped as other parts: 1",)
 
 
 @pytest.mark.parametrize(
@@ -320,7 +320,7 @@ def test_excel_keeps_fifteen_digits_and_no_more(save):
 def test_a_servers_row_gives_its_node_a_serial(save):
     text = f"Node,Item,Chassis S/N,S/N\nn1,Server,S100001,P200002\n,H100,,{A}\n"
     listing = read_packing_list(save(text))
-    assert (listing.cards[0].node_serial, listing.asides) == ("S100001", ())
+    assert (listing.cards[0].node_serial, listing.remarks) == ("S100001", ())
 
 
 def test_a_word_with_few_digits_is_no_serial(save):

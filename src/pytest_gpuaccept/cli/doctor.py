@@ -117,11 +117,17 @@ def _inventory(driver: Driver, cards: list[Card], found: Installation) -> Iterat
     packages = [f"{name} {found.versions[name]}" for name in _SHOWN if name in found.versions]
     yield f"Installed  {', '.join([f'{PROJECT} {__version__}', *packages])}"
     yield f"Libraries  {', '.join(x for x in LIBRARIES if x in found.libraries) or 'none'}"
+    line = f"Driver     {known_or(driver.version, 'none')}"
     cuda = known(driver.cuda)
-    serves = ", for CUDA up to {}.{}".format(*cuda) if cuda else ""
-    yield f"Driver     {known_or(driver.version, 'none')}{serves}"
+    if cuda:
+        line += ", for CUDA up to {}.{}".format(*cuda)
+    yield line
     for (name, capability), count in Counter((x.name, known(x.capability)) for x in cards).items():
-        kind = ", capability {}.{}".format(*capability) if capability else ""
-        yield f"Cards      {count} x {name}{kind}"
-    purpose = "" if found.target.capabilities else ", to rehearse without a card"
-    yield f"Needs      {with_extras(PROJECT, found.extras)}{purpose}"
+        line = f"Cards      {count} x {name}"
+        if capability:
+            line += ", capability {}.{}".format(*capability)
+        yield line
+    line = f"Needs      {with_extras(PROJECT, found.extras)}"
+    if not found.target.capabilities:
+        line += ", to rehearse without a card"
+    yield line

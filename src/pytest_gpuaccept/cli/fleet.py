@@ -298,7 +298,9 @@ def _reopen(arguments: argparse.Namespace) -> Fleet:
             raise InputError(f"A fleet keeps its first plan: leave out --{name.replace('_', '-')}.")
     fleet = Fleet.open(arguments.resume or arguments.again)
     refuse_signed(fleet.folder, _UNSIGN)
-    network = NetworkController(fleet) if fleet.plan.network else None
+    network = None
+    if fleet.plan.network:
+        network = NetworkController(fleet)
     if arguments.command == "network" and not network:
         raise InputError(
             "This fleet's plan has no network test: run one into another --out, "

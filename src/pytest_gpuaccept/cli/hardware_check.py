@@ -117,7 +117,9 @@ def _verdict(checks: Sequence[StepCheck], expected: int) -> Verdict:
 
 
 def _outcome(check: StepCheck) -> str:
-    return "not-measured" if check.outcome == "not-available" else check.outcome
+    if check.outcome == "not-available":
+        return "not-measured"
+    return check.outcome
 
 
 def _line(check: StepCheck) -> str:
@@ -147,10 +149,11 @@ def _write(archive: BinaryIO, given: StepInput, checks: list[StepCheck], verdict
     folder = given.folder
     lines = [_title(given), *map(_line, checks), _summary(checks, verdict), ""]
     (folder / "summary.txt").write_text("\n".join(lines), encoding="utf-8")
+    source = "simulation" if is_simulation() else "hardware"
     findings = {
         "version": __version__,
         "commit": current_commit(),
-        "source": "simulation" if is_simulation() else "hardware",
+        "source": source,
         "verdict": verdict,
         "cards": given.cards,
         "steps": list(map(_entry, checks)),

@@ -90,12 +90,14 @@ def _load(runner: Runner, duts: list[Dut], seconds: float) -> None:
         with closing(results_or_error(runner, [dut], command_job(_heat))) as load:
             next(load)
             started, next_line_s = time.monotonic(), 0.0
-            while (elapsed_s := time.monotonic() - started) < seconds:
+            elapsed_s = 0.0
+            while elapsed_s < seconds:
                 if elapsed_s >= next_line_s:
                     line = f"{elapsed_s:4.0f} s  {name}{_readings(dut.latest)}\n"
                     print(line, end="", flush=True)  # one write, since other threads print too
                     next_line_s = elapsed_s + _PRINT_EVERY_S * len(duts)
                 next(load)
+                elapsed_s = time.monotonic() - started
 
     in_parallel(heat, duts)
 

@@ -84,7 +84,9 @@ def _described(arguments: argparse.Namespace) -> Blueprint:
         version = drivers.default_version()
     driver = STRUCTS["driver"]()
     assign(driver, {"version": version, "cuda_version": drivers.cuda_version(version)})
-    count = DEFAULT_GPUS if arguments.gpus is None else arguments.gpus
+    count = arguments.gpus
+    if count is None:
+        count = DEFAULT_GPUS
     described = [_card(index, arguments) for index in range(count)]
     return Blueprint(driver, described, place_all(arguments.oddity, arguments.fault, count))
 

@@ -60,7 +60,7 @@ class PackingList(Struct, frozen=True):
     parts: tuple[ListedPart, ...] = ()
 
     @property
-    def asides(self) -> tuple[str, ...]:
+    def remarks(self) -> tuple[str, ...]:
         """Remarks on how the list was read, to print beside the result."""
         if not self.skipped:
             return ()

@@ -75,7 +75,7 @@ def predates_parts(host: Host) -> bool:
     return isinstance(host.disk_serials, Absent) and host.disk_serials.why == "not-captured"
 
 
-def together(machines: Sequence[ShownParts]) -> ShownParts:
+def merge_shown(machines: Sequence[ShownParts]) -> ShownParts:
     """Merge the parts of all machines, to compare with those that are listed without a node."""
     if not machines:
         return ShownParts()
@@ -83,7 +83,7 @@ def together(machines: Sequence[ShownParts]) -> ShownParts:
     return ShownParts(serials, frozenset.intersection(*(x.whole_kinds for x in machines)))
 
 
-def counts(matches: Iterable[PartsMatch], listed: int) -> str:
+def describe_matches(matches: Iterable[PartsMatch], listed: int) -> str:
     """Say how many of the listed parts were found."""
     matches = list(matches)
     text = f"{sum(len(x.confirmed) for x in matches):,} of {listed:,} drives and adapters match"

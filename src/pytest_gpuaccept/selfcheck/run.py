@@ -40,7 +40,9 @@ def run_steps(
     for step in steps:
         started = time.monotonic()
         due_s, left_s = stretch * step.deadline_s, ends - started
-        its_input = given if step.all_cards else replace(given, cards=given.cards[:1])
+        its_input = given
+        if not step.all_cards:
+            its_input = replace(given, cards=given.cards[:1])
         reason = why_stopped(duts)
         if reason:
             check = StepCheck(outcome="not-run", seen=reason)
@@ -82,8 +84,9 @@ def _attempt(
     except SoftwareError as error:
         check = StepCheck(outcome="not-run", seen=str(error))
     except WorkerError as error:
-        cut_short = hurried and isinstance(error, WorkerTimeout)
-        check = _out_of_time(step) if cut_short else holds(False, str(error))
+        check = holds(False, str(error))
+        if hurried and isinstance(error, WorkerTimeout):
+            check = _out_of_time(step)
     runner.release(duts)
     reason = why_stopped(selected)
     if reason:

@@ -61,7 +61,8 @@ def _bench(request: Request) -> None:
             _note(*request.notes)
             _say(transformer_lines(runner, rig.duts, request))
             return
-        setup = _setup(request, known(cards[0].capability) if cards else None)
+        capability = known(cards[0].capability) if cards else None
+        setup = _setup(request, capability)
         _say(card.label for card in cards)
         images_per_s = _measure(runner, rig.duts, request, setup)
         if cards:
@@ -78,8 +79,13 @@ def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetu
     if xla and framework == "torch":
         _note("XLA is part of TensorFlow; these cards train with PyTorch, without it")
     suits_nhwc = request.device == "cpu" or (framework == "torch" and request.use_fp16)
-    data_format = request.data_format or ("NHWC" if suits_nhwc else "NCHW")
-    seed = request.replay_seed
+    data_format = request.data_format or "NCHW"
+    if suits_nhwc and not request.data_format:
+        data_format = "NHWC"
+    momentum = request.momentum if request.optimizer == "momentum" else 0.0
+    replay = None
+    if request.replay_seed is not None:
+        replay = ReplayPlan(seed=request.replay_seed, cycles_a_seed=None)
     setup = TrainingSetup(
         framework=framework,
         capability=capability,
@@ -90,9 +96,9 @@ def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetu
         device=request.device,
         replicas=request.num_gpus,
         learning_rate=request.init_learning_rate,
-        momentum=request.momentum if request.optimizer == "momentum" else 0.0,
+        momentum=momentum,
         weight_decay=request.weight_decay,
-        replay=None if seed is None else ReplayPlan(seed=seed, cycles_a_seed=None),
+        replay=replay,
     )
     return for_this_machine(setup)
 
@@ -113,7 +119,8 @@ def _measure(runner: Runner, duts: list[Dut], request: Request, setup: TrainingS
         raise SoftwareError("the training did not run on the GPU; run `gpuaccept doctor`")
     if not total.replicas_agree:
         raise CudaError("the replicas' weights differ, so a card or a link between cards is wrong")
-    _say(follower.closing_lines() if setup.replay else ())
+    if setup.replay:
+        _say(follower.closing_lines())
     _say([printout.RULE, _marked(f"total images/sec: {total.images_per_s:.2f}"), printout.RULE])
     return total.images_per_s
 
@@ -166,7 +173,9 @@ def _follow_step(
 
 
 def _marked(line: str) -> str:
-    return f"{line}  SIMULATED" if is_simulation() else line
+    if is_simulation():
+        return f"{line}  SIMULATED"
+    return line
 
 
 def _note(*notes: str) -> None:

@@ -28,8 +28,10 @@ def speedup_lines(
     card.
     """
     yield f"{'Speed-up':34}{'GPU':>10}{'CPU':>10}"
-    cards = "" if setup.replicas == 1 else f", {setup.replicas} cards"
-    yield _line(f"ResNet-50{cards}, images/s", images_per_s, _resnet_on_cpu(runner, setup))
+    work = "ResNet-50"
+    if setup.replicas > 1:
+        work += f", {setup.replicas} cards"
+    yield _line(f"{work}, images/s", images_per_s, _resnet_on_cpu(runner, setup))
     job = command_job(side_by_side.kernel_speeds)
     for pair in results_or_error(runner, duts[:1], job):
         yield _line(pair.work, pair.on_card, pair.on_cpu)

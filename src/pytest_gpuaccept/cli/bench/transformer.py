@@ -26,7 +26,8 @@ def transformer_lines(runner: Runner, duts: list[Dut], request: Request) -> Iter
     """Train, and yield the lines to print."""
     if choose_framework(None, "torch") is None:
         raise not_installed(None, "torch")
-    setup = transformer.DecoderSetup(device="cpu" if is_simulation() else request.device)
+    device = "cpu" if is_simulation() else request.device
+    setup = transformer.DecoderSetup(device=device)
     if request.replay_seed is not None:
         plan = replace(transformer.PLAN, seed=request.replay_seed, cycles_a_seed=None)
         setup = replace(setup, replay=plan)

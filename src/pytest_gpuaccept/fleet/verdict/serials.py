@@ -10,10 +10,10 @@ from pytest_gpuaccept.orders import DeliveredMachine, NodeMatch, PackingList, re
 from pytest_gpuaccept.orders.parts import (
     ListedParts,
     PartsMatch,
-    counts,
+    describe_matches,
+    merge_shown,
     predates_parts,
     shown_parts,
-    together,
 )
 from pytest_gpuaccept.record.check import WORST_LAST, Check, Outcome, worst
 from pytest_gpuaccept.record.entries import Inventory
@@ -57,9 +57,9 @@ def reconcile_fleet(
         outcome = "not-run"
     told = {blank for match in found.nodes for blank in match.blanks}
     listed = len(packing_list.cards)
-    skipped = "".join(f"{aside}; " for aside in packing_list.asides)
+    skipped = "".join(f"{remark}; " for remark in packing_list.remarks)
     if listed_parts:
-        skipped = f"{counts([*parts, loose], len(listed_parts))}; {skipped}"
+        skipped = f"{describe_matches([*parts, loose], len(listed_parts))}; {skipped}"
     absence = "missing" if is_short else "not confirmed"
     differences = (
         *(f"{name} is listed, and has not reported" for name in found.absent_nodes),
@@ -114,7 +114,7 @@ def _compare_parts(
         if predates_parts(host):  # a new check must not fail a run that has passed
             parts = _only_doubts(parts)
         by_node.append(parts)
-    loose = listed.compare(listed.of(""), together(shown))
+    loose = listed.compare(listed.of(""), merge_shown(shown))
     if not all_seen or any(map(predates_parts, hosts)):
         loose = _only_doubts(loose)
     return by_node, loose

@@ -77,7 +77,7 @@ class ErrorCounter:
     """Compares buffers and counts wrong words on the card, without waiting for the host."""
 
     def __init__(self, device: Device) -> None:
-        self._empty = np.zeros(len(kernels.TALLY_FIELDS), np.uint64)
+        self._empty = np.zeros(len(kernels.ERROR_COUNT_FIELDS), np.uint64)
         self._empty[kernels.FIRST_WORD] = ALL_BITS
         self._rounds = 0
         self.buffer = device.holding(self._empty)

@@ -163,7 +163,7 @@ class Products:
         self._multiplier, device = multiplier, multiplier.device
         self._out, *self._references = (multiplier.new_product() for _ in range(3))
         self._errors = ErrorCounter(device)
-        fields = len(kernels.TALLY_FIELDS)
+        fields = len(kernels.ERROR_COUNT_FIELDS)
         self._spare = [_Batch(device.stopwatch(), device.pinned_words(fields)) for _ in range(2)]
         self._queued: deque[tuple[_Batch, int]] = deque()
         self._batch_size, self._swapped, self._seen_wrong = 1, False, 0

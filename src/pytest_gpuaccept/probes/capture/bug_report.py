@@ -2,7 +2,7 @@
 
 import re
 
-from .parts import Log, Parts, split_session
+from .parts import FileParts, Log, split_session
 
 _START = "Start of NVIDIA bug report log file"
 _END = "End of NVIDIA bug report log file"
@@ -20,12 +20,12 @@ def is_bug_report(text: str) -> bool:
     return _START in text or (_SCAN in text and bool(_RULE.search(text)))
 
 
-def split_bug_report(text: str) -> Parts:
+def split_bug_report(text: str) -> FileParts:
     """Extract the logs, nvidia-smi output and lists of cards from a bug report.
 
     Other sections may quote old failures, so they are only named in a remark, and not judged.
     """
-    parts, unread = Parts(), []
+    parts, unread = FileParts(), []
     before, *sections = _RULE.split(text)
     report, ended, after = "\0".join(sections).partition(_END)
     for section in filter(str.strip, report.split("\0")):
@@ -69,7 +69,7 @@ def _scanned_logs(body: str) -> list[Log]:
     return logs
 
 
-def _take_queries(section: str, parts: Parts) -> list[str]:
+def _take_queries(section: str, parts: FileParts) -> list[str]:
     """Keep the output of `nvidia-smi --query`, and return the other commands of the section."""
     untitled, *rest = _NVIDIA_SMI.split(section)
     parts.output += untitled.split("\n")

@@ -20,7 +20,7 @@ from .logs import read_logs
 from .long_file import LongFile, read_long_file
 from .messages import Messages, split_messages
 from .other_logs import OtherLogs
-from .parts import Parts, split_session
+from .parts import FileParts, split_session
 from .readings import card_and_state, driver_of
 from .refusal import MOST_CARDS, MOST_LINES, CutOff, Unreadable, refuse_over
 from .roster import Roster
@@ -296,7 +296,7 @@ class _CaptureReader:
         return best[0] if best else Driver()
 
 
-def _split(text: str, file: LongFile, understood: set[int], is_report: bool) -> Parts:
+def _split(text: str, file: LongFile, understood: set[int], is_report: bool) -> FileParts:
     if is_report:
         return split_bug_report(text)
     if understood:

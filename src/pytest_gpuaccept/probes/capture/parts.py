@@ -40,7 +40,7 @@ class Log:
 
 
 @dataclass
-class Parts:
+class FileParts:
     """A file's lines, sorted into commands' output and logs."""
 
     output: list[str] = field(default_factory=list)  # all that is not from a log
@@ -49,7 +49,7 @@ class Parts:
     inventory: ReportedCards = field(default_factory=ReportedCards)  # only a bug report has one
 
 
-def split_session(text: str, numbers: Iterable[int] | None = None) -> Parts:
+def split_session(text: str, numbers: Iterable[int] | None = None) -> FileParts:
     """Split what was saved from a terminal: any commands' output, with or without prompts.
 
     `numbers` are the lines' numbers in their file, where it had other lines between them.
@@ -78,7 +78,7 @@ def _passage(lines: Iterator[tuple[int, str, str]]) -> str:
 
 class _Session:
     def __init__(self) -> None:
-        self.parts = Parts(logs=[Log()])
+        self.parts = FileParts(logs=[Log()])
         self._within: Literal["xml", "dump", "table", "log", None] = None
         self._saw_a_dump = False
         self._before_reboot: list[Log] = []

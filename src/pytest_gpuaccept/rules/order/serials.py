@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.orders import DeliveredMachine, PackingList, reconcile
 from pytest_gpuaccept.orders.listing import node_key
-from pytest_gpuaccept.orders.parts import ListedParts, counts, shown_parts
+from pytest_gpuaccept.orders.parts import ListedParts, describe_matches, shown_parts
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.check import WORST_LAST, Check, Outcome
 from pytest_gpuaccept.record.host import Host
@@ -54,11 +54,11 @@ def judge_serials(
         headline += f" as {node.listed_as} (by {node.matched_by})"
     seen = [headline]
     if own:
-        seen.append(counts([parts], len(own)))
+        seen.append(describe_matches([parts], len(own)))
     seen += problems[:_PROBLEMS_SHOWN]
     evidence: tuple[str, ...] = ()
     if len(problems) > _PROBLEMS_SHOWN:
         seen.append(f"and {len(problems) - _PROBLEMS_SHOWN} more")
         evidence = tuple(problems)
-    seen += listing.asides
+    seen += listing.remarks
     return Check(name="order.serials", outcome=outcome, seen="; ".join(seen), evidence=evidence)

@@ -31,7 +31,9 @@ def judge_cuda_start(rig: Rig, recorder: Recorder, worker: Worker, timeout_s: fl
         rig.record(Check(name="driver.loaded", outcome="not-run", seen=seen), None)
         return
     if code in MACHINE_ERRORS:
-        check = cuda_error(CudaError("the system is not ready", code), "driver.loaded")
+        # These words are shown only for the fabric's error. The others have their own.
+        refusal = CudaError("CUDA cannot start until the NVSwitch fabric is ready", code)
+        check = cuda_error(refusal, "driver.loaded")
         record_all(rig, rig.answering, check)
     elif code:  # it may come from this user's rights, or from a job that holds the cards
         recorder.note(f"CUDA did not start (error {code}). --gpu-tier=gate can tell why")
