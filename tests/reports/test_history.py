@@ -2,10 +2,10 @@
 
 import re
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from support.html_shape import Page
 from support.journals import made_up_card
 from support.pages import commands
 from support.weeks import run_of_day, write_days
@@ -20,19 +20,6 @@ from pytest_gpuaccept.reports.outputs import rebuild
 from pytest_gpuaccept.reports.signed import SIGNATURE_NAME
 
 ODD = '"</style></svg><img src=x>\n\x1b[2J\u202e&lt;'
-
-
-class Page(HTMLParser):
-    def __init__(self, page):
-        super().__init__()
-        self.shape, self.text = [], ""
-        self.feed(page)
-
-    def handle_starttag(self, tag, attributes):
-        self.shape.append((tag, [name for name, _ in attributes]))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def report(folder, days, make=run_of_day):

@@ -2,10 +2,10 @@ import os
 import re
 import shutil
 import subprocess
-from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
+from support.html_shape import Page
 from support.journals import MadeUpRun, made_up_card
 from support.runs import run, write
 
@@ -36,19 +36,6 @@ def run_with(text):
         e.Event(what="note", text=text),
         e.Event(what="not-tested", text=text),
     )
-
-
-class Page(HTMLParser):
-    def __init__(self, page):
-        super().__init__()
-        self.shape, self.text = [], ""
-        self.feed(page)
-
-    def handle_starttag(self, tag, attributes):
-        self.shape.append((tag, [name for name, _ in attributes]))
-
-    def handle_data(self, data):
-        self.text += data
 
 
 def certificate(folder, text):

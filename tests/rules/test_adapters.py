@@ -1,29 +1,19 @@
-"""Adapters as sysfs shows them, through the probe and the rules: sound, down, slow and flapping."""
+"""Adapters as sysfs shows them, through the probe and the rules: sound, down and slow."""
 
 import shutil
 
 import pytest
-from support.adapter_trees import DOWN, UP, Tree, pcie, put
+from support.adapter_trees import DOWN, ROCE, UP, in_use, names, pcie, put, spec_of
 
-from pytest_gpuaccept.limits.spec import Spec, load_spec
+from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.loads.loopback import rules as loopback
-from pytest_gpuaccept.probes.adapters import read_counters, read_port, read_traffic
 from pytest_gpuaccept.probes.host import read_host
-from pytest_gpuaccept.probes.system import SIMULATION_VARIABLE
 from pytest_gpuaccept.record.card import Card, State
 from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.rules import adapters
 from pytest_gpuaccept.rules.order import judge_order, order_lines
-from pytest_gpuaccept.rules.port_errors import COUNTERS, PortHistory
 
-ROCE = {"link_layer": "Ethernet"}
 COMPUTE = {f"mlx5_{number}:1" for number in (0, 3, 4, 5, 6, 9, 10, 11)}  # of the real H100 nodes
-
-
-@pytest.fixture
-def tree(tmp_path, monkeypatch):
-    monkeypatch.setenv(SIMULATION_VARIABLE, str(tmp_path))
-    return Tree(tmp_path / "root")
 
 
 @pytest.fixture
@@ -31,20 +21,6 @@ def four(tree):
     for number in range(4):
         tree.add(f"mlx5_{number}")
     return tree
-
-
-def spec_of(tree, order):
-    (tree.root / "order.toml").write_text("[order]\n" + order.replace("; ", "\n"))
-    return load_spec([str(tree.root / "order.toml")])
-
-
-def in_use(tree, spec=None):
-    ports = adapters.fabric_ports(read_host(tree.root), spec and spec.order)
-    return [each for each in ports if each.port.has_link]
-
-
-def names(ports):
-    return {each.name for each in ports}
 
 
 def findings(tree, spec=None):
@@ -234,127 +210,6 @@ def test_gpudirect(tree, module, kernel, peermem, name, method):
     assert adapters.gpudirect(Card(index=0, name=name), read_host(tree.root)) == method
 
 
-class Watched:
-    """One port, read after each change."""
-
-    def __init__(self, tree, **port):
-        tree.add("mlx5_0", **port)
-        self._tree, self._port = tree, read_port("mlx5_0:1")
-        self.history = PortHistory(self._port)
-
-    def at(self, time_s, port=None, **counters):
-        if port or counters:
-            put(self._tree.port("mlx5_0"), **port or {})
-            self._tree.count("mlx5_0", **counters)
-        self.history.add(time_s, read_port("mlx5_0:1"), read_counters(self._port, COUNTERS))
-        return self.history.check
-
-
-@pytest.mark.parametrize(
-    ("first", "last", "outcome", "words"),
-    [
-        ({}, {}, "pass", "no error counter rose"),
-        ({"symbol_error": 900, "link_downed": 4}, {}, "pass", "no error counter rose"),
-        ({"port_xmit_discards": 65535}, {}, "pass", ""),
-        ({}, {"symbol_error": 120}, "pass", "symbol_error rose by 120"),
-        ({}, {"symbol_error": 121}, "warn", "symbol_error rose by 121 within an hour"),
-        ({}, {"local_link_integrity_errors": 1}, "warn", "rose by 1"),
-        ({"link_downed": 4}, {"link_downed": 7}, "fail", "went down 3 times"),
-        (
-            {"link_downed": 4, "symbol_error": 900},
-            {"link_downed": 0, "symbol_error": 0},
-            "pass",
-            "",
-        ),
-        ({"symbol_error": 900}, {"symbol_error": 500}, "warn", "rose by 500"),
-        ({"link_downed": 200}, {}, "warn", "link_downed stood at 200"),
-        ({"symbol_error": 65535}, {}, "warn", "symbol_error has saturated"),
-        ({"symbol_error": 65530}, {"symbol_error": 65535}, "warn", "symbol_error has saturated"),
-        ({}, {"symbol_error": "N/A (no PMA)"}, "not-run", "could no longer be read"),
-    ],
-)
-def test_counters_are_judged_by_their_rise(tree, first, last, outcome, words):
-    port = Watched(tree)
-    port.at(0, **first)
-    check = port.at(2, **last)
-    assert (check.outcome, words in check.seen) == (outcome, True), check.seen
-
-
-def test_a_burst_is_not_diluted_by_a_long_soak_and_a_trickle_does_not_add_up(tree):
-    port = Watched(tree)
-    for hour in range(48):
-        assert port.at(hour * 3600, symbol_error=hour * 100).outcome == "pass"
-    port.at(48 * 3600, symbol_error=4800)
-    port.at(48 * 3600 + 600, symbol_error=4830)
-    assert port.at(96 * 3600).outcome == "warn"
-
-
-def test_a_flap_shows_even_where_the_count_of_drops_has_saturated(tree):
-    port = Watched(tree)
-    port.at(0, link_downed=255)
-    assert "and is down" in port.at(2, DOWN).seen
-    assert (port.at(4, UP).outcome, port.at(6).seen[:17]) == ("fail", "It went down once")
-
-
-def test_a_roce_port_counts_drops_on_its_interface(tree):
-    port = Watched(tree, **ROCE)
-    assert port.at(0).outcome == "pass"
-    put(tree.interface("mlx5_0"), carrier_down_count=2)
-    assert port.at(2).outcome == "fail"
-
-
-def test_an_uncabled_port_is_left_alone_until_it_comes_up(tree):
-    port = Watched(tree, **DOWN)
-    port.at(0, link_downed=3)
-    assert not port.history.in_use
-    assert port.at(2, UP, link_downed=4).outcome == "pass"
-    assert port.at(4, DOWN).outcome == "fail"
-
-
-def test_a_port_without_counters_does_not_pass_and_one_that_vanishes_fails(tree):
-    port = Watched(tree)
-    shutil.rmtree(tree.port("mlx5_0") / "counters")
-    assert port.at(0).outcome == "not-available"
-    (tree.root / "sys/class/infiniband/mlx5_0").unlink()
-    assert (port.at(2).outcome, "disappeared" in port.at(4).seen) == ("fail", True)
-
-
-def test_delivery_fails_a_worn_port(tree):
-    check = Watched(tree).at(0, symbol_error=65535, link_downed=200)
-    assert (check.outcome, load_spec(["delivery"]).apply(check).outcome) == ("warn", "fail")
-
-
-@pytest.mark.parametrize(
-    ("counts", "bus_gbps", "outcome"),
-    [
-        ((250, 250, 250, 250), 40, "pass"),
-        ((250, 250, 250, 250), 20, "warn"),
-        ((250, 250, 250, 250), 6, "fail"),
-        ((0, 0, 0, 0), 400, "not-run"),
-        ((30, 30, 30, 30), 400, "not-run"),  # another program's traffic
-        ((1000, 0, 0, 0), 400, "not-run"),
-        ((250, 250, 250, 0), 40, "not-run"),  # one card's adapter was passed by
-        (("N/A",) * 4, 40, "not-run"),
-    ],
-)
-def test_loopback_passes_only_on_traffic_that_the_ports_counted(tree, counts, bus_gbps, outcome):
-    cards = []
-    for n in range(4):
-        switch = f"pci0000:{n}0/0000:{n}0:01.0/0000:{n}1:00.0/0000:{n}2"
-        tree.add_card(f"{switch}:00.0/0000:{n}3:00.0")
-        tree.add(f"mlx5_{n}", f"{switch}:01.0/0000:{n}4:00.0")
-        cards.append(Card(index=n, pci=f"0000:{n}3:00.0", pcie_max_gen=5, pcie_max_width=16))
-    put(tree.root / "sys/module/nvidia_peermem", version=580)
-    ports = loopback.ports_for(cards, in_use(tree))
-    before = {name: read_traffic(name) for name in names(ports)}
-    for n, words in enumerate(counts):  # of four bytes
-        tree.count(f"mlx5_{n}", port_xmit_data=words, port_rcv_data=words)
-    crossed = loopback.bytes_crossed(before, {name: read_traffic(name) for name in before})
-    check = loopback.check_traffic(crossed, 1000)
-    check = check or loopback.speed(bus_gbps, crossed, 1000, cards, ports, read_host(tree.root))
-    assert check.outcome == outcome, check.summary
-
-
 def outcomes(tree):
     ports = adapters.fabric_ports(read_host(tree.root))
     checks = adapters.links(ports, Spec().order)
@@ -439,11 +294,3 @@ def test_a_link_that_no_healthy_machine_has_fails(four, port, device, outcome):
     put(four.port("mlx5_2"), **port)
     put(four.device("mlx5_2"), **device)
     assert outcomes(four) == {"mlx5_2:1": outcome}
-
-
-def test_nccls_log_speaks_only_for_the_ports_that_it_names():
-    ports = ["mlx5_0:1", "mlx5_1:1", "mlx5_2:1", "mlx5_3:1"]
-    credited = loopback.bytes_by_log(ports, ["mlx5_0:1", "mlx5_2+mlx5_3"], 1000)
-    assert [*credited] == ["mlx5_0:1", "mlx5_2:1", "mlx5_3:1"]
-    alone = loopback.bytes_by_log(ports, ["mlx5_0:1"], 1000)
-    assert loopback.check_traffic(alone, 1000).outcome == "not-run"

@@ -89,9 +89,8 @@ def test_what_a_load_finds_after_the_machine_slept_is_not_believed(captured, mon
             time, "clock_gettime", lambda x: real(x) + 900 * (x == time.CLOCK_BOOTTIME)
         )
 
-    assert captured.start().runner.run(
-        captured.rig.duts, replace(JOB, work=two_results), (), sleep_after
-    )
+    runner, job = captured.start().runner, replace(JOB, work=two_results)
+    assert runner.run(captured.rig.duts, job, (), sleep_after)
     check = captured.recorder.worst("compute.gemm", 0)
     assert (results, check.outcome, "suspended" in check.seen) == (["before"], "not-run", True)
 

@@ -4,12 +4,17 @@ import os
 import re
 from pathlib import Path
 
+from pytest_gpuaccept.limits.spec import load_spec
+from pytest_gpuaccept.probes.host import read_host
+from pytest_gpuaccept.rules import adapters
+
 COUNTERS = """
     symbol_error link_error_recovery link_downed local_link_integrity_errors port_rcv_errors
     excessive_buffer_overrun_errors port_xmit_discards port_xmit_data port_rcv_data
 """.split()  # noqa: SIM905
 DOWN = {"state": "1: DOWN", "phys_state": "2: Polling", "rate": "10 Gb/sec (4X SDR)"}
 UP = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "400 Gb/sec (4X NDR)"}
+ROCE = {"link_layer": "Ethernet"}
 _STATES = {"Active": "4: ACTIVE", "Down": "1: DOWN"}
 _PHYSICAL_STATES = {"LinkUp": "5: LinkUp", "Polling": "2: Polling", "Disabled": "3: Disabled"}
 
@@ -111,3 +116,17 @@ class Tree:
             if title.startswith("3D controller: NVIDIA"):
                 self.add_card(path(address), numa_node=0)
         return [path(address) for address, title, _ in blocks if "Mellanox" in title]
+
+
+def spec_of(tree, order):
+    (tree.root / "order.toml").write_text("[order]\n" + order.replace("; ", "\n"))
+    return load_spec([str(tree.root / "order.toml")])
+
+
+def in_use(tree, spec=None):
+    ports = adapters.fabric_ports(read_host(tree.root), spec and spec.order)
+    return [each for each in ports if each.port.has_link]
+
+
+def names(ports):
+    return {each.name for each in ports}
