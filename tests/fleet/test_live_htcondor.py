@@ -10,6 +10,8 @@ import pytest
 from support import engines
 from support.fleets import AWKWARD, read_survey, remarks, replayed_gate, verdicts
 from support.htcondor_pool import condor_path, htcondor
+from support.pages import arguments, command
+from support.runs import RunFolder
 
 from pytest_gpuaccept.fleet.jobs.engines.htcondor_submit import submit_file
 from pytest_gpuaccept.fleet.jobs.state import Attempt, FleetPlan, Node, NodeJob, Site
@@ -31,12 +33,19 @@ def settings(cluster):
         'cat "$3.ad"\n',
         0o755,
     )
+    sshd_config = cluster.write(
+        "sshd_config",
+        "HostKey _INSERT_HOST_KEY_\nAuthorizedKeysFile _INSERT_AUTHORIZED_KEYS_FILE_\n"
+        "StrictModes no\nDisableForwarding yes\n",
+    )
     manual = re.findall(r"^START.*\n", DOCS.read_text(), re.MULTILINE)
     return "".join(manual) + (
         f"STARTD_CRON_GPUACCEPT_EXECUTABLE = {publish}\n"
         f"STARTD_CRON_GPUACCEPT_ARGS = fleet classad {cluster.folder}/kept/$(NODE)\n"
         "STARTD_CRON_GPUACCEPT_PERIOD = 8s\n"
         "N3.START = false\n"
+        "STARTER_INITIAL_UPDATE_INTERVAL = 1\n"  # a job takes no login before this update
+        f"SSH_TO_JOB_SSHD_CONFIG_TEMPLATE = {sshd_config}\n"
         f"SINGULARITY = {APPTAINER}\n"
         f'SINGULARITY_BIND_EXPR = "{" ".join(borrowed(cluster))}"\n'
     )
@@ -54,17 +63,26 @@ def borrowed(cluster):
 @pytest.fixture(scope="module")
 def pool():
     with htcondor(["gpu1.test", "gpu2.test", "gpu3.test"], settings) as cluster:
+        cluster.write("bin/ssh", '#!/bin/sh\nexec /usr/bin/ssh -F /dev/null "$@"\n', 0o755)
+        cluster.environment["PATH"] = f"{cluster.folder}/bin:{cluster.environment['PATH']}"
         yield cluster
 
 
 def run(pool, *words, wait_minutes=1):
+    ours = [("/shared/gpuaccept", pool.venv), ("--gpu-hours=2", "--gpu-tier=gate")]
+    _, *manual = arguments("engines.md", "gpuaccept fleet run --engine=htcondor", ours)
     # --any-cpu, since the machine that runs these tests may be an old one.
-    usual = ("--engine=htcondor", "--gpu-tier=gate", "--poll-seconds=2", "--any-cpu")
-    return pool.fleet("run", *usual, f"--max-wait-minutes={wait_minutes}", *words)
+    usual = ("--poll-seconds=2", "--any-cpu", f"--max-wait-minutes={wait_minutes}")
+    return pool.fleet(*manual, *usual, *words)
+
+
+def type_into(pool, login, line):
+    return pool.run("sh", "-c", f"echo {shlex.quote(line)} | timeout 90 {login}", check=False)
 
 
 def test_list_gives_each_node_s_cards(pool):
-    listed = pool.fleet("list", "--engine=htcondor", '--constraint=Machine != "gpu2.test"')
+    _, *words = arguments("engines.md", "gpuaccept fleet list --engine=htcondor")
+    listed = pool.fleet(*words, '--constraint=Machine != "gpu2.test"')
     rows = [line.split() for line in listed.stdout.splitlines()[1:]]
     assert [row[:5] for row in rows] == [
         [name, "2", "Simulated", "GPU", "8.0"] for name in ("gpu1.test", "gpu3.test")
@@ -137,12 +155,19 @@ def test_a_sampled_slot_really_runs_in_a_container(pool):
 
 def test_held_and_evicted_jobs_are_reported_with_their_reason(pool):
     out = pool.folder / "disturbed"
-    run(pool, "--nodes=gpu[1-2]", f"--out={out}", "--setup=exec sleep 600", "--detach")
+    run(pool, "--nodes=gpu[1-2]", f"--out={out}", "--setup=echo set up; exec sleep 600", "--detach")
     started = lambda: len(list(pool.folder.glob("execute/*/*/output/receipt"))) == 2  # noqa: E731
     engines.wait_for(started, "both jobs")
     taken = ("condor_status", "-constraint", "PartitionableSlot && GPUs == 0", "-af", "Machine")
     engines.wait_for(lambda: len(pool.run(*taken).stdout.split()) == 2, "both nodes' updates")
     assert pool.fleet("list", "--engine=htcondor").stdout.count("2 of 2 GPUs in use") == 2
+
+    running = pool.run("sh", "-c", command("engines.md", "condor_q -nobatch")).stdout
+    job, _ = re.findall(r"^ *(\d+\.\d+) .*@gpu[12]\.test", running, re.MULTILINE)
+    login = command("engines.md", "condor_ssh_to_job", [("1234.0", job)])
+    watch = command("engines.md", "tail -f output/job.log")
+    shown = engines.wait_for(lambda: type_into(pool, login, f"timeout 1 {watch}").stdout, "a login")
+    assert "set up" in shown
 
     def job_on(node):
         return ("-constraint", f'regexp("@{node}", RemoteHost)')
@@ -153,6 +178,17 @@ def test_held_and_evicted_jobs_are_reported_with_their_reason(pool):
     assert set(verdicts(out).values()) == {"no-report"}
     assert "Held: the rack is being moved" in remarks(out, "gpu1.test")
     assert "Evicted" in remarks(out, "gpu2.test")
+
+
+def test_the_suite_runs_in_an_interactive_job(pool):
+    smaller = [("gpus=8", "gpus=2"), ("cpus=32", "cpus=2"), ("256G", "2G")]
+    submit = command("engines.md", "condor_submit", [*smaller, ("gpu07.example", "gpu1.test")])
+    ours = [("/shared/gpuaccept", pool.venv), ("/shared", pool.folder)]
+    suite = command("engines.md", "/shared/gpuaccept/bin/pytest", ours)
+    simulate = f"XDG_CACHE_HOME={pool.folder} {pool.venv}/bin/gpuaccept simulate --"
+    done = type_into(pool, submit, f"{simulate} {suite} -k gpu.count")
+    assert "2 of 2 cards" in done.stdout, done.stdout + done.stderr
+    assert RunFolder(pool.folder / "runs/gpu07").check("gpu.count")["outcome"] == "pass"
 
 
 def dry_run(tmp_path, name="gpu1", **site):
@@ -174,8 +210,8 @@ def dry_run(tmp_path, name="gpu1", **site):
 
 def condor(program, *words, cwd=None):
     environment = os.environ | {"CONDOR_CONFIG": "ONLY_ENV", "CONDOR_IDS": "65534.65534"}
-    command = [condor_path() / "bin" / program, *words]
-    return subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    line = [condor_path() / "bin" / program, *words]
+    return subprocess.run(line, cwd=cwd, env=environment, capture_output=True, text=True)
 
 
 def value_in(ad, attribute):

@@ -1,18 +1,21 @@
 """The project as a user installs it. To try other Pythons, put them on the PATH."""
 
 import json
+import os
+import shlex
 import sys
 import zipfile
 
 import pytest
 from support.clones import SCRIPTS, call, offline_clone, share_bytecode, uv, whole_clone
-from support.pages import commands
+from support.pages import command, commands
 from support.runs import write
 
 from pytest_gpuaccept.installing.extras import CONSTRAINTS
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("wheel")]
 PINNED = f"--constraint={CONSTRAINTS.as_uri()}"
+PIPX = "pipx==1.18.4"
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -89,7 +92,8 @@ def test_the_delivery_page_s_bundle_installs_offline_and_runs_a_kernel(node, tmp
 
 
 def test_an_installed_wheel_bundles_itself_whole(wheel, tmp_path):
-    scripts = install(tmp_path, sys.executable, PINNED, f"{wheel}[bundle]")
+    line = command("delivery.md", "pip install", [(".[", f"{wheel}[")])
+    scripts = install(tmp_path, sys.executable, PINNED, *shlex.split(line)[2:])
     options = ("--extras=none", f"--python={PYTHON}", "--out=b.tgz")
     assert call(scripts / "gpuaccept", "bundle", *options, cwd=tmp_path).returncode == 0
     call("tar", "-xzf", "b.tgz", cwd=tmp_path)
@@ -110,21 +114,42 @@ def test_from_a_wheel_doctor_names_the_packages_and_not_the_project(node):
     assert ("tensorflow==2.21" in doctor.stdout) == (sys.version_info < (3, 14))
 
 
-def test_the_uvx_line_runs_from_a_git_url(clone, tmp_path):
+@pytest.mark.parametrize("tool", ["uvx", "pipx"])
+def test_one_line_runs_it_from_a_git_url(clone, tmp_path, tool):
     smaller = [
         ("[burn]", ""),
         ("URL", clone.as_uri()),
         ("--gpu-tier=burn", "--gpu-capture=example"),
     ]
-    uvx, _ = commands("install.md", "Without a clone", smaller)
-    call("sh", "-c", f"{SCRIPTS}/{uvx}", cwd=tmp_path, UV_PYTHON=sys.executable)
+    lines = {
+        "uvx": command("install.md", "uvx --with", smaller),
+        "pipx": command("install.md", "pipx run", [*smaller, ("pipx", f"uvx {PIPX}")]),
+    }
+    settings = {
+        "PATH": f"{tmp_path}/bin:{os.environ['PATH']}",
+        "UV_PYTHON": sys.executable,
+        "PIPX_HOME": tmp_path / "pipx",
+        "PIPX_DEFAULT_BACKEND": "uv",  # it takes seconds, where pip takes a minute
+    }
+    (tmp_path / "bin").mkdir()
+    for name in ("uv", "uvx"):
+        (tmp_path / "bin" / name).symlink_to(SCRIPTS / name)
+    call("sh", "-c", lines[tool], cwd=tmp_path, **settings)
     [result] = tmp_path.glob("gpuaccept-results/*/result.json")
     assert json.loads(result.read_text())["source"] == "capture"
 
 
+def test_pip_s_line_in_a_clone_finds_tensorflow_with_cuda(clone, tmp_path):
+    uv("venv", "--quiet", f"--python={sys.executable}", tmp_path)
+    line = shlex.split(command("install.md", "pip install '.["))
+    done = call(SCRIPTS / "uv", *line, "--dry-run", f"--python={tmp_path}", cwd=clone)
+    assert all(f" + {name}" in done.stderr for name in ("tensorflow==", "nvidia-cudnn-cu12=="))
+
+
 def test_from_a_git_url_it_runs_inside_another_project(clone, tmp_path):
-    source = f"pytest-gpuaccept[sim] @ git+{clone.as_uri()}"
-    scripts = install(tmp_path, sys.executable, PINNED, source)
+    ours = [("tensorflow", "sim"), ("URL", clone.as_uri())]
+    line = command("install.md", "pip install 'pytest-gpuaccept", ours)
+    scripts = install(tmp_path, sys.executable, PINNED, *shlex.split(line)[2:])
     project = tmp_path / "project"
     write(project, "conftest.py", "raise SystemExit('their conftest ran')")
     write(project, "pytest.ini", "[pytest]\naddopts = --cov -k theirs tests")
