@@ -45,6 +45,9 @@ def files(tmp_path, monkeypatch):
         ("pytest --gpu-tier=gate mine/test_mine.py::test_one", "tensorflow,test"),
         ("pytest --gpu-tier=gate --gpu-spec=own.toml", "tensorflow,test"),
         ("gpuaccept fleet run", "tensorflow,test"),
+        ("gpuaccept fleet run --engine=ssh --bundle=bundle.tar.gz --gpu-hours=2", ""),
+        ("gpuaccept fleet network --image registry.example/gpuaccept", ""),
+        ("gpuaccept fleet status delivery", ""),
         ("python train.py", "tensorflow,test"),
     ],
 )

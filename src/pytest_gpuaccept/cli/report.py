@@ -106,8 +106,7 @@ def _write_bundle(folder: Path, wanted: str, out: Path) -> None:
 
     of_fleet = None
     if folder.is_dir() and not any((folder / x).exists() for x in (JOURNAL_NAME, RESULT_NAME)):
-        folder, index, of_fleet = find_in_fleet(folder, wanted)
-        wanted = str(index)
+        folder, wanted, of_fleet = find_in_fleet(folder, wanted)
     outputs, unfinished = replay(folder)
     result, files = outputs.render(unfinished)
     if of_fleet is None:

@@ -30,6 +30,7 @@ from .reproduce import INPUTS_FOLDER, how_to_reproduce
 
 _COLUMNS = ("t", *(name for name in e.Sample.__struct_fields__ if name not in ("t", "gpu")))
 DRIVER_DUMP = "logs/nvidia-smi.txt"
+MISSING = "missing"  # names a card that is not there
 _FINDING = "finding.txt"
 _OF_MISSING_CARDS = ("gpu.count", "order.serials")
 _SHORTEST_MARK = 7  # of a serial or a PCI address, so that no count in a finding is taken for one
@@ -65,12 +66,12 @@ def find_card(result: Result, wanted: str, of_fleet: Sequence[Check] = ()) -> Re
         or word in [mark.lower() for mark in (gpu.serial, gpu.pci) if mark]
         or (word.startswith("gpu-") and (gpu.uuid or "").lower().startswith(word))
     ]
-    absences = [x for x in result.checks if x.name in _OF_MISSING_CARDS and x.outcome == "fail"]
-    if not found and absences and word == "missing":
-        return Return(_findings(result, None))
-    if not found and any(_mentions(check, word) for check in absences):
-        return Return(_findings(result, None), mark=wanted.strip())
-    hint = " For a card that is not there, use --return=missing." if absences else ""
+    if not found and is_missing(result.checks, word):
+        mark = "" if word == MISSING else wanted.strip()
+        return Return(_findings(result, None), mark=mark)
+    hint = ""
+    if is_missing(result.checks, MISSING):
+        hint = f" For a card that is not there, use --return={MISSING}."
     if len(found) != 1:
         choices = "; ".join(words.physical_card(result, x.index) for x in found or result.gpus)
         problem = "names several cards" if found else "names no card of this run"
@@ -86,6 +87,12 @@ def find_card(result: Result, wanted: str, of_fleet: Sequence[Check] = ()) -> Re
             "For a card that failed only in a fleet, name the fleet's folder and its serial."
         )
     return Return(checks, found[0])
+
+
+def is_missing(checks: Sequence[Check], word: str) -> bool:
+    """Say whether these checks miss a card with this serial or address, or for `missing`, any."""
+    absences = [x for x in checks if x.name in _OF_MISSING_CARDS and x.outcome == "fail"]
+    return any(word == MISSING or _mentions(check, word) for check in absences)
 
 
 def _mentions(check: Check, mark: str) -> bool:

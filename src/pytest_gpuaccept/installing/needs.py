@@ -77,9 +77,20 @@ def _of_gpuaccept(arguments: list[str]) -> Needs:
         simulated = needs_of(rest[rest.index("--") + 1 :])
         # Beside real cards, it is the test tools that bring the simulator's header.
         return simulated.including(Needs(Level.GATE, test_tools=True))
+    if verb == "fleet" and _only_directs_a_fleet(rest):
+        return Needs(Level.REPORTS)
     if verb in _LEVEL_OF_VERB:
         return Needs(_LEVEL_OF_VERB[verb])
     return EVERYTHING
+
+
+def _only_directs_a_fleet(arguments: list[str]) -> bool:
+    """Say whether a `fleet` command needs no load here. Its nodes might share this environment."""
+    verb, *rest = arguments or ["--help"]
+    options = {word.partition("=")[0] for word in rest}
+    if verb in ("run", "network"):
+        return not options.isdisjoint(("--bundle", "--image", "--resume", "--again", "--help"))
+    return verb in ("--help", "list", "status", "collect", "cancel", "report", "label")
 
 
 def _of_pytest(arguments: list[str]) -> Needs:

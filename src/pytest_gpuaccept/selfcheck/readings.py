@@ -71,7 +71,9 @@ def temperature_limits(given: StepInput) -> StepCheck:
     if not isinstance(state.margin_c, Absent) and not isinstance(card.slowdown_margin_c, Absent):
         forms["by_margin_c"] = state.temperature_c + state.margin_c - card.slowdown_margin_c
     agree = bool(forms) and max(forms.values()) - min(forms.values()) <= 5
-    return holds(agree, f"the card slows down at {forms or 'no stated temperature'}", **forms)
+    how = {"absolute_c": "read directly", "by_margin_c": "by its margin"}
+    seen = " and ".join(f"{value} °C {how[form]}" for form, value in forms.items())
+    return holds(agree, f"the card slows down at {seen or 'no stated temperature'}", **forms)
 
 
 def idle_nvlinks(given: StepInput) -> StepCheck:

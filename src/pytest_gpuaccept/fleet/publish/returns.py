@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pytest_gpuaccept.evidence.return_bundle import MISSING, is_missing
 from pytest_gpuaccept.fleet.jobs.hosts import name_list
 from pytest_gpuaccept.fleet.verdict.fleet_report import FleetReport
 from pytest_gpuaccept.fleet.verdict.node_report import NodeReport
@@ -21,25 +22,30 @@ from .outputs import judge_folders
 from .signing import is_fleet
 
 
-def find_in_fleet(folder: Path, wanted: str) -> tuple[Path, int, list[Check]]:
-    """Find a card by serial, UUID or NODE:INDEX. Return its run, index and the fleet's findings.
+def find_in_fleet(folder: Path, wanted: str) -> tuple[Path, str, list[Check]]:
+    """Find a card by serial, UUID, NODE:INDEX or NODE:missing.
 
-    Of several runs, it is the last in which the card failed.
+    Return its run, its name in that run, and the fleet's findings. Of several runs, it is the last
+    in which the card failed.
     """
     runs = _runs_of(_report_of(folder))
     found = [(run, gpu) for run in runs for gpu in run.gpus if _is_named(run, gpu, wanted)]
+    missing = _missing_card(runs, wanted)
+    if missing and not found:
+        return *missing, []
     failed = [(run, gpu) for run, gpu in found if _failures(run, gpu.index)]
     chosen = failed or found
     if len({(run.name, gpu.uuid) for run, gpu in chosen}) != 1:
         problem = "several cards" if found else "no card"
         faulty = [f"{run.name}:{index}" for run in runs for index in run.card_faults]
+        faulty += [f"{run.name}:{MISSING}" for run in runs if is_missing(run.failures, MISSING)]
         raise InputError(
             f"--return={wanted} names {problem} of this fleet: give a serial, a UUID or "
             f"NODE:INDEX. Cards that failed: {name_list(list(dict.fromkeys(faulty))) or 'none'}."
         )
     run, gpu = chosen[-1]
     assert run.folder is not None
-    return run.folder, gpu.index, _fleet_failures(run)
+    return run.folder, str(gpu.index), _fleet_failures(run)
 
 
 def failures_in_fleet(run: Path, *, among_neighbours: bool) -> list[Check]:
@@ -81,6 +87,19 @@ def _is_named(run: NodeReport, gpu: GpuResult, wanted: str) -> bool:
         return True
     names = (gpu.serial, f"{run.name}:{gpu.index}")
     return word in [name.lower() for name in names if name]
+
+
+def _missing_card(runs: list[NodeReport], wanted: str) -> tuple[Path, str] | None:
+    """Return the last run that misses the card, by its listed serial or as NODE:missing."""
+    word = wanted.strip().lower()
+    for run in reversed(runs):
+        if run.folder is None:
+            continue
+        if word == f"{run.name}:{MISSING}".lower() and is_missing(run.failures, MISSING):
+            return run.folder, MISSING
+        if word != MISSING and is_missing(run.failures, word):
+            return run.folder, wanted
+    return None
 
 
 def _failures(run: NodeReport, index: int) -> list[Check]:
