@@ -19,7 +19,7 @@ from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Sample, Step
 from pytest_gpuaccept.record.reading import UNSUPPORTED
 from pytest_gpuaccept.record.result import Result
-from pytest_gpuaccept.running.standalone import open_runner
+from pytest_gpuaccept.running.standalone import open_cards
 from pytest_gpuaccept.selfcheck.replies import Recording, Reply, differences
 from pytest_gpuaccept.selfcheck.run import run_steps
 from pytest_gpuaccept.selfcheck.soak import judge_memory_heat, judge_training
@@ -156,9 +156,9 @@ def test_a_step_that_hangs_is_ended_and_the_next_one_runs(tmp_path):
             DeclaredStep("loads", "first_kernel", deadline_s=2),
             DeclaredStep("replies", "simulator_replies"),
         ]
-        with open_runner() as runner:
-            given = StepInput((runner.rig.duts[0].card,), tmp_path, 1, 1)
-            return list(run_steps(runner, steps, given))
+        with open_cards() as (rig, runner):
+            given = StepInput((rig.duts[0].card,), tmp_path, 1, 1)
+            return list(run_steps(rig, runner, steps, given))
 
     hung, next_one = on_simulator(two_steps, "--gpus=1", "--fault=kernel-hang")
     assert (hung.outcome, hung.seen) == ("fail", "no answer within 2 s")

@@ -70,7 +70,7 @@ def _check(steps: Sequence[DeclaredStep], arguments: argparse.Namespace) -> Verd
         checks: list[StepCheck] = []
         print(_title(given), flush=True)
         try:
-            for check in run_steps(runner, steps, given, arguments.patience):
+            for check in run_steps(rig, runner, steps, given, arguments.patience):
                 checks.append(check)
                 print(_line(check), flush=True)
         finally:  # Ctrl-C keeps what was found so far

@@ -15,6 +15,7 @@ from pytest_gpuaccept.loads.training.environment import worker_environment
 from pytest_gpuaccept.loads.training.setup import default_setup
 from pytest_gpuaccept.running.jobs.runner import Runner
 from pytest_gpuaccept.running.machine.dut import Dut
+from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.worker import WorkerError, WorkerTimeout
 from pytest_gpuaccept.running.standalone import open_cards, why_stopped
 
@@ -27,13 +28,12 @@ _LEAST_TIME_S = 5
 
 
 def run_steps(
-    runner: Runner, steps: Sequence[DeclaredStep], given: StepInput, patience: float = 1
+    rig: Rig, runner: Runner, steps: Sequence[DeclaredStep], given: StepInput, patience: float = 1
 ) -> Iterator[StepCheck]:
     """Run the steps in order and yield each one's check, going on past any failure.
 
     `patience` multiplies the time allowed, and so do rounds of more than a second.
     """
-    rig = runner.rig
     stretch, duts = patience * max(1, given.round_s), rig.duts
     ends = time.monotonic() + stretch * _STEPS_BUDGET_S
     runs_end = ends + 60 * (given.soak_minutes + given.burn_minutes) + patience * _RUNS_OVERRUN_S
