@@ -60,5 +60,5 @@ def test_a_pass_whose_certificate_cannot_be_written_exits_as_incomplete(tmp_path
     resource.prlimit(going.process.pid, resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
     done = going.wait()
     assert "SIMULATED PASS" in done.output
-    assert "are not whole" in done.output
+    assert "are incomplete" in done.output
     assert done.code == 10

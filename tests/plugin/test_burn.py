@@ -35,7 +35,7 @@ def test_a_burn_catches_faults_of_each_tier_and_stands_in_for_no_soak(tmp_path):
     assert not [x for x in failed.result["checks"] if x["name"].startswith(("resnet.", "disk."))]
 
     assert failed.check("run.soak")["outcome"] == "not-run"
-    assert "a burn is no soak" in failed.output
+    assert "a burn is not a soak" in failed.output
     assert failed.check("site.ok")["outcome"] == "pass"
     assert "test_trains was left out: a burn does not train" in failed.output
 

@@ -107,7 +107,7 @@ def test_full_disk_costs_the_files_and_not_the_verdict(tmp_path):
     done = going.wait()
     assert done.code == 1
     assert "FAIL memory.remap" in done.output
-    assert "are not whole" in done.output
+    assert "are incomplete" in done.output
     assert report(done.folder) == 1
 
 

@@ -26,7 +26,7 @@ L = TypeVar("L", bound="Load")
 
 @dataclass(frozen=True)
 class SoakPhase:
-    """A load's turn in each cycle of the soak: its order, its share of the time, and its needs."""
+    """A load's phase in each cycle of the soak: its order, share of the time and needs."""
 
     name: str
     order: int  # phases run in rising order
@@ -72,14 +72,14 @@ class Load:
         yield from ()
 
     def measure(self) -> None:
-        """Run once on the cards, and record the figures and the checks."""
+        """Run the load once on the cards, and record its figures and checks."""
 
     def can_soak(self) -> bool:
         """Say whether its soak phase can run now. If not, another load takes the time."""
         return True
 
     def prepare(self) -> None:
-        """Prepare for this load's soak phase, such as by starting workers, in the one before."""
+        """Prepare for this load's soak phase during the phase before, as by starting workers."""
 
     def soak(self, soak: SoakView) -> None:
         """Run one phase of the soak on all cards."""

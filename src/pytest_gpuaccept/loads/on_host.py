@@ -30,4 +30,6 @@ def run_on_host(
 
 
 def why_it_ended(job: Job[T], error: Exception) -> str:
-    return str(error) if isinstance(error, SoftwareError) else f"{job.name}: {error}"
+    if isinstance(error, SoftwareError):
+        return str(error)
+    return f"{job.name}: {error}"

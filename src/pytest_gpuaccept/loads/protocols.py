@@ -1,4 +1,4 @@
-"""All that a load may use of a run. The package `running` provides it."""
+"""The interfaces through which a load uses the run. The package `running` implements them."""
 
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
@@ -43,7 +43,7 @@ class DutView(Protocol):
 
     @property
     def is_loadable(self) -> bool:
-        """Whether it still answers, and has not been set aside."""
+        """Whether the card still answers, and has not been excluded from further loads."""
 
 
 class MachineView(Protocol):
@@ -185,14 +185,14 @@ class RunView(Protocol):
 
 
 class CardSoaker(Protocol):
-    """A load, as the soak hands it one card at a time."""
+    """The one method of a load that the soak calls for each card."""
 
     def soak_card(self, soak: "SoakView", dut: DutView) -> None:
         """Load one card until the phase is over."""
 
 
 class SoakView(Protocol):
-    """The soak, as the load whose phase is running sees it."""
+    """The interface of the soak (the long stress test) for the load whose phase is running."""
 
     @property
     def must_stop(self) -> bool:
@@ -209,7 +209,10 @@ class SoakView(Protocol):
         """Record that the phase begins. `each_card` does this by itself."""
 
     def each_card(self, load: CardSoaker) -> None:
-        """Run the load's `soak_card` on all cards in parallel. Keep hot any that ends early."""
+        """Call the load's `soak_card` for all cards in parallel.
+
+        A card that ends early runs a filler load for the rest of the phase.
+        """
 
     def keep_hot(self, dut: DutView) -> None:
         """Run a filler load, such as the burn, on the card for the rest of the phase."""
@@ -237,7 +240,7 @@ class SoakView(Protocol):
         """Run a job on the host until the block ends. Yield a list of its failures' reasons."""
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
-        """Record a bad outcome now, unless it is on record. Save a pass for the soak's end."""
+        """Record a check that did not pass now, once. Save a pass to record after the soak."""
 
     def hold_back(self, check: Check, dut: DutView | None) -> Check:
         """Save a check, unrecorded, for the test that asks for it after the soak."""

@@ -29,7 +29,9 @@ def suite_folder() -> Path:
     """Return the suite's folder: inside the package in a wheel, and at the top in a clone."""
     package = Path(__file__).resolve().parent.parent
     shipped = package / "acceptance"
-    return shipped if shipped.is_dir() else package.parents[1] / "acceptance"
+    if shipped.is_dir():
+        return shipped
+    return package.parents[1] / "acceptance"
 
 
 def is_shipped_suite(config: pytest.Config) -> bool:

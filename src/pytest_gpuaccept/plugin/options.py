@@ -71,7 +71,7 @@ def add_options(parser: pytest.Parser) -> None:
     add("--gpu-baseline", metavar="RUN", help="fail figures over 10%% worse than in that run")
     retest = "after a repair: the shortest run that can clear that run's findings"
     add("--gpu-retest", metavar="RUN", help=retest)
-    repair = "what was repaired before this run, for its record; wrong data clears only with this"
+    repair = "what was repaired before this run; without it, a card with wrong data stays failed"
     add("--gpu-repair", metavar="TEXT", help=repair)
     required = "in your own suite: fail, not skip, where there is no GPU"
     add("--gpu-required", action="store_true", default=None, help=required)
@@ -118,7 +118,8 @@ def refuse_repeats(typed: Sequence[str]) -> None:
     for word, following in zip(typed, (*typed[1:], ""), strict=False):
         name, equals, value = str(word).partition("=")
         if name.startswith("--gpu-") and name not in (*_REPEATABLE, "--gpu-required"):
-            value = value if equals else following
+            if not equals:
+                value = following
             earlier, last[name] = last.get(name, value), value
             if earlier != value and (earlier, value) != ("gate", "standard"):  # which includes it
                 refuse([name], f"is given twice, as {earlier} and as {value}: give it once")
@@ -148,12 +149,19 @@ def _configured(config: pytest.Config, name: str) -> Any:
         raise ValueError("it is empty")
     folder = config.inipath.parent if config.inipath else config.rootpath
     if name == "spec":
-        return [x if x in ("vast", "delivery") else str(folder / x) for x in value]
+        return [_spec_path(spec, folder) for spec in value]
     if name in ("baseline", "out"):
         return os.path.relpath(folder / Path(value).expanduser(), config.invocation_params.dir)
     if _CONFIGURABLE[name] == "bool" or name == "select":
         return value
     return _amount(str(value))
+
+
+def _spec_path(spec: str, folder: Path) -> str:
+    """Return a spec's path within the folder, or a built-in spec's name as it is."""
+    if spec in ("vast", "delivery"):
+        return spec
+    return str(folder / spec)
 
 
 def _amount(text: str) -> float:

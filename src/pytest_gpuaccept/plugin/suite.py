@@ -25,6 +25,13 @@ def is_shipped_test(item: pytest.Item) -> bool:
     return is_shipped_suite(item.config) and item.path.parent == _SUITE
 
 
+def _certificate_row(item: pytest.Item) -> tuple[str, int | None] | None:
+    """Return the name and card of a user's test. A shipped test has no row of its own."""
+    if is_shipped_test(item):
+        return None
+    return row_name(item), gpu_of(item)
+
+
 class SuiteHooks:
     """Selects and orders an acceptance run's tests, and records the outcomes of a user's tests."""
 
@@ -39,10 +46,11 @@ class SuiteHooks:
         load_checks = [name for load in all_loads() if load.tier != "gate" for name in load.checks]
         add_load_tests(items, list(filter(is_shipped_test, items)), load_checks)
         collected, items[:] = {x.path.resolve() for x in items}, filter(self._is_in_run, items)
-        run.unrun = {x: None if is_shipped_test(x) else (row_name(x), gpu_of(x)) for x in items}
+        run.unrun = {item: _certificate_row(item) for item in items}
         entries, in_run = self._recorder.spec.tests, {x.path.resolve() for x in items}
         files = [file for entry in entries for file in files_with_tests(entry)]
-        files += sorted(_SUITE.glob("test_*.py")) if run.shipped else ()
+        if run.shipped:
+            files += sorted(_SUITE.glob("test_*.py"))
         left_out = list(unrun_tests(entries, map(Path.resolve, files), collected, in_run))
         run.note_unused(
             left_out,

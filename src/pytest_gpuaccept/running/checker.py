@@ -25,6 +25,7 @@ from pytest_gpuaccept.rules import (
 )
 from pytest_gpuaccept.rules.identity import judge_identity
 from pytest_gpuaccept.rules.order import judge_order, unseen_from_container
+from pytest_gpuaccept.running.machine.dut import index_of
 
 from .jobs.runner import Runner
 from .jobs.soak import SoakRun
@@ -66,14 +67,12 @@ class Checker:
             self._captured = CapturedChecks(rig, recorder, capture)
 
     def make(self, name: str, dut: Dut | None, *, required: bool = False) -> list[Check]:
-        """Run the named check on a card, or on the machine if None.
-
-        Record and return its results.
+        """Run the named check on a card, or on the machine if None. Record and return its results.
 
         A user's test makes it `required`. It is then judged on new readings, since the test may
         have loaded the card, and if it cannot be made it is not-run instead of left out.
         """
-        tier, gpu = self._recorder.tier, dut.index if dut else None
+        tier, gpu = self._recorder.tier, index_of(dut)
         loads = self.loads_of(name)
         if loads:
             if required:  # under xdist, the cards are given back after each test
@@ -85,8 +84,8 @@ class Checker:
         else:
             if required and not self._rig.is_capture:
                 self._kernel_log.read()
-                for each in filter(None, [dut]):
-                    self._rig.refresh(each, max_age_s=0)
+                if dut:
+                    self._rig.refresh(dut, max_age_s=0)
             found = self._of_card(name, dut) if dut else self._of_machine(name)
             if self._captured:
                 found = self._captured.beside(name, gpu, found)
@@ -99,7 +98,7 @@ class Checker:
         return made
 
     def follow(self, soak: SoakRun) -> None:
-        """From now on, take the checks that this soak holds back, and judge wear by its load."""
+        """Use this soak from now on: for the checks that it saved, and the cards that it loaded."""
         self._soak = soak
 
     def loads_of(self, name: str) -> list[Load]:
@@ -128,12 +127,16 @@ class Checker:
         rig, order, log = self._rig, self._recorder.spec.order, self._kernel_log
         is_gate = self._recorder.tier == "gate"
         if name == "driver.loaded":
-            return [rig.driver_check if is_gate or rig.is_capture else rig.ask_driver()]
+            if is_gate or rig.is_capture:
+                return [rig.driver_check]
+            return [rig.ask_driver()]
         if name == "driver.version":  # the CUDA libraries of a captured machine are unknown
             serves = driver.serves_libraries(rig.driver, installed_cuda_major())
             order = order.on(rig.host.architecture)
             ordered = driver.as_ordered(rig.driver, order.driver, order.cuda)
-            return [ordered] if rig.is_capture else [ordered, serves]
+            if rig.is_capture:
+                return [ordered]
+            return [ordered, serves]
         if name in port_watch.CHECKS:
             return [*self._ports.checks(name), *log.findings(name)]
         if name == "gpu.count":
@@ -169,8 +172,10 @@ class Checker:
         needs_soak = name in watch.WEAR or name == "thermal.peers"
         if needs_soak and not (self._soak and dut in self._soak.loaded):
             return self._captured_wear(name, dut)
+        if name in rules:
+            return [rules[name]()]
         telemetry = watch.HEALTH | watch.HEAT | watch.WEAR
-        return [rules[name]() if name in rules else telemetry[name](history)]
+        return [telemetry[name](history)]
 
     def _read(self, dut: Dut) -> bool:
         """Bring the card's readings up to date. Return False if it no longer answers."""
@@ -178,8 +183,9 @@ class Checker:
         if self._read_after.get(dut) != moment:
             self._read_after[dut] = moment
             if moment[0] != "gate" and sampler.read_full_state(dut):
-                for check in filter(None, [pcie.sustained_generation(dut.history)]):
-                    self._rig.record(check, dut)
+                generation = pcie.sustained_generation(dut.history)
+                if generation:
+                    self._rig.record(generation, dut)
                 # Only a soak earns these a pass, but any load can show the fault.
                 for rule in (ecc.corrected, nvlink.errors):
                     self._recorder.record_if_new(rule(dut.history), dut.index)
@@ -206,7 +212,9 @@ class Checker:
         rig = self._rig
         everyone, limit = rig.histories, self._count.limit
         cards, states = [x.card for x in everyone], [x.state for x in everyone]
-        spec, expected = self._recorder.spec, int(limit.at_least or 0) if limit else 0
+        spec, expected = self._recorder.spec, 0
+        if limit and limit.at_least:
+            expected = int(limit.at_least)
         toolkit: Reading[Toolkit] = NOT_CAPTURED
         if rig.host.container:
             for text in unseen_from_container(spec):

@@ -55,6 +55,9 @@ class PendingFailures:
 
 def describe(check: Check) -> str:
     """Return a check in one line that names its card or part."""
-    where = "" if check.subject is None else f" on {subjects([check.subject])}"
-    summary = f": {check.summary}" if check.summary else ""
-    return printable(f"{check.outcome.upper()} {check.name}{where}{summary}")
+    line = f"{check.outcome.upper()} {check.name}"
+    if check.subject is not None:
+        line += f" on {subjects([check.subject])}"
+    if check.summary:
+        line += f": {check.summary}"
+    return printable(line)

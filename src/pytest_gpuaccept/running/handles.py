@@ -40,6 +40,13 @@ class _Handle:
         self._rig, self._recorder = session.rig, session.recorder
         self._checker, self._figures = session.checker, session.figures
 
+    @property
+    def _duts(self) -> list[Dut]:
+        """This fixture's cards: its own one, or all of the machine's."""
+        if self._dut:
+            return [self._dut]
+        return self._rig.duts
+
     def check(
         self,
         name: str,
@@ -56,9 +63,7 @@ class _Handle:
         advice: str = "",
         origin: str = "the test",
     ) -> CheckResult:
-        """Judge a value or an array against the given bounds.
-
-        With no value, run a built-in check.
+        """Judge a value or an array against the given bounds. With no value, run a built-in check.
 
         A failure fails the test at its end, not here.
         """
@@ -123,9 +128,8 @@ class _Handle:
     ) -> T:
         """Call a function in a supervised process that sees this card, or all `gpus` in order."""
         __tracebackhide__ = True
-        duts = [self._dut] if self._dut else self._rig.duts
         call = UsersCall(partial(function, *args, **kwargs), function)
-        result: T = self._call([duts], call, timeout_s)[0]
+        result: T = self._call([self._duts], call, timeout_s)[0]
         return result
 
     def train_resnet(
@@ -148,9 +152,8 @@ class _Handle:
             framework=framework,
             xla=xla,
         )
-        duts = [self._dut] if self._dut else self._rig.duts
-        self._claim(duts)
-        return OwnLoads(self._session).train_resnet(duts, training)
+        self._claim(self._duts)
+        return OwnLoads(self._session).train_resnet(self._duts, training)
 
     def _call(
         self,
@@ -170,8 +173,10 @@ class _Handle:
             timeout_s=timeout_s,
             until=until,
         )
-        # One call stays on this thread, so that a timeout of pytest's also ends its worker.
-        results = [run(groups[0])] if len(groups) == 1 else in_parallel(run, groups)
+        if len(groups) == 1:  # on this thread, so that a timeout of pytest's also ends its worker
+            results = [run(groups[0])]
+        else:
+            results = in_parallel(run, groups)
         # "fail" sorts first, so that one card's skip never hides another's failure.
         for ended in sorted(x for x in results if isinstance(x, EndedTest)):
             end_test(*ended)
@@ -320,13 +325,17 @@ class Soak:
         self._require_load(gpu)
         history = gpu.dut.history
         peak = history.core.peak
-        return gpu.state.temperature_c if peak is None else peak
+        if peak is None:
+            return gpu.state.temperature_c
+        return peak
 
     def peak_power_w(self, gpu: Gpu) -> float | Any:
         self._require_load(gpu)
         history = gpu.dut.history
         peak = history.power.peak
-        return gpu.state.power_w if peak is None else peak
+        if peak is None:
+            return gpu.state.power_w
+        return peak
 
     def _require_load(self, gpu: Gpu) -> None:
         """End the test if the soak gave this card no work: idle readings prove nothing."""

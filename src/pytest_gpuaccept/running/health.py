@@ -50,11 +50,12 @@ def read_health(spec: Spec, select: str | None, deadline_s: float) -> Result:
     _refuse_unused(spec)
     recorder, builder = Recorder(spec), ResultBuilder()
     recorder.listeners.append(builder.add)
+    source: e.Source = "simulation" if is_simulation() else "hardware"
     recorder.write(
         e.Start(
             format=e.FORMAT,
             started=datetime.now(timezone.utc).isoformat(timespec="seconds"),
-            source="simulation" if is_simulation() else "hardware",
+            source=source,
             scope="gate",
             hostname=socket.gethostname(),
         )
@@ -65,10 +66,10 @@ def read_health(spec: Spec, select: str | None, deadline_s: float) -> Result:
         judging = in_background(_judge, recorder, workers, _Deadlines(deadline_s), select)
         if not wait([judging], deadline_s - _ENDING_S).done:
             _break_off(recorder, f"The readings did not end within {deadline_s:g} s")
-        elif isinstance(error := judging.exception(), InputError):
-            raise error
-        elif error is not None:  # Python's own exit code would read as a faulty card
-            _break_off(recorder, f"gpuaccept itself failed: {error!r}")
+        elif isinstance(judging.exception(), InputError):
+            judging.result()  # raises it
+        elif judging.exception() is not None:  # Python's own exit code would read as a faulty card
+            _break_off(recorder, f"gpuaccept itself failed: {judging.exception()!r}")
         recorder.close(e.End(how="completed"))
     finally:
         workers.close(_KILL_S)
@@ -134,8 +135,9 @@ def _refuse_unused(spec: Spec) -> None:
         *unused.unmatched_limits(spec, {need.name for need in _needs(spec, (0,))}),
         *unused.unused_settings(spec, shipped=True, trains=False),
         *unused.unused_without_certificate(spec),
-        *([unused.not_done("The spec's tests are unused: no test is run")] if spec.tests else []),
     ]
+    if spec.tests:
+        idle.append(unused.not_done("The spec's tests are unused: no test is run"))
     if any(term.startswith("limits.fleet.") for term in spec.terms):
         idle.append(unused.not_done("The spec's fleet entries are unused: one machine is read"))
     if idle:

@@ -42,9 +42,10 @@ def read_installation(rig: Rig, workers: Workers, *, trains: bool = True) -> Ins
     """Return the installed packages and libraries, with what the cards and driver require."""
     version = known(rig.driver.version)
     capabilities = [known(dut.card.capability) for dut in rig.duts]
+    driver_major = release(version)[0] if version else None
     target = Target(
         tuple(filter(None, capabilities)),
-        release(version)[0] if version else None,
+        driver_major,
         is_vgpu=any(known(dut.card.vgpu) for dut in rig.duts),
     )
     compilers = shlex.split(os.environ.get("CC", ""))[:1] or ["cc", "gcc", "clang"]
@@ -85,7 +86,9 @@ def obstacles_to_soak(
         )
         yield Problem("standard", seen, "Free some space, or choose a folder with --gpu-out.")
     job_end = environment.get("SLURM_JOB_END_TIME", "")  # in seconds since 1970
-    left_s = int(job_end) - time.time() if job_end.isdecimal() else budget_s
+    if not job_end.isdecimal():
+        return
+    left_s = int(job_end) - time.time()
     if 0 < left_s < budget_s:
         seen = f"Slurm will end this job in {left_s / 60:.0f} min, before its budget is spent."
         yield Problem("standard", seen, "Ask Slurm for more time, or give the run less.")
@@ -123,7 +126,9 @@ def _obstacles_to_training(rig: Rig, workers: Workers, spec: Spec) -> list[Probl
     if setup.device == "cpu":  # it needs no card
         return []
     problem = framework_problem(rig, workers, setup)
-    return [problem] if problem else []
+    if problem is None:
+        return []
+    return [problem]
 
 
 def _libraries_found_by_worker(workers: Workers) -> frozenset[str]:

@@ -84,7 +84,7 @@ def _warn_early(rig: Rig, recorder: Recorder, start: Start) -> None:
     _note_all(recorder, obstacles_to_soak(start.budget_s or 0, cards, free_bytes, os.environ))
     if start.minimum_soak_s and start.scope == "burn":
         recorder.note(
-            f"The spec asks for a soak of {start.minimum_soak_s / 60:g} min, and a burn is no "
+            f"The spec asks for a soak of {start.minimum_soak_s / 60:g} min, and a burn is not a "
             "soak, so this run cannot pass. Give --gpu-hours in place of --gpu-tier."
         )
     elif start.minimum_soak_s and start.minimum_soak_s >= (start.budget_s or 0):

@@ -1,4 +1,4 @@
-"""What the user sees while the run goes: a live table on a terminal, plain lines in a log."""
+"""Shows a run's progress: as a live table on a terminal, and as plain lines in a log."""
 
 import os
 import queue
@@ -54,9 +54,10 @@ class _Status:
                 self._rates[entry.subject] = f"{entry.value:.4g} {entry.unit}"
             case e.Event(what="set-aside"):
                 self._set_aside[entry.gpu] = "set aside"
+            case e.Event(what="note", gpu=None):
+                return printable(f"NOTE: {entry.text}")
             case e.Event(what="note"):
-                where = "" if entry.gpu is None else f" on GPU {entry.gpu}"
-                return printable(f"NOTE{where}: {entry.text}")
+                return printable(f"NOTE on GPU {entry.gpu}: {entry.text}")
             case e.Judged(check=check) if check.outcome == "not-run":
                 # It keeps the run from passing, and its reason is often that of many checks.
                 if self._start.source != "capture" and check.seen not in self._reasons_told:
@@ -86,9 +87,12 @@ class _Status:
             budget = f", past the planned {duration(start.budget_s)}"
         elif start.budget_s:
             budget = f" of {duration(start.budget_s)}"
-        mark = "SIMULATED " if start.source == "simulation" else ""
-        together = f", {self._rates[None]}" if None in self._rates else ""
-        return f"{mark}[{duration(elapsed_s)}{budget}] {self._step}{together}"
+        heading = f"[{duration(elapsed_s)}{budget}] {self._step}"
+        if None in self._rates:  # the speed of all cards together
+            heading += f", {self._rates[None]}"
+        if start.source == "simulation":
+            return f"SIMULATED {heading}"
+        return heading
 
     def rows(self) -> list[list[str]]:
         return [[f"GPU {x}", name, *self._readings(x)] for x, name in self._names.items()]
@@ -99,15 +103,21 @@ class _Status:
 
     def _readings(self, index: int) -> list[str]:
         sample = self._samples.get(index) or e.Sample(gpu=index)
-        fan = max(sample.fans_percent) if sample.fans_percent else None
+        fan = max(sample.fans_percent or (), default=None)
         values = (
             (sample.temperature_c, " °C"),
             (sample.power_w, " W"),
             (sample.sm_mhz, " MHz"),
             (fan, "% fan"),
         )
-        shown = ["" if value is None else f"{value:.0f}{unit}" for value, unit in values]
+        shown = [_with_unit(value, unit) for value, unit in values]
         return [*shown, self._set_aside.get(index) or self._rates.get(index, "")]
+
+
+def _with_unit(value: float | None, unit: str) -> str:
+    if value is None:
+        return ""
+    return f"{value:.0f}{unit}"
 
 
 class Progress:
@@ -146,7 +156,7 @@ class Progress:
             self._stream.close()
 
     def _show_lines(self) -> None:
-        while (entry := self._entries.get()) is not None:
+        for entry in iter(self._entries.get, None):
             self._show_as_lines(entry)
 
     def _show_as_lines(self, entry: e.Entry) -> None:
@@ -157,8 +167,9 @@ class Progress:
             line = self._status.line()
             self._status_due = time.monotonic() + _LINE_EVERY_S
         for text in filter(None, (line, self._status.offer_to_stop(entry))):
-            line_break = "\n" if self._shares_lines else ""  # pytest may be in mid-line
-            print(line_break + text, file=self._stream, flush=True)
+            if self._shares_lines:  # pytest may be in mid-line
+                text = f"\n{text}"
+            print(text, file=self._stream, flush=True)
 
     def _show_live(self) -> None:
         from rich.console import Console, Group
@@ -184,8 +195,7 @@ class Progress:
             redirect_stdout=False,
             redirect_stderr=False,
         ):
-            while (entry := self._entries.get()) is not None:
-                for line in filter(
-                    None, (self._status.add(entry), self._status.offer_to_stop(entry))
-                ):
+            for entry in iter(self._entries.get, None):
+                lines = (self._status.add(entry), self._status.offer_to_stop(entry))
+                for line in filter(None, lines):
                     console.print(line, style=_COLOURS.get(line[:4]), soft_wrap=True)

@@ -98,6 +98,7 @@ class Run(Session):
             source = "capture"
         elif is_simulation():
             source = "simulation"
+        repair = checked_repair(settings.repair) if settings.repair else ""
         self.start = e.Start(
             format=e.FORMAT,
             started=self._files.started.isoformat(timespec="seconds"),
@@ -114,7 +115,7 @@ class Run(Session):
             captures=tuple(settings.capture or ()),
             labels=spec.labels,
             terms=spec.terms,
-            repair=checked_repair(settings.repair) if settings.repair else "",
+            repair=repair,
         )
         if self.retest:
             self.start = self.retest.start(self.start)
@@ -184,14 +185,16 @@ class Run(Session):
     def finish(self, *, completed: bool = True) -> int:
         """Stop the workers, write the journal's end and the certificate; return the exit code."""
         self._signals.ignore_more()
-        ending = self._signals.ending or ("completed" if completed else "stopped-early")
+        ending: e.Ending = "completed" if completed else "stopped-early"
+        ending = self._signals.ending or ending
         recorder, budget_s = self.recorder, self.settings.budget_s
         for pid in self.stop_workers():
             recorder.note(f"Process {pid} was killed but has not ended. If it stays, reboot.")
         self._record_undone(completed=ending == "completed")
         if self.retest and ending == "completed":
-            for check in filter(None, [self.retest.judge(self.result_builder)]):
-                recorder.record(check, None)
+            retest_check = self.retest.judge(self.result_builder)
+            if retest_check:
+                recorder.record(retest_check, None)
         spent_s = self.spent_s - recorder.gaps.total_s
         if budget_s and spent_s > budget_s + max(budget_s / 100, 5):
             text = "The time budget was too short, and was stretched to run each check once."
@@ -203,8 +206,9 @@ class Run(Session):
         if ending != "interrupted" and not self.capture and has_grounds(self.result):
             save_driver_dump(self.folder, self.deadlines.reading_s)
         # A pass that left no certificate is nothing that a job may rely on.
-        unproven = self._files.problem is not None and self.result.verdict == "pass"
-        return EXIT_CODES["incomplete"] if unproven else self.result.exit_code
+        if self._files.problem is not None and self.result.verdict == "pass":
+            return EXIT_CODES["incomplete"]
+        return self.result.exit_code
 
     def close(
         self,
@@ -233,7 +237,7 @@ class Run(Session):
             folder = folder.relative_to(self._working_folder)
         where = f"Certificate: {folder / CERTIFICATE_NAME}"
         if self._files.problem is not None:
-            where = f"The run's files in {folder} are not whole: {self._files.problem}"
+            where = f"The run's files in {folder} are incomplete: {self._files.problem}"
         elif self.settings.keep:
             deleted = list(map(printable, keep_last(self.settings.keep, self.folder, self.start)))
         if is_brief:
@@ -244,7 +248,10 @@ class Run(Session):
 
     def _shipped_soak_s(self) -> float:
         """Return the soak's length. In a retest it is at least that of the earlier run's soak."""
-        return max(super()._shipped_soak_s(), self.retest.least_soak_s if self.retest else 0.0)
+        seconds = super()._shipped_soak_s()
+        if self.retest:
+            return max(seconds, self.retest.least_soak_s)
+        return seconds
 
     def _software(self) -> dict[str, str]:
         versions = {"pytest-gpuaccept": __version__}

@@ -9,7 +9,7 @@ from pytest_gpuaccept.installing.commit import current_commit
 from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.probes.host import boot_id
 from pytest_gpuaccept.probes.system import is_simulation
-from pytest_gpuaccept.record.entries import FORMAT, End, Entry, Software, Start
+from pytest_gpuaccept.record.entries import FORMAT, End, Ending, Entry, Software, Source, Start
 
 from .recorder import Recorder
 from .run_folder import RunFolder
@@ -21,10 +21,11 @@ class SavedRun:
         self.folder = self._files.path
         self._recorder = Recorder(spec, self._files.journal)
         self._recorder.listeners.append(self._files.add)
+        source: Source = "simulation" if is_simulation() else "hardware"
         start = Start(
             format=FORMAT,
             started=self._files.started.isoformat(timespec="seconds"),
-            source="simulation" if is_simulation() else "hardware",
+            source=source,
             scope="custom",
             hostname=socket.gethostname(),
             boot_id=boot_id(),
@@ -42,7 +43,8 @@ class SavedRun:
     def finish(self, *, completed: bool) -> Exception | None:
         """Write the last files. Return what went wrong with them, if anything did."""
         self.add(Software(versions={"pytest-gpuaccept": __version__}))
-        self._recorder.close(End(how="completed" if completed else "stopped-early"))
+        ending: Ending = "completed" if completed else "stopped-early"
+        self._recorder.close(End(how=ending))
         self._files.finish()
         self._files.release()
         return self._files.problem

@@ -154,8 +154,12 @@ class Session:
             return f"no GPU: {missing.seen}"
         if per_card and not self.machine.gpus:
             return "the capture names no card"
-        why = None if gpu is None else self.gpu(gpu).dut.unreachable
-        return "" if why is None else f"GPU {gpu} does not answer: {why}"
+        if gpu is None:
+            return ""
+        why = self.gpu(gpu).dut.unreachable
+        if why is None:
+            return ""
+        return f"GPU {gpu} does not answer: {why}"
 
     def missing_result(self) -> Check | None:
         """Return a check that keeps the running test from passing because it has no result.
@@ -165,7 +169,7 @@ class Session:
         checks = self.test_checks
         if not all(check.outcome == "not-available" for check in checks):
             checks = [check for check in checks if check.outcome == "not-run"]
-        return checks[0] if checks else None
+        return next(iter(checks), None)
 
     def run_soak(self) -> Soak:
         self.rig.claim_all()  # under xdist, they are given back after each test
@@ -189,7 +193,7 @@ class Session:
     def _shipped_soak_s(self) -> float:
         """Return the shipped soak's share of the budget, or the spec's minimum if that is longer.
 
-        Only a run learns how long the other checks take, and it would be hours before it failed.
+        The other checks' time is not known in advance, and too short a soak would fail hours later.
         """
         share_s = self.take_soak_time()
         minimum_s = self.recorder.spec.minimum_soak_s

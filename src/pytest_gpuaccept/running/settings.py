@@ -129,5 +129,8 @@ def checked_repair(text: str) -> str:
 
 def refuse(culprits: Sequence[str], why: str) -> None:
     """Raise an InputError that gives the first culprit and `why`. Do nothing if there is none."""
-    if culprits:
-        raise InputError(f"{culprits[0]} {why}{'' if why.endswith('?') else '.'}")
+    if not culprits:
+        return
+    if not why.endswith("?"):
+        why += "."
+    raise InputError(f"{culprits[0]} {why}")

@@ -98,6 +98,7 @@ def _keep_first(rig: Rig, count: int | None) -> None:
 
 def _claim(rig: Rig, skip_lost: bool) -> None:
     rig.claim_all()
-    reason = why_stopped(rig.answering if skip_lost else rig.duts)
+    needed = rig.answering if skip_lost else rig.duts
+    reason = why_stopped(needed)
     if reason:
         raise InputError(f"no load was started. {reason}.")

@@ -1,4 +1,4 @@
-"""Records the checks from a capture's telemetry logs and tools, to merge with nvidia-smi's."""
+"""Judges a capture's telemetry logs and test tools' output, and merges that with nvidia-smi's."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

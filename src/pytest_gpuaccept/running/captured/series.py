@@ -67,8 +67,10 @@ class SeriesJudge:
         for (_, gpu), judged in replay.found.items():
             check = replace(judged.check, gpu=gpu)
             if check.is_finding:
-                when = f", by {duration(judged.t)} into the log" if has_times else ""
-                check = replace(check, evidence=(f"Seen in {file} ({tool}){when}",))
+                evidence = f"Seen in {file} ({tool})"
+                if has_times:
+                    evidence += f", by {duration(judged.t)} into the log"
+                check = replace(check, evidence=(evidence,))
             yield check
         for gpu in self._selected(replay):
             history = replay.histories[gpu]
@@ -87,9 +89,10 @@ class SeriesJudge:
         start_s = max(self._plotted_until_s.get(gpu, 0.0) for gpu in gpus)
         end_s = start_s + replay.duration_s
         self._plotted_until_s.update(dict.fromkeys(gpus, end_s + replay.step_s))
-        where = f", and is plotted from {duration(start_s)} on" if start_s else ""
-        covers = f"covers {duration(replay.duration_s)} of {subjects(gpus)}"
-        self._recorder.note(f"{file} ({tool}) {covers}{where}.")
+        note = f"{file} ({tool}) covers {duration(replay.duration_s)} of {subjects(gpus)}"
+        if start_s:
+            note += f", and is plotted from {duration(start_s)} on"
+        self._recorder.note(f"{note}.")
         shows_total = len(gpus) == len(replay.histories) == len(self._rig.duts)
         plotted: list[int | None] = list(gpus)
         if shows_total:

@@ -1,4 +1,4 @@
-"""Admits cards to the loads: claims each, and runs the first kernel on it."""
+"""Prepares cards for the loads: claims each one, and runs a first kernel on it."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class Admission:
     def admit(self, duts: list[Dut], *, for_test: bool) -> None:
         """Claim these cards, and run the first kernel on those that are free.
 
-        With `for_test`, a card that only our software cannot use stays open to the user's code.
+        With `for_test`, a card on which our own software cannot run stays usable by a user's code.
         """
         if not duts:
             return

@@ -81,10 +81,13 @@ def check_for(job: Job[Any], error: Exception | None, cards: int, *, begun: bool
             advice = job.hang_advice
             return Check(name=name, outcome="not-run", seen=str(why), advice=advice, cause="set-up")
         if why.why == "stuck" and (begun or not slow):
-            name = name if cards > 1 else "gpu.responsive"
+            if cards <= 1:
+                name = "gpu.responsive"
             return Check(name=name, outcome="fail", seen=str(why))
         return Check(name=name, outcome="not-run", seen=str(why), cause="software")
-    seen = str(error) if isinstance(error, SoftwareError) else f"{job.name} raised {error!r}"
+    seen = f"{job.name} raised {error!r}"
+    if isinstance(error, SoftwareError):
+        seen = str(error)
     return Check(name=name, outcome="not-run", seen=seen, cause="software")
 
 
@@ -100,6 +103,7 @@ def _record(rig: Rig, recorder: Recorder, duts: list[Dut], job: Job[Any], check:
             rig.set_aside(dut, check.seen)
     else:
         if check.outcome == "fail":
-            rig.record(check, duts[0] if len(duts) == 1 else None)
+            subject = duts[0] if len(duts) == 1 else None
+            rig.record(check, subject)
         for name in job.checks:
             record_all(rig, duts, replace(check, name=name, outcome="not-run"))

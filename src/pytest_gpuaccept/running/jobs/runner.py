@@ -107,8 +107,9 @@ class Runner:
         begun = False
 
         def mark(on: bool) -> bool:
+            load = kind if on else None
             for dut in duts:
-                dut.mark_load(kind if on else None, job.variant)
+                dut.mark_load(load, job.variant)
             self._recorder.write(LoadChange(gpus=indexes(duts), on=on))
             return on
 

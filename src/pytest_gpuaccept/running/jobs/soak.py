@@ -13,7 +13,7 @@ from pytest_gpuaccept.loads.protocols import CardSoaker, DutView, RunView
 from pytest_gpuaccept.parallel import in_parallel
 from pytest_gpuaccept.record.check import Check, Subject
 from pytest_gpuaccept.rules.series import Mean
-from pytest_gpuaccept.running.machine.dut import indexes
+from pytest_gpuaccept.running.machine.dut import index_of, indexes
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
@@ -94,17 +94,20 @@ class SoakRun:
         """Say whether the phase is over: for this card, or for all."""
         if self.must_stop or (dut and not dut.is_loadable) or self._is_unsafe():
             return True
-        soonest = self._first_result_at.get(dut, math.inf) + self._least_s
-        return time.monotonic() >= max(
-            self._began + self._slot.ends_s, soonest if self._least_s else 0
-        )
+        ends_at = self._began + self._slot.ends_s
+        if self._least_s:
+            ends_at = max(ends_at, self._first_result_at.get(dut, math.inf) + self._least_s)
+        return time.monotonic() >= ends_at
 
     def announce(self) -> None:
         phase, gpus = self._slot.phase, indexes(self._runner.ready)
         self._recorder.step(phase.name, gpus, planned_pause=phase.swings_power)
 
     def each_card(self, load: CardSoaker) -> None:
-        """Run the load's `soak_card` on all cards in parallel, and keep hot any that ends early."""
+        """Call the load's `soak_card` for all cards in parallel.
+
+        A card that ends early runs a filler load for the rest of the phase.
+        """
         duts, gap_s = self._runner.ready, self._slot.join_gap_s
 
         def work(dut: DutView) -> None:
@@ -132,9 +135,7 @@ class SoakRun:
     ) -> bool:
         """Run a job on the card and judge each result by `rule`, until the phase is over.
 
-        It also stops at a result that `is_enough`.
-
-        Return False if it did not run, or ended badly.
+        It also stops at a result that `is_enough`. Return False if it did not run, or ended badly.
         """
         if self.is_over(dut) or (job.checks[0], dut) in self._unusable:
             return False
@@ -162,8 +163,8 @@ class SoakRun:
         return beside(self._rig, self._recorder, self._workers, job, args, on_result, copies)
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
-        """Record a bad outcome now, unless it is on record. Save a pass for the end of the soak."""
-        earlier = self._recorder.worst(check.name, dut.index if dut else None)
+        """Record a check that did not pass now, once. Save a pass to be recorded after the soak."""
+        earlier = self._recorder.worst(check.name, index_of(dut))
         if check.outcome in ("pass", "not-available"):
             return self.hold_back(check, dut)
         if earlier and earlier.outcome in ("fail", check.outcome):
@@ -173,7 +174,7 @@ class SoakRun:
     def hold_back(self, check: Check, dut: DutView | None) -> Check:
         """Save a check, unrecorded, for the test that asks for it after the soak.
 
-        The last one stays.
+        It replaces any saved check of the same name and card.
         """
         self.held_back[check.name, dut] = check
         return check

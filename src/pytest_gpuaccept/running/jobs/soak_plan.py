@@ -33,6 +33,8 @@ def plan_soak(seconds: float, cards: int, phases: Iterable[SoakPhase]) -> list[S
     ends_s = 0.0
     for phase in cycle * cycles:
         ends_s += phase.share * per_share_s
-        gap_s = 0.0 if slots else min(max(ends_s / 4 / cards, _JOIN_GAP_S[0]), _JOIN_GAP_S[1])
+        gap_s = 0.0
+        if not slots:  # the cards join one at a time only in the first phase
+            gap_s = min(max(ends_s / 4 / cards, _JOIN_GAP_S[0]), _JOIN_GAP_S[1])
         slots.append(Slot(phase, ends_s, gap_s))
     return slots

@@ -1,6 +1,6 @@
 """Collects each card's telemetry during a soak, as time series for a user's test."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,13 +57,13 @@ class SoakSamples:
             self.duration_s = self._to_s - self._from_s - self.gap_s
 
     def series(self, gpu: int) -> Series:
-        entries = read_journal(self._folder) if self._recorder.journal else ()
-        timed = self._kept or ((x.t, x) for x in entries if isinstance(x, Sample))
+        timed: Iterable[tuple[float, Sample]] = self._kept
+        if self._recorder.journal and not self._kept:
+            timed = ((x.t, x) for x in read_journal(self._folder) if isinstance(x, Sample))
         own = [(t, x) for t, x in timed if x.gpu == gpu and self._from_s <= t <= self._to_s]
 
         def column(name: str) -> tuple[Reading[float], ...]:
-            values = (getattr(sample, name) for _, sample in own)
-            return tuple(UNSUPPORTED if value is None else value for value in values)
+            return tuple(_or_unsupported(getattr(sample, name)) for _, sample in own)
 
         return Series(
             tuple(round(t - self._from_s, 3) for t, _ in own),
@@ -81,6 +81,12 @@ class SoakSamples:
                 self._kept.append((self._recorder.elapsed_s, entry))
         elif isinstance(entry, LoadChange):
             self.loaded.update(entry.gpus)
+
+
+def _or_unsupported(value: float | None) -> Reading[float]:
+    if value is None:
+        return UNSUPPORTED
+    return value
 
 
 def _reasons(events: int | None) -> Reading[tuple[str, ...]]:

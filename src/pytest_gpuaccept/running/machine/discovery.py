@@ -73,7 +73,9 @@ def discover_machine(
         worker = start_worker("cuda-order")
         try:
             uuids = worker.call(cuda_devices.visible_uuids, timeout_s=deadlines.reading_s / 2)
-            return None if uuids is None else list(uuids)
+            if uuids is None:
+                return None
+            return list(uuids)
         except WorkerError:
             return None
         finally:

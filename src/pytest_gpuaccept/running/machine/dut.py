@@ -119,3 +119,10 @@ class Dut:
 
 def indexes(duts: Iterable[DutView]) -> tuple[int, ...]:
     return tuple(dut.index for dut in duts)
+
+
+def index_of(dut: DutView | None) -> int | None:
+    """Return the card's index, or None where there is no card, which stands for the machine."""
+    if dut is None:
+        return None
+    return dut.index

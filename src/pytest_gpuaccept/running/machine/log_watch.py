@@ -26,11 +26,14 @@ _ASK_SYSTEMD_EVERY_S = 30.0
 class LogWatch:
     def __init__(self, discovery: Discovery, recorder: Recorder) -> None:
         self._discovery, self._recorder = discovery, recorder
-        self._log = None if discovery.is_capture else KernelLog()
+        self._log: KernelLog | None = None
+        self._first_counts = None
+        if not discovery.is_capture:
+            self._log, self._first_counts = KernelLog(), read_memory_errors()
+        self._counts = self._first_counts
         self.is_readable = False
         self._xids = XidLog()  # NVSwitches, and cards that the driver no longer lists
         self._host_errors = machine_log.HostErrors()
-        self._first_counts = self._counts = read_memory_errors() if self._log else None
         self._corrected = CounterRise()
         self._findings: dict[tuple[str, Subject], Check] = {}
         self._unread_is_noted = False
@@ -48,7 +51,8 @@ class LogWatch:
 
     def read(self) -> None:
         service_events = self._fabric_manager_events()
-        self._counts = read_memory_errors() if self._log else None
+        if self._log:
+            self._counts = read_memory_errors()
         with self._recorder.lock:
             if self._counts:
                 self._corrected.add(self._recorder.elapsed_s, self._counts.corrected)
@@ -123,7 +127,9 @@ class LogWatch:
             or (_names_no_card(event) and self._sees_every_card)
             or (all_ours and (event.kind != "aer" or event.of_a_card or discovery.is_capture))
         )
-        found = [machine_log.mismatch(events) if discovery.driver.problem is None else None]
+        found: list[Check | None] = []
+        if discovery.driver.problem is None:
+            found.append(machine_log.mismatch(events))
         if all_ours and not discovery.is_capture and not discovery.was_narrowed:
             guests = [x.pci for x in known_or(discovery.host.pci_gpus, ()) if "vfio" in x.driver]
             found.append(machine_log.cards_not_started(others, len(discovery.present), guests))

@@ -41,8 +41,10 @@ class PortWatch:
 
         The reading has a timeout, since faulty firmware can block it.
         """
+        if self._rig.is_capture:
+            return [unmeasured(name, _NOT_CAPTURED)]
         if not self.ports:
-            return [unmeasured(name, _NOT_CAPTURED if self._rig.is_capture else _NONE_IN_USE)]
+            return [unmeasured(name, _NONE_IN_USE)]
         judge = {"network.link": self._links, "network.errors": self._errors}.get(
             name, self._firmware
         )
@@ -95,4 +97,6 @@ class PortWatch:
     def _firmware(self) -> list[Check]:
         in_use = {each.kind for each in self.ports if each.port.has_link}
         alike = [each for each in self.ports if each.kind in in_use]
-        return [*adapters.firmware(alike)] if alike else []
+        if not alike:
+            return []
+        return list(adapters.firmware(alike))

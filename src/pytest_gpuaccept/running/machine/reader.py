@@ -54,11 +54,9 @@ class Reader:
 def why_no_answer(error: WorkerError, what: str) -> Absent:
     if not isinstance(error, WorkerTimeout):
         return Absent("not-run", f"{what} failed: {error}")
-    return (
-        Absent("stuck", f"{what} gave {error}")
-        if Deadlines.was_fair(error.waited_s)
-        else OUT_OF_TIME
-    )
+    if Deadlines.was_fair(error.waited_s):
+        return Absent("stuck", f"{what} gave {error}")
+    return OUT_OF_TIME
 
 
 def ask_driver(worker: Worker, deadlines: Deadlines) -> tuple[Driver, Check]:

@@ -19,6 +19,7 @@ from pytest_gpuaccept.record.host import Driver, Host
 from pytest_gpuaccept.record.reading import Absent, known, known_or
 from pytest_gpuaccept.rules import occupancy
 from pytest_gpuaccept.rules.history import CardHistory
+from pytest_gpuaccept.running.machine.dut import index_of
 from pytest_gpuaccept.running.processes.deadlines import Deadlines
 from pytest_gpuaccept.running.processes.workers import Workers
 from pytest_gpuaccept.running.recorder import Recorder
@@ -125,7 +126,7 @@ class Rig:
         )
 
     def record(self, check: Check, dut: Dut | None, *, bounded: bool = True) -> Check:
-        check = self._recorder.record(check, dut.index if dut else None, bounded=bounded)
+        check = self._recorder.record(check, index_of(dut), bounded=bounded)
         # The gate's one kernel cannot tell memory from arithmetic, so the next tier may.
         kind = CATALOGUE.get(check.name)
         conclusive = kind and kind.sets_aside and check.tier != "gate"
@@ -159,11 +160,12 @@ class Rig:
                 self.set_all_aside(driver)
                 return
         check = Check(
-            name="gpu.responsive" if why.why == "stuck" else "gpu.reachable",
-            outcome="not-run" if why.why == "not-run" else "fail",
-            seen=str(why),
-            evidence=dut.xid_check.evidence,
+            name="gpu.reachable", outcome="fail", seen=str(why), evidence=dut.xid_check.evidence
         )
+        if why.why == "stuck":
+            check = replace(check, name="gpu.responsive")
+        elif why.why == "not-run":
+            check = replace(check, outcome="not-run")
         with self._lock:
             if self._recorder.outcome(check.name, dut.index) != check.outcome:
                 self.record(check, dut)
@@ -219,10 +221,10 @@ class Rig:
                 self.record(check, dut)
                 self.set_aside(dut, check.seen)
             elif dut.cuda_id is None and dut.reader:
-                mig = known(dut.card.mig_enabled)
-                self.set_aside(
-                    dut, "MIG is on, with no instance" if mig else "It has no UUID of its own"
-                )
+                if known(dut.card.mig_enabled):
+                    self.set_aside(dut, "MIG is on, with no instance")
+                else:
+                    self.set_aside(dut, "It has no UUID of its own")
         return check
 
     def try_claim(self, dut: Dut) -> str:

@@ -45,7 +45,9 @@ class Sampler:
     def settle(self, dut: Dut) -> None:
         """If the card's last sample looks too hot, wait for a few more, to rule out a glitch."""
         history, rig = dut.history, self._rig
-        flags = (dut.latest.clock_events or 0) if dut.latest else 0
+        flags = 0
+        if dut.latest:
+            flags = dut.latest.clock_events or 0
         if flags & _ALARMS or any(check.is_finding for check in watch.heat(history)):
             deadline = time.monotonic() + min(5 * PERIOD_S, self._deadlines.reading_s)
             while dut.reader and dut.unreachable is None and time.monotonic() < deadline:
@@ -53,10 +55,7 @@ class Sampler:
                     return
 
     def read_full_state(self, dut: Dut) -> bool:
-        """Read and record the card's full state and its peaks.
-
-        Return False if it does not answer.
-        """
+        """Read and record the card's full state and its peaks. Return False if it is lost."""
         self.pulse(dut)
         self._rig.refresh(dut, max_age_s=0)
         self._rig.snapshot(dut)
@@ -131,7 +130,9 @@ class Sampler:
         if pulse is None:
             return
         dut.latest = pulse.sample
-        dut.history.add_sample(pulse.sample, load if load == dut.load else None)
+        if load != dut.load:  # it changed during the reading
+            load = None
+        dut.history.add_sample(pulse.sample, load)
         guarded = dut.idle_check is not None and not dut.set_aside
         too_hot = thermal.overheating(dut.history) if guarded else None
         if too_hot:
@@ -163,7 +164,9 @@ class Sampler:
         rig, elapsed_s = self._rig, self._recorder.elapsed_s
         if dut.was_loaded or (rig.watching and dut.runs_foreign_code):
             max_age_s = min(max(elapsed_s / 20, 5), 30)
-            rig.refresh(dut, max_age_s=0 if self._clocks_newly_fail(dut) else max_age_s)
+            if self._clocks_newly_fail(dut):
+                max_age_s = 0
+            rig.refresh(dut, max_age_s=max_age_s)
         if rig.watching and dut.unreachable is None and dut.history.samples % 2:
             self.judge(dut)
         if elapsed_s - self._snapshot_s[dut] >= _SNAPSHOT_EVERY_S:

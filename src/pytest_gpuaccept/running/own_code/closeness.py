@@ -80,8 +80,10 @@ class _Differences:
         gap, place = self._worst
         if gap >= 0:
             found, wanted = self._found.flat[place], self._wanted.flat[place]
-            where = f" at {self._index(place)}" if self._found.ndim else ""
-            words += f"; the worst is {found!s} for {wanted!s}{where}, off by {gap:.3g}"
+            words += f"; the worst is {found!s} for {wanted!s}"
+            if self._found.ndim:
+                words += f" at {self._index(place)}"
+            words += f", off by {gap:.3g}"
             if wanted != 0:
                 words += f" ({gap / abs(wanted.item()):.3g} of it)"
         return words

@@ -1,4 +1,4 @@
-"""Calls the CUDA driver in a process where a user's code has initialised it. This never does so."""
+"""Calls the CUDA driver in a process where a user's code has already initialised it."""
 
 import ctypes
 import os

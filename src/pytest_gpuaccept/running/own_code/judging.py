@@ -29,7 +29,10 @@ class CheckResult:
         value: Value | Absent | None = check.value
         if value is None:
             why = check.seen or f"{check.name} has no value"
-            value = Absent("unsupported" if check.outcome == "not-available" else "not-run", why)
+            if check.outcome == "not-available":
+                value = Absent("unsupported", why)
+            else:
+                value = Absent("not-run", why)
         return cls(check.name, value, check.unit, check.outcome)
 
     def __bool__(self) -> bool:
@@ -137,21 +140,23 @@ class Expectation:
 
     def _limit(self) -> Limit:
         __tracebackhide__ = True
+        equals = None if self.equals is None else _python_scalar(self.equals)
         return Limit(
             at_least=_bound("at_least", self.at_least),
             at_most=_bound("at_most", self.at_most),
-            equals=None if self.equals is None else _python_scalar(self.equals),
+            equals=equals,
             origin=self.origin,
         )
 
     def _compare(self, name: str, value: object) -> Check:
         __tracebackhide__ = True
-        expected = self.equals if self.close_to is None else self.close_to
+        expected, rtol, atol = self.close_to, self.rtol, self.atol
+        if self.close_to is None:
+            expected, rtol, atol = self.equals, 0.0, 0.0
         if _is_approx(expected):
             return self._approximate(name, value, expected)
         from .closeness import judge_closeness  # NumPy comes with every array, but not with us
 
-        rtol, atol = (0.0, 0.0) if self.close_to is None else (self.rtol, self.atol)
         return judge_closeness(name, value, expected, rtol, atol, self.severity)
 
     def _approximate(self, name: str, value: Any, approx: object) -> Check:
@@ -159,11 +164,11 @@ class Expectation:
             value = to_host(value)
         if 0 in getattr(value, "shape", ()):
             return Check(name=name, outcome="not-run", seen="The array is empty")
-        is_single = not _is_array(value) and not isinstance(value, list | tuple | dict)
-        shown = _python_scalar(value) if is_single else None
+        found, shown = value, None
+        if not _is_array(value) and not isinstance(value, list | tuple | dict):
+            found = shown = _python_scalar(value)
         if isinstance(shown, float) and not math.isfinite(shown):
             shown = str(shown)  # JSON has no NaN
-        found = _python_scalar(value) if is_single else value
         if approx == found:
             seen = f"Within {approx!r:.200}"
             return Check(name=name, outcome="pass", value=shown, unit=self.unit, seen=seen)
@@ -171,7 +176,9 @@ class Expectation:
         return Check(name=name, outcome=self.severity, value=shown, unit=self.unit, seen=seen)
 
     def _advised(self, check: Check) -> Check:
-        return replace(check, advice="" if check.outcome == "pass" else self.advice)
+        if check.outcome == "pass":
+            return replace(check, advice="")
+        return replace(check, advice=self.advice)
 
 
 def _is_approx(value: object) -> bool:
@@ -200,7 +207,9 @@ def _python_scalar(value: object) -> Value:
         return value
     if isinstance(value, Integral):
         return int(value)
-    return float(value) if isinstance(value, Real) else str(value)
+    if isinstance(value, Real):
+        return float(value)
+    return str(value)
 
 
 def _bound(name: str, bound: object) -> int | float | None:

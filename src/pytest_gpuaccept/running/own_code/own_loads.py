@@ -129,13 +129,14 @@ class OwnLoads:
             self._give_up("The burn ended early", [dut], checks)
         series = samples.series(dut.index)
         events = [x for x in map(known, series.throttling) if x is not None]
+        throttling = tuple(sorted(set().union(*events))) if events else UNSUPPORTED
         return BurnResult(
             duration_s=samples.duration_s,
             tflops=median(tflops),
             peak_temperature_c=_peak(series.temperature_c, 10),
             peak_memory_temperature_c=_peak(series.memory_temperature_c, 10),
             peak_power_w=_peak(series.power_w, known_or(dut.card.default_power_limit_w, 100)),
-            throttling=tuple(sorted(set().union(*events))) if events else UNSUPPORTED,
+            throttling=throttling,
             series=series,
         )
 
@@ -241,4 +242,6 @@ def _peak(readings: tuple[Any, ...], credible_jump: float) -> float | Any:
     sensor = SensorPeak(credible_jump)
     for reading in readings:
         sensor.add(known(reading))
-    return UNSUPPORTED if sensor.peak is None else sensor.peak
+    if sensor.peak is None:
+        return UNSUPPORTED
+    return sensor.peak

@@ -1,4 +1,4 @@
-"""Makes CUDA code that a test runs in pytest's own process land on the test's card.
+"""Makes CUDA code that a test runs in pytest's own process use the test's card.
 
 Until CUDA has started there, the card is put first in CUDA_VISIBLE_DEVICES. After that its primary
 context is made current, which numba, PyTorch and CuPy all follow. Code can still name another
@@ -85,8 +85,10 @@ class Steering:
     def holds(self, dut: Dut) -> bool:
         """Say whether pytest's process has a context on the card."""
         cuda = StartedCuda.find()
-        device = None if cuda is None else _device_of(cuda, dut)
-        return cuda is not None and device is not None and cuda.has_context(device)
+        if cuda is None:
+            return False
+        device = _device_of(cuda, dut)
+        return device is not None and cuda.has_context(device)
 
     def make_room(self, dut: Dut) -> None:
         """Release pytest's CUDA context on a card in exclusive mode, so that a worker can open it.
@@ -186,7 +188,9 @@ def _uuid(dut: Dut) -> str:
 
 def _device_of(cuda: StartedCuda, dut: Dut) -> int | None:
     uuids = cuda.uuids()
-    return uuids.index(_uuid(dut)) if _uuid(dut) in uuids else None
+    if _uuid(dut) not in uuids:
+        return None
+    return uuids.index(_uuid(dut))
 
 
 def _devices_in_use(cuda: StartedCuda) -> set[int]:

@@ -1,4 +1,4 @@
-"""Running a function from a user's own test on the cards."""
+"""Runs a function from a user's own test on the cards, in a worker process."""
 
 from collections.abc import Callable
 from typing import Any

@@ -53,7 +53,10 @@ def main(descriptor: int, parent: int) -> None:
 def results_of(function: Callable[..., Any], *args: object) -> Generator[Any, None, None]:
     """Call the function, and yield each item if it is a generator, or else its one result."""
     result = function(*args)
-    yield from result if inspect.isgenerator(result) else [result]
+    if inspect.isgenerator(result):
+        yield from result
+    else:
+        yield result
 
 
 def set_environment(variables: Mapping[str, str]) -> None:

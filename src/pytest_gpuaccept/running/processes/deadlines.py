@@ -1,14 +1,26 @@
-"""How long the driver may take before it counts as hung."""
+"""The timeouts after which a call to the driver counts as hung."""
 
 import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 IMPORT_S = 300.0  # TensorFlow's, from a network disk, without compiled bytecode
 _GATE_S = 26.0  # with pytest's start and the certificate, the gate ends within 30 s
 _USUAL_IMPORT_S = 4.0
 _FAIR_WAIT_S = 6.0  # any less says nothing of the card
+
+
+class _Timeouts(NamedTuple):
+    driver_s: float
+    reading_s: float
+    first_kernel_s: float
+    kill_s: float
+
+
+_FOR_GATE = _Timeouts(driver_s=20, reading_s=9, first_kernel_s=9, kill_s=1.0)
+_FOR_LONGER_RUNS = _Timeouts(driver_s=60, reading_s=30, first_kernel_s=90, kill_s=4.0)
 
 
 class Deadlines:
@@ -19,26 +31,27 @@ class Deadlines:
     """
 
     def __init__(self, *, gate_only: bool = False, wait_s: float = 0.0) -> None:
-        self._gate_only = gate_only
-        self._deadline = time.monotonic() + _GATE_S + wait_s if gate_only else math.inf
+        self._timeouts, self._deadline = _FOR_LONGER_RUNS, math.inf
+        if gate_only:
+            self._timeouts, self._deadline = _FOR_GATE, time.monotonic() + _GATE_S + wait_s
 
     @property
     def driver_s(self) -> float:
-        return self.within(20 if self._gate_only else 60)
+        return self.within(self._timeouts.driver_s)
 
     @property
     def reading_s(self) -> float:
         """The timeout of one NVML reading. It leaves the other cards time to run their kernels."""
-        return self.within(9 if self._gate_only else 30)
+        return self.within(self._timeouts.reading_s)
 
     @property
     def first_kernel_s(self) -> float:
         """The timeout of a card's first kernel, not counting the time to compile it."""
-        return 9 if self._gate_only else 90
+        return self._timeouts.first_kernel_s
 
     @property
     def kill_s(self) -> float:
-        return 1.0 if self._gate_only else 4.0
+        return self._timeouts.kill_s
 
     @contextmanager
     def for_the_host(self) -> Iterator[None]:
@@ -52,7 +65,7 @@ class Deadlines:
 
     def relax(self) -> None:
         """Remove the gate tier's overall deadline and short timeouts, before a user's own tests."""
-        self._gate_only, self._deadline = False, math.inf
+        self._timeouts, self._deadline = _FOR_LONGER_RUNS, math.inf
 
     @staticmethod
     def was_fair(waited_s: float) -> bool:

@@ -145,10 +145,7 @@ class Worker:
             raise
 
     def ask_to_stop(self) -> None:
-        """Ask the running generator to end after its next yield.
-
-        Results on their way still arrive.
-        """
+        """Ask the running generator to end after its next yield. Results on their way arrive."""
         self._send(STOP)
 
     def kill(self) -> None:
@@ -161,10 +158,7 @@ class Worker:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
     def close(self, wait_s: float = KILL_WAIT_S) -> bool:
-        """Kill the worker and wait for it.
-
-        Return False if it is still there, stuck in the driver.
-        """
+        """Kill the worker and wait for it. Return False if it is stuck in the driver."""
         self.kill()
         self._socket.close()
         try:
@@ -181,12 +175,13 @@ class Worker:
         except OSError:  # a full disk, or a user's file of that name, costs the log and not the run
             log = Path(os.devnull).open("ab")  # noqa: SIM115
         with log:
+            output = None if self._shares_output else log
             return subprocess.Popen(
                 [sys.executable, "-u", "-c", _START, str(descriptor), str(os.getpid())],
                 env=with_mounted_driver({**os.environ, **environment}),
                 stdin=subprocess.DEVNULL,
-                stdout=None if self._shares_output else log,
-                stderr=None if self._shares_output else log,
+                stdout=output,
+                stderr=output,
                 pass_fds=[descriptor],
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C and hang-up
             )
@@ -254,7 +249,10 @@ class Worker:
         stopped_s, before = 0.0, None
         while not self._connection.poll(max(min(seconds, _QUICK_S), 0)):
             now = self._switches_if_stopped()
-            stopped_s = stopped_s + _QUICK_S if now is not None and now == before else 0.0
+            if now is not None and now == before:
+                stopped_s += _QUICK_S
+            else:
+                stopped_s = 0.0
             before = now
             if stopped_s >= _LONGEST_STOP_S:  # no card is to blame, and none is being loaded
                 raise WorkerDied("the worker process was paused by a stop signal")
@@ -273,7 +271,9 @@ class Worker:
             status = Path(f"/proc/{self.pid}/status").read_bytes()
         except OSError:
             return None
-        return status.partition(b"ctxt_switches")[2] if b"State:\tT" in status else None
+        if b"State:\tT" not in status:
+            return None
+        return status.partition(b"ctxt_switches")[2]
 
     def _starved_s(self) -> float:
         """Return how long the worker has waited for a CPU."""
@@ -289,6 +289,10 @@ class Worker:
             self._process.wait(1)
         code = self._process.returncode or 0
         self.kill()
-        how = f"signal {-code}, {signal.strsignal(-code)}" if code < 0 else f"exit code {code}"
-        see = f"; see logs/{self._log.name}" if self._log else ""
-        return WorkerDied(f"the worker process died ({how}){see}")
+        if code < 0:
+            message = f"the worker process died (signal {-code}, {signal.strsignal(-code)})"
+        else:
+            message = f"the worker process died (exit code {code})"
+        if self._log:
+            message += f"; see logs/{self._log.name}"
+        return WorkerDied(message)

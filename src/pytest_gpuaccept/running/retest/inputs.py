@@ -39,7 +39,10 @@ def with_inputs_of(
         copy = next((x for x in kept if x.startswith(f"spec-{number}/")), None)
         if copy is None and name not in BUILT_IN and not Path(name).is_file():
             raise InputError(f"{folder} kept no copy of its spec {name}: put that file back.")
-        specs.append(str(scratch / copy) if copy else name)
+        if copy:
+            specs.append(str(scratch / copy))
+        else:
+            specs.append(name)
     lists = asked.packing_list or [str(scratch / x) for x in kept if x.startswith("packing-list-")]
     names = {check.name for check in result.checks}
     if "order.serials" in names and not lists:

@@ -99,15 +99,18 @@ class RetestPlan:
 
     def start(self, start: e.Start) -> e.Start:
         """Return the journal's Start entry, with the earlier runs and their passed checks added."""
+        earlier_load_s = 0.0
+        carried: tuple[Check, ...] = ()
+        if self.is_short:
+            earlier_load_s, carried = self._last.result.load_s, tuple(self._sound_checks())
         retest = e.Retest(
             earlier=tuple(_described(run, len(self._runs) - n) for n, run in enumerate(self._runs)),
             scope=self._whole_scope,
             own_scope=self.scope,
             loads_links=self.loads_links,
-            earlier_load_s=self._last.result.load_s if self.is_short else 0.0,
+            earlier_load_s=earlier_load_s,
             changes=(*self._earlier_changes(), *changes_since(self._last.result, self._fitted)),
         )
-        carried = tuple(self._sound_checks()) if self.is_short else ()
         return msgspec.structs.replace(start, scope=self.scope, retest=retest, carried=carried)
 
     def enclose_in(self, folder: Path) -> None:
@@ -161,7 +164,9 @@ class RetestPlan:
         folder, _, result, record = self._last
         failures, here = [each.failure for each in self._standing.failures], self._fitted.identities
         if result.scope == "custom" or result.source == "capture":
-            raise InputError(f"{folder} is no run of the shipped suite on live cards: repeat it.")
+            raise InputError(
+                f"{folder} is not a run of the shipped suite on live cards: repeat it."
+            )
         if is_simulation() != (result.source == "simulation"):
             raise InputError(f"--gpu-retest: of {folder} and this run, only one is simulated.")
         suspects = [identity(x.card) or "" for x in failures if x.card]
@@ -217,7 +222,9 @@ class RetestPlan:
         """
         others = {identity(gpu) for gpu in self._last.result.gpus if not gpu.selected}
         ours = [str(card.index) for card in self._fitted.cards if identity_of(card) not in others]
-        return ",".join(ours) if others and ours else None
+        if others and ours:
+            return ",".join(ours)
+        return None
 
     def _with_length(self, settings: Settings) -> Settings:
         budget_s = max(_MARGIN_S, *(run.record.budget_s or run.record.soak_s for run in self._runs))
@@ -245,12 +252,18 @@ class RetestPlan:
         steps = (x for x in read_journal(first.folder) if isinstance(x, e.Step))
         took_s = next((x.t for x in steps if x.tier in following), first.result.duration_s)
         if not first.record.is_completed or took_s < 1:
-            return "seconds" if self.settings.tier == "gate" else "a few minutes"
-        return f"{'under' if self.loads_links else 'about'} {words.duration(took_s)}"
+            if self.settings.tier == "gate":
+                return "seconds"
+            return "a few minutes"
+        if self.loads_links:
+            return f"under {words.duration(took_s)}"
+        return f"about {words.duration(took_s)}"
 
     def _earlier_changes(self) -> tuple[str, ...]:
         retest = self._last.start.retest
-        return retest.changes if retest else ()
+        if not retest:
+            return ()
+        return retest.changes
 
     def _sound_checks(self) -> Iterator[Check]:
         """Yield the last run's checks beyond the gate that need no retest, with today's indexes."""
