@@ -128,7 +128,7 @@ def test_pytest_agrees_with_the_checks(every_outcome):
     for line in ("failed_check[gpu0] FAILED", "failed_check[gpu1] PASSED", "test_absent SKIPPED"):
         assert line in every_outcome.output
     assert (every_outcome.code, every_outcome.result["scope"]) == (1, "custom")
-    assert "no machine acceptance" in every_outcome.certificate
+    assert "not a full acceptance test" in every_outcome.certificate
     assert "Turn it up." in every_outcome.certificate
 
 
