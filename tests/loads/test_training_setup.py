@@ -113,8 +113,16 @@ def test_a_pytorch_without_cuda_gives_way(install, tmp_path):
     assert choose_framework((9, 0)) == "tensorflow"
 
 
-def test_a_missing_framework_names_the_extra_for_the_card():
+def test_a_missing_framework_names_the_extra_for_the_card(install):
+    install()
     assert "pip install '.[torch]'" in str(not_installed((12, 0)))
+
+
+def test_a_second_framework_is_not_put_beside_the_first(install):
+    install("tensorflow")
+    advice = str(not_installed((8, 9), "torch"))
+    assert "GPUACCEPT_VENV=~/gpuaccept-torch GPUACCEPT_EXTRAS=torch,cu13" in advice
+    assert "pip install" not in advice
 
 
 def test_a_simulated_card_trains_on_the_cpu_away_from_the_stand_ins(monkeypatch, tmp_path):

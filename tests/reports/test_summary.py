@@ -122,7 +122,7 @@ def test_commands_name_the_folder_of_an_environment_that_is_not_activated(monkey
     monkeypatch.setenv("PATH", str(tmp_path))
     result = MadeUpRun().fail("memory.pattern", 1).finish().result()
     for lines in (verdict_lines(result, Path("run")), command_lines(result, Path("run"))):
-        [retest] = [line for line in lines if line.startswith("After the repair: ")]
+        [retest] = [line for line in lines if line.startswith("After the repair")]
         program, option = shlex.split(retest.partition(": ")[2])
         assert Path(program).samefile(Path(sys.prefix, "bin/pytest"))
         assert option == "--gpu-retest=run"

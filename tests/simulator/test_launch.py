@@ -196,5 +196,5 @@ class TestCompiling:
 
     def test_no_header_is_explained(self, monkeypatch):
         monkeypatch.setattr(sys, "path", [])
-        with pytest.raises(InputError, match=r"pip install '.\[sim\]'"):
+        with pytest.raises(InputError, match=r"-m pip install -e '.+\[sim\]'"):
             nvidia_header("nvml.h")

@@ -19,7 +19,7 @@ Subject: TypeAlias = int | str | None
 TIERS: tuple[Tier, ...] = ("gate", "standard", "soak")
 WORST_LAST: tuple[Outcome, ...] = ("not-available", "pass", "warn", "not-run", "fail")
 
-_COUNTED = re.compile(r"\b(card|core|error|lane|link|page|port|result|row|word)s$")
+_COUNTED = re.compile(r"\b(card|core|error|lane|link|model|page|port|result|row|word)s$")
 
 
 class Limit(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -45,7 +45,7 @@ def _row(result: Result, gpu: GpuResult) -> list[Cell]:
                 check = replace(check, name=roots.of(check).name)
             answers[question].append(check)
     correct, others = (words.counted(len(answers[x]), "check") for x in ("correct", None))
-    memory = f"{gpu.vram_mib / 1024:.0f} GiB" if gpu.vram_mib else ""
+    memory = _memory_size(gpu.vram_mib)
     computes = _answer(answers["correct"], "0 wrong", f"limit 0, in {correct}")
     heat = _figure(answers["heat"], "thermal.core")
     if result.scope == "gate" and computes.outcome == "pass":
@@ -105,3 +105,11 @@ def _figure(checks: list[Check], name: str) -> Cell:
     if main.lacks_limit and cell.outcome == "pass":  # the other checks passed, and not this one
         return Cell(figure, note)
     return Cell(figure, note, cell.outcome)
+
+
+def _memory_size(vram_mib: int | None) -> str:
+    if not vram_mib:
+        return ""
+    if vram_mib < 1024:
+        return f"{vram_mib} MiB"
+    return f"{vram_mib / 1024:.0f} GiB"

@@ -10,7 +10,10 @@ from pytest_gpuaccept.record.check import Check, Limit, Outcome, judge, unmeasur
 from pytest_gpuaccept.record.host import Driver, Host, PciGpu
 from pytest_gpuaccept.record.reading import Absent, known, known_or
 
-REHEARSAL = "To rehearse without a GPU: gpuaccept simulate -- pytest --gpu-minutes=2"
+REHEARSAL = (
+    "To rehearse without a GPU (in a clone, put ./run first): "
+    "gpuaccept simulate -- pytest --gpu-minutes=2"
+)
 
 _PROBLEMS = {
     "no-library": (

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pytest_gpuaccept.limits.order import Order, Training
 from pytest_gpuaccept.limits.spec import Spec
 from pytest_gpuaccept.record.catalogue import CATALOGUE
@@ -70,7 +72,9 @@ def unrun_tests(
             yield not_done(f"No test was collected from {file}")
     for entry in entries:
         if not any(file.is_relative_to(entry) for file in in_run):
-            yield not_done(f"The spec's tests name {entry}, but no test there is part of this run")
+            seen = f"The spec's tests name {entry}, but no test there is part of this run"
+            advice = 'To include a test in every tier, mark it @pytest.mark.gpu_tier("gate").'
+            yield replace(not_done(seen), advice=advice)
 
 
 def not_done(seen: str, name: str = "run.completed") -> Check:

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from pytest_gpuaccept.installing.packages import install_command
 from pytest_gpuaccept.record.errors import InputError
 
 C_FOLDER = Path(__file__).parent / "c"
@@ -36,9 +37,7 @@ def nvidia_header(name: str) -> Path:
     for entry in sys.path:
         for header in sorted(Path(entry).glob(f"nvidia/*/include/{name}")):
             return header
-    raise InputError(
-        f"the simulator needs NVIDIA's {name}: in the project's clone, run pip install '.[sim]'"
-    )
+    raise InputError(f"the simulator needs NVIDIA's {name}. Run: {install_command(('sim',))}")
 
 
 def build_library(

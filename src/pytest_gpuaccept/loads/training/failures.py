@@ -8,7 +8,7 @@ import re
 from pytest_gpuaccept.installing.extras import DRIVER_FOR_TENSORFLOWS_PTX, HOPPER
 from pytest_gpuaccept.loads.errors import CudaError, SoftwareError
 
-from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup, candidates
+from .setup import FRAMEWORK_NAMES, Framework, TrainingSetup, candidates, choose_framework
 
 # By CUresult: the driver's name as TensorFlow prints it, and the runtime's words as PyTorch does.
 _DEVICE_FAULTS = {
@@ -72,9 +72,25 @@ def _advice_for(setup: TrainingSetup, *, refused_ptx: bool = False) -> str:
 def not_installed(capability: tuple[int, int] | None, wanted: str | None = None) -> SoftwareError:
     """Return the error that says that no framework is installed, and how to install one."""
     framework = candidates(capability, wanted)[0]
-    return SoftwareError(
-        f"{FRAMEWORK_NAMES[framework]} is not installed. {install_advice(framework)}"
+    advice = install_advice(framework)
+    other = choose_framework(capability)
+    if other and other != framework:
+        advice = _second_environment_advice(framework, other)
+    return SoftwareError(f"{FRAMEWORK_NAMES[framework]} is not installed. {advice}")
+
+
+def _second_environment_advice(framework: Framework, other: Framework) -> str:
+    """Say how to get a framework without breaking the other, whose CUDA wheels it overwrites."""
+    extras = "tensorflow"
+    if framework == "torch":
+        extras = "torch,cu13"
+    advice = (
+        f"It needs an environment without {FRAMEWORK_NAMES[other]}. In a clone, put this before "
+        f"./run: GPUACCEPT_VENV=~/gpuaccept-{framework} GPUACCEPT_EXTRAS={extras}"
     )
+    if framework == "torch":
+        advice += " (the extra is torch-cu12 with a driver under 580)"
+    return advice
 
 
 def too_few_devices(setup: TrainingSetup, seen: int) -> SoftwareError:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_gpuaccept.record.catalogue import is_about_data
 from pytest_gpuaccept.record.result import Result
 
 
@@ -20,4 +21,11 @@ def retest_commands(result: Result, folder: Path) -> dict[str, str]:
     """Return the retest command, keyed by its purpose, if the run failed and can be retested."""
     if result.verdict != "fail" or result.scope == "custom" or result.source == "capture":
         return {}
-    return {"After the repair": f"pytest --gpu-retest={shlex.quote(str(folder))}"}
+    purpose, command = "After the repair", f"pytest --gpu-retest={shlex.quote(str(folder))}"
+    if result.source == "simulation":
+        purpose = "To rehearse the retest, on the same simulated cards"
+        command = f"gpuaccept simulate -- {command}"
+    # The option is not in the command, since a pasted placeholder would count as a repair.
+    if any(x.outcome == "fail" and is_about_data(x.name) for x in result.checks):
+        purpose += " (add --gpu-repair=TEXT to say what you did)"
+    return {purpose: command}
