@@ -146,11 +146,14 @@ def test_imports_late(gpu):
     from numba import cuda
     cuda.to_device([1])
 
+def test_needs_no_card():
+    from numba import cuda
+
 def test_never_begins(gpu):
     print('it', 'began')
 """
     done = run_suite(tmp_path, tests, "--gpu-required", machine=["--gpus=1", "--fault=busy:0"])
-    assert list(outcomes(done).values()) == ["PASSED", "FAILED", "FAILED", "FAILED"]
+    assert list(outcomes(done).values()) == ["PASSED", "FAILED", "FAILED", "PASSED", "FAILED"]
     assert "it began" not in done.output
 
 

@@ -21,6 +21,7 @@ from pytest_gpuaccept.running.session import Session, read_spec
 from . import launch
 from .detail_log import DetailLog
 from .hooks import GpuHooks, tier_of
+from .missing_figures import MissingFigures
 from .options import as_usage_error, settings_for, settings_of
 from .suite import SuiteHooks, is_shipped_test
 
@@ -72,6 +73,8 @@ class AcceptanceHooks(GpuHooks):
         super().__init__(config, run, baseline)
         self.spec = self._recorder.spec
         self._progress, self._retest = run.progress, run.retest
+        self._missing_figures = MissingFigures()
+        config.pluginmanager.register(self._missing_figures)
         config.pluginmanager.register(SuiteHooks(run))
         config.pluginmanager.register(DetailLog(config, run.folder, run.result_builder.result))
         # pytest's terminal reporter, which is made next, keeps the stream that it finds here.
@@ -141,15 +144,18 @@ class AcceptanceHooks(GpuHooks):
             self._terminal_stream.is_muted = was_muted
 
     def _judge_options(self) -> None:
-        """Record it if a --gpu-baseline on the command line was never used.
+        """Record it if a --gpu-baseline was never used, or some of its figures were not measured.
 
-        One from the project's configuration is exempt, since it also serves other tests.
+        One from the project's configuration need not be used, since it also serves other tests.
         """
         recorder, baseline = self._recorder, self._baseline
         typed = settings_of(self.config.option)
         was_used_before = self._retest is not None and self._retest.is_short
         if baseline and typed.baseline and not (recorder.any_failure or was_used_before):
             for check in baseline.unused(recorder.made):
+                recorder.record(check, None)
+        if baseline and not recorder.any_failure:
+            for check in self._missing_figures.checks(baseline):
                 recorder.record(check, None)
         if not typed.given("spec", "min_images_per_sec", "max_temp", "retest"):
             recorder.made.update(recorder.spec.overrides)

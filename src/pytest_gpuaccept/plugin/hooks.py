@@ -31,13 +31,16 @@ from .markers import (
     CHOSEN_GPU,
     card_parameter,
     gpu_of,
+    id_without_card,
     needs_gpu,
+    needs_idle_cards,
     parameters_of,
     soaks_of,
     uses,
     uses_soak,
     widest_scope,
 )
+from .missing_figures import DueFigures
 from .options import as_usage_error
 from .terminal import debugger_console
 
@@ -118,6 +121,10 @@ class GpuHooks:
         coverage_configuration()
         session.end_test, session.stops_at_failure = self._end_test, config.option.maxfail == 1
         self._new_soaks: dict[pytest.Item, int] = {}  # by the first test that needs them
+        self._due_figures: DueFigures | None = None
+        if baseline is not None:
+            self._due_figures = DueFigures(config, session, baseline)
+            config.pluginmanager.register(self._due_figures)
 
     def parametrize(self, metafunc: pytest.Metafunc) -> None:
         try:
@@ -158,6 +165,8 @@ class GpuHooks:
         """Let `-k` match the names of a test's checks, and refuse GPU tests under pytest-forked."""
         if self._baseline and any(map(needs_gpu, items)):
             refuse_unlike(self._baseline, self.session.duts)
+        if self._due_figures is not None:
+            self._due_figures.see_collected(items)
         can_fork = self.config.getoption("forked", None) is not None
         for item in filter(needs_gpu, items):
             item.extra_keyword_matches.update(checks_of(item))
@@ -203,6 +212,19 @@ class GpuHooks:
             self._raise_failures(item)
             self._end_test("unavailable", why)
         self._figures.variant = parameters_of(item)
+        self._recorder.test = id_without_card(item)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object], request: Any
+    ) -> Generator[None, object, object]:
+        """Keep one test's busy card from being cached as the outcome of a shared fixture."""
+        try:
+            return (yield)
+        except (NoCard, GpuRequired):
+            if self._placement and self._placement.refusal:
+                fixturedef.finish(request)
+            raise
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
@@ -232,6 +254,7 @@ class GpuHooks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Wrapper:
         recorded = len(self.session.test_checks)
+        self._recorder.test = ""  # the fixtures that end now may be other tests'
         try:
             yield
         finally:
@@ -291,6 +314,15 @@ class GpuHooks:
             return duts
         return [self.session.gpu(index).dut]
 
+    def _launches_on(self, item: pytest.Item) -> list[Dut]:
+        """Return the cards on which a test's own code may launch work in pytest's process."""
+        if not needs_idle_cards(item):
+            return []
+        index = gpu_of(item)
+        if uses_soak(item) and not uses(item, "machine"):  # only the soak uses the other cards
+            return [dut for dut in self.session.duts if dut.index == index]
+        return [dut for dut in self._cards_of(item) if dut.unreachable is None]
+
     def _place(self, item: pytest.Item) -> str:
         """Assign the test its cards.
 
@@ -310,7 +342,10 @@ class GpuHooks:
         if self._placement is None:
             return ""
         own = None if index is None else self.session.gpu(index).dut
-        return self._placement.begin(self._cards_of(item), own)
+        if own is None and self.session.settings.select:  # the others may be someone else's
+            self._steering.hide_unselected()
+        refuse = partial(self._end_test, "unavailable")
+        return self._placement.begin(self._cards_of(item), own, self._launches_on(item), refuse)
 
     def _end_placement(self) -> None:
         if self.session.has_found_cards and not self.session.in_shipped_test and self._placement:
@@ -328,21 +363,20 @@ class GpuHooks:
     def _refuse_stray(self, item: pytest.Item) -> None:
         """Fail or skip a test whose own CUDA code ran on the wrong card, or on a busy one."""
         __tracebackhide__ = True
-        index = gpu_of(item)
-        if self.session.in_shipped_test or index is None or self._placement is None:
+        if self.session.in_shipped_test or self._placement is None:
             return
-        dut = self.session.gpu(index).dut
         stray = self._steering.strayed(may_share=len(self._cards_of(item)) > 1)
         if stray:
             self._raise_failures(item, first=stray)
-            if dut.set_aside:
+            if any(dut.set_aside for dut in self.session.duts if dut.index == gpu_of(item)):
                 self._end_test("unavailable", stray)
             pytest.fail(printable(stray), pytrace=False)
-        if self._steering.holds(dut):  # it may have imported its library only now
-            busy = self._placement.why_busy(dut)
-            if busy:
-                self._raise_failures(item, first=busy)
-                self._end_test("unavailable", busy)
+        # It may have caught the refusal of its import, or used a library that is not watched.
+        opened = [dut for dut in self._launches_on(item) if self._steering.holds(dut)]
+        busy = self._placement.refusal or self._placement.why_busy(opened)
+        if busy:
+            self._raise_failures(item, first=busy)
+            self._end_test("unavailable", busy)
 
     def _refuse_missing_result(self, item: pytest.Item) -> None:
         """Skip or fail a test whose checks could not be made, as on a busy card."""
@@ -379,8 +413,9 @@ class GpuHooks:
         cards, why = [x.card for x in self.session.duts], ""
         for marker in item.iter_markers("gpu_needs"):
             try:
-                why = why or unmet_need(cards, gpu, *marker.args, **marker.kwargs)
+                needs = {key: value for key, value in marker.kwargs.items() if key != "idle"}
+                why = why or unmet_need(cards, gpu, *marker.args, **needs)
             except (TypeError, ValueError) as error:
-                usage = "gpu_needs takes count=2, vram_gib=24 and capability=8.0"
+                usage = "gpu_needs takes count=2, vram_gib=24, capability=8.0 and idle=False"
                 pytest.fail(f"{usage}, not {marker.args or marker.kwargs} ({error})", pytrace=False)
         return why

@@ -9,7 +9,8 @@ import pytest
 MARKERS = (
     "gpu: with -m, also selects each test that takes a GPU fixture or has gpu_needs.",
     'gpu_tier(tier): "gate", "standard" (the default) or "soak"; it also orders the tests.',
-    "gpu_needs(count=, vram_gib=, capability=): skip where the cards fall short of this.",
+    "gpu_needs(count=, vram_gib=, capability=, idle=): skip where the cards fall short of this. "
+    "idle=False lets a test that launches nothing itself run beside someone else's work.",
 )
 _SCOPE_NODES: dict[str, type[pytest.Item | pytest.Collector]] = {
     "function": pytest.Function,
@@ -67,6 +68,14 @@ def needs_gpu(item: pytest.Item) -> bool:
     return uses_fixture or item.get_closest_marker("gpu_needs") is not None
 
 
+def needs_idle_cards(item: pytest.Item) -> bool:
+    """Say whether a test may launch CUDA work itself. Only `gpu_needs(idle=False)` denies it."""
+    for marker in item.iter_markers("gpu_needs"):
+        if "idle" in marker.kwargs:
+            return bool(marker.kwargs["idle"])
+    return True
+
+
 def gpu_of(item: pytest.Item) -> int | None:
     """Return NVML's index of the card that this test is about."""
     callspec = getattr(item, "callspec", None)
@@ -102,6 +111,12 @@ def row_name(item: pytest.Item) -> str:
     """Return a test's name without its card's id, such as "gpu0"."""
     index = gpu_of(item)
     return re.sub(rf"\[gpu{index}\]|gpu{index}-|-gpu{index}|\[no-gpu\]", "", item.name, count=1)
+
+
+def id_without_card(item: pytest.Item) -> str:
+    """Return a test's node id without its card, such as "tests/test_a.py::test_b[fp16]"."""
+    assert item.parent is not None
+    return f"{item.parent.nodeid}::{row_name(item)}"
 
 
 def parameters_of(item: pytest.Item) -> str:

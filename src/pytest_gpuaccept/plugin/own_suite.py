@@ -25,6 +25,7 @@ from pytest_gpuaccept.running.session import Session, read_spec
 from . import launch
 from .hooks import GpuHooks, own_outcome
 from .markers import gpu_of, may_train, needs_gpu, row_name
+from .missing_figures import MissingFigures
 from .options import as_usage_error, settings_for, settings_of, turns_folder
 
 SUMMARY = "gpuaccept-summary"
@@ -102,6 +103,8 @@ class SuiteSummary:
             self._baseline = read_baseline(self._settings)
         self._saved: SavedRun | None = None
         self._made: set[str] = set()
+        self._missing_figures = MissingFigures()
+        config.pluginmanager.register(self._missing_figures)
         self._outcomes: set[str] = set()  # of the tests that need a card
 
     def save(self, entry: Entry) -> None:
@@ -191,6 +194,8 @@ class SuiteSummary:
                 found.append(check)
         if self._baseline and is_due("baseline"):
             found += self._baseline.unused(self._made)
+        if self._baseline:
+            found += self._missing_figures.checks(self._baseline)
         return found
 
 

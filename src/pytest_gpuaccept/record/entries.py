@@ -158,6 +158,7 @@ class Measurement(_Figure, frozen=True, kw_only=True, tag="measurement"):
     peer: int | None = None  # the receiving card of a peer copy
     contended: bool = False  # others competed for the same link; give it its own variant
     better: Better | None = None  # of a user's own figure; the catalogue says it of ours
+    test: str = ""  # the id of the test that measured it, without its card
 
 
 class Rate(_Figure, frozen=True, kw_only=True, tag="rate"):

@@ -85,7 +85,7 @@ class ResultBuilder:
                 fields = asdict(entry)
                 fields["contended"] = entry.contended or UNSET
                 fields["better"] = entry.better or UNSET
-                del fields["t"]
+                del fields["t"], fields["test"]
                 key = (entry.name, entry.subject, entry.variant, entry.peer)
                 self._figures[key] = Figure(**fields)
             case e.Software():

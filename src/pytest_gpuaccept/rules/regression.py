@@ -1,7 +1,7 @@
 """Checks a run's figures against those of an earlier run, for `--gpu-baseline`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from pytest_gpuaccept.record.result import Figure, Result
 from .unused import not_done
 
 _MARGIN = 0.10
+_MOST_NAMED = 10
 _ADVICE = "Find what has changed since that run. If the change is meant, save a new baseline."
 _UuidAndModel = tuple[str | None, str | None]
 
@@ -23,7 +24,8 @@ _UuidAndModel = tuple[str | None, str | None]
 class Baseline:
     """An earlier run's figures. A new figure fails if it is over 10% worse than its match."""
 
-    def __init__(self, name: str, result: Result) -> None:
+    def __init__(self, name: str, result: Result, journaled: Iterable[Measurement] = ()) -> None:
+        """`journaled` holds the measurements of the run's journal, which name their tests."""
         self.name, self._result = name, result
         self._cards = {gpu.index: gpu for gpu in result.gpus if gpu.selected}
         self._figures: dict[object, list[Figure]] = defaultdict(list)
@@ -31,6 +33,25 @@ class Baseline:
             self._figures[_key(figure)].append(figure)
         if not self._figures:
             raise InputError(f"--gpu-baseline: {name} holds no figure to compare with.")
+        self._by_test: dict[str, set[tuple[str, int | None]]] = defaultdict(set)
+        for measured in journaled:
+            if measured.test and _is_comparable(measured) and _must_recur(measured):
+                self._by_test[measured.test].add((figure_title(measured), measured.gpu))
+
+    @property
+    def tests(self) -> set[str]:
+        """The ids of the tests that measured its figures."""
+        return set(self._by_test)
+
+    @property
+    def is_of_own_suite(self) -> bool:
+        return self._result.scope == "custom"
+
+    def figures_of(self, test: str, cards: Iterable[Card]) -> set[str]:
+        """Return the titles of the figures that a test measured on cards of these models."""
+        models = {known(card.name) for card in cards}
+        alike = {None, *(index for index, gpu in self._cards.items() if gpu.name in models)}
+        return {title for title, gpu in self._by_test.get(test, ()) if gpu in alike}
 
     def refuse_unlike(self, cards: Iterable[Card], *, simulated: bool) -> None:
         """Raise an InputError if the cards are of another model, or only one run is simulated."""
@@ -83,6 +104,19 @@ class Baseline:
             return []
         return [not_done(f"--gpu-baseline is unused: this run measured no figure of {self.name}")]
 
+    def not_measured(self, titles: Collection[str]) -> list[Check]:
+        """Return a not-run check that names these figures, which a run lacks, if there are any."""
+        if not titles:
+            return []
+        named = ", ".join(sorted(titles)[:_MOST_NAMED])
+        if len(titles) > _MOST_NAMED:
+            named += f" and {len(titles) - _MOST_NAMED} more"
+        seen = (
+            f"--gpu-baseline: this run did not measure {named}, which {self.name} holds, in the "
+            "same way. If a figure was renamed, changed or dropped on purpose, save a new baseline"
+        )
+        return [not_done(seen)]
+
     def _earlier(self, figure: Figure | Measurement, card: _UuidAndModel | None) -> list[Figure]:
         """Return the baseline's matching figures from the same card, or else from its model."""
         figures = self._figures.get(_key(figure), [])
@@ -92,6 +126,26 @@ class Baseline:
         uuid, model = card
         own = [x for x, its in cards if its.uuid == uuid]
         return own or [x for x, its in cards if its.name == model]
+
+
+def figure_title(figure: Measurement) -> str:
+    """Name a figure by what a later run must repeat.
+
+    Of a shipped speed any one variant is enough, since the tier decides which are measured.
+    """
+    if not is_own_figure(figure):
+        return figure.name
+    title = figure.name
+    if figure.variant:
+        title += f"[{figure.variant}]"
+    if figure.unit:
+        title += f" ({figure.unit})"
+    return title
+
+
+def _must_recur(figure: Measurement) -> bool:
+    """Say whether a figure is the user's own, or one card's. The rest depend on the machine."""
+    return is_own_figure(figure) or (figure.gpu is not None and figure.peer is None)
 
 
 def _key(figure: Figure | Measurement) -> object:

@@ -31,6 +31,7 @@ class Recorder:
         self.listeners: list[Callable[[Entry], None]] = []
         self.made: set[str] = set()  # every check that the spec has been applied to
         self.tier: Tier = "gate"
+        self.test = ""  # the id of the running test, which is written with each measurement
         self.lock = threading.RLock()
         self._began = time.monotonic()
         # By name, card and tier (None for any tier). The machine's key also holds its parts.
@@ -61,6 +62,8 @@ class Recorder:
                 isinstance(entry, Measurement | Rate) and not math.isfinite(entry.value)
             ):
                 return
+            if self.test and isinstance(entry, Measurement):
+                entry = replace(entry, test=self.test)
             if self.journal:
                 entry = self.journal.append(entry)
             if isinstance(entry, Inventory):

@@ -1,13 +1,16 @@
 """Records the numbers that a user's tests check, and compares measurements with a baseline run."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.catalogue import is_declared
 from pytest_gpuaccept.record.check import Check
 from pytest_gpuaccept.record.entries import Better, Entry, Measurement
+from pytest_gpuaccept.record.journal import JOURNAL_NAME, read_journal
+from pytest_gpuaccept.record.result import RESULT_NAME
 from pytest_gpuaccept.reports.outputs import result_of
-from pytest_gpuaccept.rules.regression import Baseline
+from pytest_gpuaccept.rules.regression import Baseline, figure_title
 from pytest_gpuaccept.running.machine.dut import Dut
 from pytest_gpuaccept.running.recorder import Recorder
 from pytest_gpuaccept.running.settings import Settings
@@ -18,7 +21,17 @@ _TIMES = ("s", "ms", "us", "µs", "ns")
 def read_baseline(settings: Settings) -> Baseline | None:
     if settings.baseline is None:
         return None
-    return Baseline(settings.baseline, result_of(Path(settings.baseline)))
+    run = Path(settings.baseline)
+    return Baseline(settings.baseline, result_of(run), _journaled_measurements(run))
+
+
+def _journaled_measurements(run: Path) -> Iterator[Measurement]:
+    """Yield the measurements in the journal of a run's folder or result.json, if it has one."""
+    folder = run
+    if run.name == RESULT_NAME:
+        folder = run.parent
+    if (folder / JOURNAL_NAME).exists():
+        yield from (entry for entry in read_journal(folder) if isinstance(entry, Measurement))
 
 
 def refuse_unlike(baseline: Baseline, duts: list[Dut]) -> None:
@@ -34,6 +47,7 @@ class Figures:
         self.variant = ""  # the running test's parameters
         self._own: dict[object, float] = {}
         self._unjudged: dict[object, Measurement] = {}
+        self._compared: set[str] = set()
 
     def hold_to(self, baseline: Baseline | None) -> None:
         if baseline is not None:
@@ -74,7 +88,13 @@ class Figures:
             check = self._judge(figure, duts)
             if check is not None:
                 checks.append(self._recorder.record(check, figure.gpu))
+                self._compared.add(figure_title(figure))
         return checks
+
+    def take_compared(self) -> set[str]:
+        """Return the titles of the figures compared with the baseline since the last call."""
+        compared, self._compared = self._compared, set()
+        return compared
 
     def behind_baseline(self, duts: list[Dut]) -> set[str]:
         """Return the names of the new measurements that are worse than the baseline allows."""

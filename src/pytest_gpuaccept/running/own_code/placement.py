@@ -2,9 +2,10 @@
 
 import os
 import re
-import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from pytest_gpuaccept.record.reading import known_or
@@ -12,6 +13,7 @@ from pytest_gpuaccept.running.machine.dut import Dut, indexes
 from pytest_gpuaccept.running.machine.rig import Rig
 from pytest_gpuaccept.running.processes.workers import Workers
 
+from .import_watch import before_cuda_import, has_cuda_library
 from .steering import Steering, is_exclusive
 from .users_code import USERS
 
@@ -21,7 +23,6 @@ if TYPE_CHECKING:
 _LOOK_EVERY_S = 0.02
 # Under xdist an idle worker stays on its card, unless the next test might then lack memory.
 _MOST_MEMORY_KEPT = 0.25
-_STEERED_LIBRARIES = ("numba.cuda", "torch", "cupy")
 _REFUSED = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailable")
 
 
@@ -39,6 +40,8 @@ class Placement:
         self._rig, self._wait_s, self._turns = rig, wait_s, turns
         self._preferred = rig.duts[place % len(rig.duts)] if rig.duts else None
         self._workers, self._steering = workers, steering
+        self._import_watch = ExitStack()
+        self.refusal = ""  # why the running test was not allowed to import a CUDA library
         rig.before_claim, rig.companions = self._prepare, self._companions
 
     def choose(self, candidates: list[Dut]) -> Dut | str:
@@ -64,29 +67,52 @@ class Placement:
                 return "; ".join(refusals)
             time.sleep(_LOOK_EVERY_S)
 
-    def begin(self, duts: list[Dut], own: Dut | None) -> str:
+    def begin(
+        self,
+        duts: list[Dut],
+        own: Dut | None,
+        launches_on: list[Dut],
+        refuse: Callable[[str], None],
+    ) -> str:
         """Start a test of these cards, and direct CUDA calls in pytest's process to `own`.
 
-        Return "", or the reason if the test could launch kernels and another program is using that
-        card.
+        Once a CUDA library is imported, the cards of `launches_on` must be free: return "", or why
+        one is not. If the test imports the library itself, `refuse` is called then, and must raise.
         """
         self._take(duts)
-        if own is None:
-            return ""
-        can_launch = any(name in sys.modules for name in _STEERED_LIBRARIES)
-        why = self.why_busy(own) if can_launch else ""
-        if not why:
+        if not has_cuda_library():
+            require_free = partial(self._require_free, launches_on, refuse)
+            self._import_watch.enter_context(before_cuda_import(require_free))
+        else:
+            why = self._why_not_launch(launches_on)
+            if why:
+                return why
+        if own is not None:
             own.runs_foreign_code = True
             self._steering.begin(own)
-        return why
-
-    def why_busy(self, dut: Dut) -> str:
-        """Try to claim the card. Return "" if it is free, and otherwise why it cannot be used."""
-        if self._rig.claim(dut).outcome in ("warn", "not-run"):
-            return f"GPU {dut.index} gets no load: {dut.set_aside}"
         return ""
 
+    def why_busy(self, duts: list[Dut]) -> str:
+        """Try to claim the cards. Return "" if they are free, or else why one cannot be used."""
+        for dut in duts:
+            if self._rig.claim(dut).outcome in ("warn", "not-run") or dut.has_stranger:
+                return f"GPU {dut.index} gets no load: {dut.set_aside}"
+        return ""
+
+    def _why_not_launch(self, duts: list[Dut]) -> str:
+        why = self.why_busy(duts)
+        if not why:
+            return ""
+        return f"{why.rstrip('.')}. If the test only reads the card, mark it gpu_needs(idle=False)"
+
+    def _require_free(self, duts: list[Dut], refuse: Callable[[str], None]) -> None:
+        self.refusal = self._why_not_launch(duts)
+        if self.refusal:
+            refuse(self.refusal)
+
     def end(self) -> None:
+        self._import_watch.close()
+        self.refusal = ""
         self._steering.end()
         self._give_back()
 

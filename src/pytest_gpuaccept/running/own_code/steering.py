@@ -52,6 +52,13 @@ class Steering:
             self._had_context = _devices_in_use(cuda)
         self._allocations = self._undo.enter_context(AllocationWatch())
 
+    def hide_unselected(self) -> None:
+        """Show a test of all cards only the selected ones, unless CUDA has started already."""
+        self.end()
+        selected = self._rig.answering
+        if selected and StartedCuda.find() is None:
+            self._put_first(selected[0], self._ids_beside(selected[0]))
+
     def end(self) -> None:
         self._undo.close()
         if self._dut is not None:

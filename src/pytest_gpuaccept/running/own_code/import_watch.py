@@ -1,0 +1,67 @@
+"""Tells when code in this process is about to import a library that can load a card."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_CUDA_LIBRARIES = ("numba.cuda", "torch", "cupy", "tensorflow", "jax", "pycuda", "cuda.bindings")
+
+
+def has_cuda_library() -> bool:
+    """Say whether such a library has been imported already."""
+    return any(sys.modules.get(name) is not None for name in _CUDA_LIBRARIES)
+
+
+@contextmanager
+def before_cuda_import(callback: Callable[[], None]) -> Iterator[None]:
+    """Call back before any such library is imported. If the callback raises, it is not."""
+    finder = _WatchingFinder(callback)
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
+
+
+class _WatchingFinder:
+    """Has the other finders find a CUDA library, and wraps its loader.
+
+    The loader calls back, because a finder also answers those who only ask what is installed.
+    """
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in _CUDA_LIBRARIES:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target)
+            if spec is None:
+                continue
+            if spec.loader is not None:
+                loader: Any = _WatchingLoader(spec.loader, self._callback)
+                spec.loader = loader
+            return spec
+        return None
+
+
+class _WatchingLoader:
+    """Calls back before the module is made, and leaves all else to the real loader."""
+
+    def __init__(self, loader: Any, callback: Callable[[], None]) -> None:
+        self._loader, self._callback = loader, callback
+
+    def create_module(self, spec: ModuleSpec) -> Any:
+        self._callback()
+        if isinstance(spec.loader, _WatchingLoader):
+            spec.loader = self._loader
+        return self._loader.create_module(spec)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
