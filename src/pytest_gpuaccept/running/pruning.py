@@ -19,6 +19,7 @@ from pytest_gpuaccept.reports.results import read_result
 from pytest_gpuaccept.reports.run_files import added_paths, delete_own_files
 from pytest_gpuaccept.reports.run_search import folders_in
 from pytest_gpuaccept.reports.signed import is_signed, signed_folder
+from pytest_gpuaccept.reports.words import counted
 
 _END_BYTES = 256
 
@@ -66,8 +67,7 @@ def keep_last(count: int, folder: Path, start: Start) -> list[str]:
             except (InputError, OSError) as error:
                 lines.append(f"--gpu-keep left {old}: {error}")
     if deleted:
-        runs = "1 older run" if deleted == 1 else f"{deleted} older runs"
-        lines.append(f"--gpu-keep deleted {runs} from {folder.parent}")
+        lines.append(f"--gpu-keep deleted {counted(deleted, 'older run')} from {folder.parent}")
     return lines
 
 
