@@ -19,6 +19,8 @@ _MAX_FILES = 2000
 
 @dataclass
 class Enclosures:
+    """The user's added files that go into a return bundle, and those that are left out."""
+
     files: list[Path] = field(default_factory=list)
     left_out: dict[Path, str] = field(default_factory=dict)  # each with its reason
 

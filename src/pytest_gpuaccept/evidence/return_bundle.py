@@ -106,6 +106,7 @@ def _is_grounds(check: Check) -> bool:
 
 
 def bundle_name(result: Result, card: Return) -> str:
+    """Return the bundle's file name, which gives the host, the card and the run's start."""
     started = words.start_of(result)
     if card.gpu:
         which = f"gpu{card.gpu.index}"

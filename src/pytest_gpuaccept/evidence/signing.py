@@ -60,6 +60,7 @@ def browsers_files(folder: Path) -> list[str]:
 
 
 def sign(folder: Path, key: Path) -> Result:
+    """Sign a finished run's folder with an SSH key, and return the run's result."""
     try:
         result = _journal_result(folder)
     except Rejected as error:
@@ -71,6 +72,7 @@ def sign(folder: Path, key: Path) -> Result:
 
 
 def sign_files(folder: Path, key: Path) -> None:
+    """Write a manifest of the SHA-256 of every file in the folder, and its signature."""
     check_signable(folder)
     digests = dict(_digests(folder))
     special = [name for name, digest in digests.items() if digest == _NOT_A_FILE]

@@ -43,6 +43,8 @@ _CHURN = Job[int]("Host CPU", churn, (_NAME,), ON_HOST)
 
 
 class HostCpu(Load):
+    """Keeps the host's cores busy with verified work during the soak's burn."""
+
     _began = _reported = False
 
     @property

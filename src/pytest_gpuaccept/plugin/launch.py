@@ -43,6 +43,7 @@ def typed_arguments(config: pytest.Config) -> tuple[str, ...]:
 
 
 def ignore_project(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """If the shipped suite is asked for, drop the project's conftest and addopts."""
     if is_shipped_suite(config) or not settings_of(config.known_args_namespace).is_acceptance:
         return
     typed = list(config.invocation_params.args)

@@ -33,6 +33,7 @@ _OUTSIDE_SCOPE = {
 
 
 def certificate_html(result: Result, timeline: Timeline) -> str:
+    """Return the certificate of a run as one HTML page."""
     # The few idle seconds of a gate make no curve worth the wait.
     is_plotted = result.scope != "gate" or timeline.logged_s > 0
     drawn = plots.Plots(result, timeline) if is_plotted else None

@@ -23,6 +23,7 @@ _CARD_FACTS = {
 
 
 def comparison_lines(before: Result, after: Result) -> list[str]:
+    """Return lines that say what changed between two runs, for the machine and each card."""
     lines = [
         f"A: {before.hostname}: {words.headline(before)}",
         f"B: {after.hostname}: {words.headline(after)}",

@@ -18,6 +18,8 @@ from .timeline import Timeline
 
 @dataclass(frozen=True)
 class Bound:
+    """A limit that is drawn as a labelled line across a plot."""
+
     label: str
     value: float
 

@@ -39,6 +39,8 @@ _Label = tuple[int, str]  # a place along one axis, and what is written there
 
 @dataclass(frozen=True)
 class Panel:
+    """One plot of a reading over time, in the coordinates of its SVG."""
+
     title: str
     peak: str
     peak_at: tuple[int, int]
@@ -59,12 +61,16 @@ class Lane:
 
 @dataclass(frozen=True)
 class Marker:
+    """A vertical line on the plots, at the moment of a finding."""
+
     x: int
     when: str
     what: str
 
 
 class Plots:
+    """Lays out a run's plots: its readings, its phases, its throttling and its findings."""
+
     def __init__(self, result: Result, timeline: Timeline) -> None:
         self._result, self._timeline, self._traces = result, timeline, timeline.traces
         last_bucket = self._traces.bucket_at(timeline.logged_s or result.duration_s)

@@ -22,6 +22,8 @@ _SIGNS = {"pass": "✓", "warn": "WARN", "fail": "FAIL", "not-run": "not run", "
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a table: its text, a small note, an outcome for its colour, and a tooltip."""
+
     text: str = ""
     note: str = ""
     outcome: str = ""
@@ -35,12 +37,15 @@ class Cell:
 
 @dataclass(frozen=True)
 class Table:
+    """A table's headings and rows, and its CSS class."""
+
     head: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     style: str = ""
 
 
 def card_checks(result: Result) -> Iterator[Table]:
+    """Yield tables with a row for each check and a column for each card."""
     rows: dict[str, dict[int, Check]] = defaultdict(dict)
     for check in result.checks:
         if check.gpu is not None:
@@ -84,6 +89,8 @@ def _none_applies(checks: Iterable[Check]) -> bool:
 
 
 def order(result: Result, timeline: Timeline) -> Table:
+    """Return the table that compares what was ordered with what was found."""
+
     def outcome(name: str) -> str:
         checks = [check for check in result.checks if check.name == name]
         if not checks:
@@ -98,6 +105,7 @@ def order(result: Result, timeline: Timeline) -> Table:
 
 
 def measurements(result: Result) -> Iterator[Table]:
+    """Yield the tables of measured figures: of each card, of all together, and of other parts."""
     rows: dict[Cell, dict[int, Cell]] = defaultdict(dict)
     others: dict[str, list[tuple[Cell, Cell]]] = defaultdict(list)
     for figure in result.measurements:
@@ -123,6 +131,7 @@ def peer_copies(result: Result) -> Iterator[Table]:
 
 
 def identities(result: Result) -> Table:
+    """Return the table of each card's model, place, serial and UUID."""
     rows = [
         [
             Cell(str(x.index)),
@@ -135,6 +144,7 @@ def identities(result: Result) -> Table:
 
 
 def card_facts(result: Result, timeline: Timeline) -> Table:
+    """Return the table of each card's memory, firmware, limits and modes."""
     facts = [
         _facts(result, card, timeline.first_states.get(card.index, State()), gpu)
         for card, gpu in zip(timeline.inventory.cards, result.gpus, strict=True)

@@ -40,6 +40,8 @@ from .recorder import Recorder
 
 
 class Checker:
+    """Makes any built-in check by its name, running a load first if the check needs one."""
+
     def __init__(
         self,
         rig: Rig,

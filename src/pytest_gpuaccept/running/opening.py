@@ -32,6 +32,7 @@ def record_opening(
     capture: Capture | None,
     packing_list: PackingList | None,
 ) -> None:
+    """Record the checks that the run must make, and what is known to keep it from passing."""
     spec = recorder.spec
     if start.scope != "custom":
         ordered = ordered_checks(spec, packing_list)

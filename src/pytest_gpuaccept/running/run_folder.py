@@ -27,6 +27,8 @@ _FIRST_REFRESH_S, _REFRESH_S = 4.0, 20.0
 
 
 class RunFolder:
+    """Makes a run's folder and journal, and rewrites its reports as the run goes on."""
+
     def __init__(self, asked: str | None, working_folder: Path) -> None:
         self.started = datetime.now(timezone.utc)
         try:

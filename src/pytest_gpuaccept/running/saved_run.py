@@ -16,6 +16,8 @@ from .run_folder import RunFolder
 
 
 class SavedRun:
+    """Writes the journal and reports of a user's own suite, outside an acceptance run."""
+
     def __init__(self, out: str, working_folder: Path, command: Sequence[str], spec: Spec) -> None:
         self._files = RunFolder(out, working_folder)
         self.folder = self._files.path

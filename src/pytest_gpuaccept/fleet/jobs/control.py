@@ -143,6 +143,8 @@ class Controller(ABC, Generic[J]):
 
 
 class NodeController(Controller[NodeJob]):
+    """Submits, polls and fetches the job that tests each node."""
+
     def __init__(self, fleet: Fleet) -> None:
         super().__init__(fleet, engine_for(fleet.plan.site), fleet.plan.deadline_s)
 

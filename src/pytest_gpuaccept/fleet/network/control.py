@@ -15,6 +15,8 @@ from .messages import BRIEF_NAME, Brief
 
 
 class NetworkController(Controller[NetworkJob]):
+    """Submits, polls and fetches the job that tests the network between nodes."""
+
     def __init__(self, fleet: Fleet) -> None:
         assert fleet.plan.network
         self.allocation = engine_for(fleet.plan.site).allocation()

@@ -15,6 +15,8 @@ from .workers import RankResult
 
 
 class Coordinator:
+    """Leads the network test: chooses the pairs of each round, and records their results."""
+
     def __init__(self, store: Any, brief: Brief, journal: Sequence[NetworkEntry]) -> None:
         self.store, self.brief, self.settings = store, brief, brief.settings
         self.evidence = Evidence((), brief.settings.floor_gbps)

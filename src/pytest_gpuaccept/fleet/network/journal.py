@@ -60,6 +60,8 @@ class NetworkStep(Struct, frozen=True, kw_only=True, tag="step"):
 
 
 class NetworkEnd(Struct, frozen=True, tag="end"):
+    """Records that the network test has finished."""
+
     time: Moment
 
 

@@ -10,6 +10,8 @@ MOST_NODES = 64
 
 @dataclass(frozen=True)
 class Picture:
+    """The nodes, cells and findings of the page's node-by-node matrix of bandwidth."""
+
     nodes: list[str]
     cells: dict[tuple[str, str], PairFigure]
     culprits: set[str]

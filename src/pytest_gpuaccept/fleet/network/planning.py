@@ -75,6 +75,7 @@ def _is_for_nodes(name: str) -> bool:
 def plan_network(
     given: argparse.Namespace, spec: Spec, engine: Engine, nodes: Sequence[Node], install_s: int
 ) -> NetworkPlan:
+    """Return the network test's plan. Raise InputError if it could not run as asked."""
     site, allocation = engine.site, engine.allocation()
     if not all(node.pinned for node in nodes):
         raise InputError("The network is tested between named nodes: leave out --sample.")

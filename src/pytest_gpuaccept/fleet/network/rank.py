@@ -27,6 +27,8 @@ from .workers import Forked, RankResult, Task, run_tasks
 
 
 class Rank:
+    """One node's process in the network test, which carries out the coordinator's commands."""
+
     def __init__(self, brief: Brief, number: int, node: str, hosts: Sequence[str], out: Path):
         self.brief, self.number, self.hosts, self.out = brief, number, hosts, out
         self.settings = brief.settings

@@ -191,6 +191,7 @@ def coverage(reports: Sequence[NodeReport]) -> Iterator[str]:
 
 
 def finding_lines(network: NetworkReport, most: int = 12) -> Iterator[str]:
+    """Yield the terminal's lines for the network's first findings, and then its summary."""
     advised = set()
     for finding in network.findings[:most]:
         line = f"{finding.outcome} {finding.check}: {clip(finding.text).rstrip('.')}."

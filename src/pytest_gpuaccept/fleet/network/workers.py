@@ -101,6 +101,8 @@ def _serve(function: Callable[[], Iterator[Any]], connection: Connection, parent
 
 
 class RankResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What one rank measured in one step, or why it could not."""
+
     progress: RankProgress = RankProgress()
     error: str = ""  # why its traffic stopped
     lost: str = ""  # how its own process failed, which is no fault of the network
@@ -110,6 +112,8 @@ class RankResult(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 @dataclass(frozen=True)
 class Task:
+    """One card's part in a step of the network test."""
+
     seat: Seat
     open_store: Callable[[], Any]  # where its group meets
     environment: dict[str, str]

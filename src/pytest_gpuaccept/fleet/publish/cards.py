@@ -9,6 +9,8 @@ from pytest_gpuaccept.record.result import GpuResult, Verdict
 
 
 class CardRow(NamedTuple):
+    """One card's verdict and the reason for it, as a row of a spreadsheet."""
+
     gpu: GpuResult
     verdict: Verdict
     reason: str

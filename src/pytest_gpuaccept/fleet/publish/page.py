@@ -51,6 +51,7 @@ class ReadinessBar:
 
 
 def fleet_page(fleet_report: FleetReport) -> str:
+    """Return the fleet's report as one HTML page."""
     columns = _columns(fleet_report.nodes)
     timelines = _timelines(fleet_report.nodes)
     template = environment(Path(__file__).with_name("templates")).get_template("fleet.html")

@@ -28,6 +28,8 @@ _END_OF_ROWS = b"</sheetData>"
 
 
 class Spreadsheet:
+    """Builds an .xlsx workbook, one sheet at a time."""
+
     def __init__(self, creator: str) -> None:
         self._book = Workbook(write_only=True)
         self._book.properties.creator = creator

@@ -30,6 +30,7 @@ def counts(fleet_report: FleetReport) -> str:
 
 
 def headline(fleet_report: FleetReport) -> str:
+    """Return the fleet's verdict, counts, scope and dates as one line."""
     verdict = " ".join(
         [*(f"[{mark}]" for mark in fleet_report.marks), fleet_report.verdict.upper()]
     )
@@ -72,6 +73,7 @@ def swap_line(swap: Swap) -> str:
 
 
 def summary_lines(fleet_report: FleetReport) -> Iterator[str]:
+    """Yield the terminal's summary of a fleet: the nodes with findings, and then the verdict."""
     shown = [report for report in fleet_report.nodes if report.verdict != "pass" or report.remarks]
     shown = [report for report in shown if not report.network_only]  # the network's lines say it
     for report in shown[:_MOST_LINES]:

@@ -29,6 +29,8 @@ _Key = tuple[str, str, str, str]  # the model, and the figure's name, variant an
 
 
 class CardFigure(Struct, frozen=True):
+    """One card's value of a figure that is compared across the fleet."""
+
     node: str
     gpu: int | None
     value: float

@@ -32,6 +32,8 @@ class FirstKernel(Load):
 
 
 class Kernels(Load):
+    """Runs our own CUDA kernels on each card, and compares their results with the CPU's."""
+
     checks = _CHECKS
 
     def measure(self) -> None:
@@ -41,6 +43,7 @@ class Kernels(Load):
 
 
 def judge_kernel(result: KernelResult) -> Check:
+    """Return the `compute.kernels` check for one kernel's result."""
     name = "compute.kernels"
     if not result.elements and not result.wrong:
         return no_work(name)

@@ -25,6 +25,7 @@ def open_card() -> tuple[int, int]:
 
 
 def first_kernel(compiled: CompiledKernel | None = None) -> Launch:
+    """Run one verified kernel on the card, and return its result and the card's properties."""
     compiled = compiled or compile_first_kernel()
     with Device() as device:
         result = check_multiprocessors(device, compiled, launches=1)

@@ -108,9 +108,7 @@ def _multiprocessor_id(_: Any) -> Any:
 
 
 def _atomic(operation: str) -> Any:
-    """Return an intrinsic that applies LLVM's atomic `operation` to a word, and gives its old
-    value.
-    """
+    """Return an intrinsic for LLVM's atomic `operation` on a word. It gives the old value."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
         words, index, value = arguments

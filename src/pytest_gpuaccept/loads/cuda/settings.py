@@ -6,6 +6,7 @@ NO_NVLINK_BETWEEN_MACHINES = {"NCCL_MNNVL_ENABLE": "0"}
 
 
 def cuda_settings() -> dict[str, str]:
+    """Return the environment variables that every load sets, whatever the user's were."""
     return {
         # NCCL launches on the cards in turn, and the first kernel waits for the rest: a deadlock.
         "CUDA_LAUNCH_BLOCKING": "0",

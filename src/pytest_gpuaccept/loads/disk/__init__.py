@@ -4,6 +4,8 @@ from msgspec import Struct
 
 
 class WrongBlock(Struct, frozen=True):
+    """The first wrong byte of a block that was read back, and its wrong bits."""
+
     offset: int  # in the file, of its first wrong byte
     bits: int
 

@@ -32,6 +32,8 @@ _NO_DRIVES = Absent("unsupported", "The machine shows no NVMe drive")
 
 
 class Disks(Load):
+    """Writes and verifies a test file in each folder, and judges the disk's speed."""
+
     checks = _FILE.checks
 
     def __init__(self, runner: RunView, shared: Shared) -> None:

@@ -32,6 +32,8 @@ _TIMED_S = 1.0
 
 
 class HostCopies(Load):
+    """Copies data between the host and each card, and judges its integrity and speed."""
+
     checks = _COPIES.checks
     soak_phase = SoakPhase(_COPIES.name, 40, 0.05, least_s=1)
 

@@ -21,6 +21,8 @@ class NodeShare(Struct, frozen=True):
 
 
 class MemoryPlan(Struct, frozen=True):
+    """How much of each NUMA node's memory to test."""
+
     shares: tuple[NodeShare, ...]
     reserve_bytes: int = 0  # the test gives up if less than this stays available
 
@@ -30,6 +32,8 @@ class MemoryPlan(Struct, frozen=True):
 
 
 class WrongByte(Struct, frozen=True):
+    """Where one core first read a wrong byte of the host's memory, and its wrong bits."""
+
     node: int
     core: int
     offset: int | None  # within the node's share; None if it read rightly the second time

@@ -34,6 +34,8 @@ _OF_LIKE_NODES = 0.90
 
 
 class HostMemory(Load):
+    """Tests the host's memory with patterns, and judges each NUMA node's bandwidth."""
+
     checks = _TEST.checks
     _soaked = False  # a round was finished, and none has ended badly since
 

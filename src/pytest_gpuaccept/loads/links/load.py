@@ -31,6 +31,8 @@ Pairs = Mapping[tuple[DutView, DutView], float]
 
 
 class PeerCopies(Load):
+    """Copies data between each pair of cards, and judges its integrity and speed."""
+
     checks = _COPIES.checks
 
     def fresh_copy(self) -> PeerCopies:
@@ -74,6 +76,8 @@ class PeerCopies(Load):
 
 
 class Collectives(Load):
+    """Runs an all-reduce over all cards, and judges its sums and its speed."""
+
     checks = _SUM.checks
     soak_phase = SoakPhase(_SUM.name, 45, share=0)  # once a cycle, while the cards are hot
 

@@ -38,6 +38,7 @@ def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[Card
 
 
 def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[CardHistory]) -> Check:
+    """Judge the speed of one card's peer copies. A slow copy counts against the end at fault."""
     checks = {copy: _copy_speed(copy, histories) for copy in copies if copy.direct}
     missed = [copy for copy, check in checks.items() if check.outcome != "pass"]
     slow = _slowed_by(ordinal, missed, histories)

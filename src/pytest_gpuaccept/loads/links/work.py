@@ -107,6 +107,7 @@ def _sum_by_copies(why: str) -> SumByCopies:
 
 
 def all_reduce() -> AllReduce | None:
+    """Time and verify NCCL's all-reduce over all cards. Return None if NCCL is not installed."""
     count = device_count()
     if nccl.library() is None:
         return None

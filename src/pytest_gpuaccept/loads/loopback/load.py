@@ -26,6 +26,8 @@ _HUNG = (
 
 
 class Loopback(Load):
+    """Runs an all-reduce between this machine's cards through its RDMA adapters."""
+
     checks = (NAME,)
 
     def obstacles(self) -> Iterator[Check]:

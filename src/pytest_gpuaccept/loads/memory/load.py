@@ -38,6 +38,8 @@ _FREE_UNIFIED_MEMORY = (
 
 
 class MemoryPatterns(Load):
+    """Writes patterns to nearly all of each card's memory, and verifies them."""
+
     checks = (_PATTERN,)
     soak_phase = SoakPhase(MEMORY_PHASE, 20, 0.12, least_s=3, fills_time=True)
 
@@ -65,6 +67,8 @@ class MemoryPatterns(Load):
 
 
 class MemoryBandwidth(Load):
+    """Times each card's memory, and compares its speed with a floor and with its peers."""
+
     checks = (_SPEED, "peers.spread")
 
     @classmethod

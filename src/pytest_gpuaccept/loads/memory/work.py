@@ -132,6 +132,7 @@ def bandwidth_bytes(device: Device) -> int:
 
 
 def bandwidth() -> Bandwidth:
+    """Time the memory test on one buffer, and return its best speed and any errors."""
     with Device() as device:
         _load_kernels()
         free_bytes = device.free_bytes

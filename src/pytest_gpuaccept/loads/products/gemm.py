@@ -33,6 +33,7 @@ def precisions_of(device: Device) -> list[Precision]:
 
 
 def check_precisions() -> Iterator[Gemm]:
+    """Verify and time matrix products in each of the card's precisions, and yield each result."""
     precisions = precisions_of(Device())
     share = math.ceil(LEAST_PRODUCTS / len(set(precisions).difference(EXTRA_PRECISIONS)))
     for precision in precisions:

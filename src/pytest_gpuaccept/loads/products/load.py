@@ -40,6 +40,8 @@ Tflops = Mapping[tuple[DutView, Precision], float]
 
 
 class MatrixProducts(Load):
+    """Verifies and times matrix products in each precision, and runs the soak's burn."""
+
     checks = (_RIGHT, _SPEED, "peers.spread")
     soak_phase = SoakPhase(_BURN.name, 10, 0.25, least_s=8, fills_time=True, with_host_load=True)
 

@@ -13,12 +13,16 @@ from pytest_gpuaccept.rules.agreement import shared_digests, vote
 
 @dataclass(frozen=True)
 class Ballot:
+    """One card's training fingerprint, to be compared with those of the other cards."""
+
     fingerprint: Fingerprint
     command: str  # that gives it again
     was_near_memory_limit: bool = False
 
 
 class BallotBox:
+    """Collects the cards' training fingerprints, and finds any that differs from the majority."""
+
     def __init__(self) -> None:
         # By seed and conditions, and then by the card's index.
         self._votes: dict[tuple[int, str], dict[int, Ballot]] = defaultdict(dict)

@@ -42,6 +42,7 @@ class Effort:
 
 
 def effort_of(samples: Iterable[Sample | None]) -> Effort:
+    """Summarise a card's samples as its median utilisation and clock, and its throttling."""
     taken = [sample for sample in samples if sample is not None]
     shares = [x.utilization_percent / 100 for x in taken if x.utilization_percent is not None]
     throttled = [x for x in taken if (x.clock_events or 0) & _THROTTLED]

@@ -43,6 +43,8 @@ _EACH_CARD = f"{MODEL} on each card"
 
 
 class ResNet(Load):
+    """Trains ResNet-50, and judges its speed, its loss and whether its steps repeat exactly."""
+
     checks = (DEVICE, LOSS, SPEED, REPLAY, AGREEMENT)
     soak_phase = SoakPhase("ResNet-50 training", 50, 0.32)
 

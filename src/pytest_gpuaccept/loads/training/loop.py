@@ -32,6 +32,7 @@ _AGREEMENT = 1e-4
 
 
 def smoke_test(setup: TrainingSetup) -> Smoke:
+    """Multiply a matrix by its inverse in the framework, and return the error and the device."""
     backend = load_backend(setup.framework)
     identity = np.eye(_SMOKE_SIZE, dtype=np.float32)
     noise = np.random.default_rng(0).standard_normal(identity.shape, np.float32)
@@ -52,6 +53,7 @@ def smoke_test(setup: TrainingSetup) -> Smoke:
 def train(
     setup: TrainingSetup, prove_learning: bool
 ) -> Generator[Learning | Window | Refusal, None, None]:
+    """Train ResNet-50 without end, and yield each timed stretch."""
     has_begun = False
     try:
         with _training(setup) as run:
@@ -81,6 +83,7 @@ def windows(
 def time_steps(
     setup: TrainingSetup, warm_up_steps: int, steps: int
 ) -> Generator[TimedStep | Window, None, None]:
+    """Train for a number of steps. Yield each step's time, and then a Window of them all."""
     total_s, loss = 0.0, math.nan
     with _training(setup) as run:
         for number in range(1 - warm_up_steps, steps + 1):

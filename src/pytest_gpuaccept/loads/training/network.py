@@ -81,6 +81,8 @@ def loss_scale(precision: Precision) -> float:
 
 
 class Weights(NamedTuple):
+    """All of the network's weights, as two flat arrays."""
+
     kernels: Floats
     norms: Floats
 

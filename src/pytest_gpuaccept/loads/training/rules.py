@@ -18,6 +18,8 @@ _LEARNS = Limit(at_most=0.7, origin="a fixed, seeded batch")
 
 @dataclass
 class TrainingRun:
+    """Collects the results of one training job: its smoke test, first losses and speeds."""
+
     setup: TrainingSetup
     refusal: str = ""  # why the framework would not compute on the card
     smoke: Smoke | None = None

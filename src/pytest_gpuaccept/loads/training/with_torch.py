@@ -53,6 +53,7 @@ def release_memory() -> None:
 
 
 def devices_for(setup: TrainingSetup) -> list[Any]:
+    """Return a device for each replica. Raise SoftwareError if PyTorch sees too few cards."""
     if setup.device == "cpu":
         return [torch.device("cpu")] * setup.replicas
     if torch.version.cuda:

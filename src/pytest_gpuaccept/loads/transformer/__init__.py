@@ -15,6 +15,8 @@ PLAN = ReplayPlan(cycle_steps=6)  # a step takes most of a second, and a restart
 
 
 class DecoderSetup(Struct, frozen=True, kw_only=True):
+    """The settings of the transformer's training."""
+
     device: Literal["gpu", "cpu"] = "gpu"
     replay: ReplayPlan | None = PLAN
     shape: DecoderShape | None = None  # by default, what fills the card

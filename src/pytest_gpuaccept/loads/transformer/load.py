@@ -45,6 +45,8 @@ _TRAINED = Trained("The transformer", "--model=transformer", lost_vote="fail")
 
 
 class Transformer(Load):
+    """Trains a transformer on each card, and judges its speed and whether it repeats exactly."""
+
     checks = (SPEED, REPLAY, AGREEMENT)
     soak_phase = SoakPhase(_NAME, 60, 0.20)
 

@@ -20,6 +20,7 @@ _UNIFIED_MEMORY_SHARE = 0.25  # the host needs the rest, and kills a process tha
 
 
 def train(setup: DecoderSetup, steps: int | None) -> Generator[DecoderWindow, None, None]:
+    """Train the largest transformer that fits, and yield each timed stretch."""
     run = None
     try:
         run = _largest_that_fits(setup)

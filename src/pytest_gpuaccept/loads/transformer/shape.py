@@ -20,6 +20,8 @@ _BYTES_A_LOGIT = 14  # itself, its logarithm and two gradients
 
 
 class DecoderShape(Struct, frozen=True, kw_only=True):
+    """The transformer's precision and size, and the size of its batch."""
+
     precision: DecoderPrecision
     layers: int
     width: int

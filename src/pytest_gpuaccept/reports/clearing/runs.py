@@ -95,6 +95,7 @@ def start_in(folder: Path) -> Start | None:
 
 
 def record_of(result: Result, start: Start | None = None) -> RunRecord:
+    """Summarise a run's result. `start` is the first line of its journal, if it has one."""
     began = words.start_of(result)
     budget_s = (start and start.budget_s) or 0.0
     record = RunRecord(

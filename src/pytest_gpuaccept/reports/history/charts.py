@@ -18,6 +18,8 @@ _LEAST_SHARE, _LEAST_DEGREES = 0.12, 12.0
 
 @dataclass(frozen=True)
 class Chart:
+    """The SVG paths and labels of one figure's chart over a card's runs."""
+
     measure: Measure
     last: str
     line: str

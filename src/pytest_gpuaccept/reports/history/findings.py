@@ -23,6 +23,8 @@ _WEARING = "The memory is wearing. Run a soak, and plan a replacement if the cou
 
 @dataclass(frozen=True)
 class DriftFinding:
+    """A figure that has worsened over a card's runs, with a description and advice."""
+
     measure: Measure
     seen: str
     advice: str

@@ -33,6 +33,8 @@ _MOST_READERS, _RUNS_AT_A_TIME = 4, 10
 
 
 class RunValue(NamedTuple):
+    """One run's value of a figure, and the floor that it was judged by."""
+
     at: float  # the run's start, in seconds since 1970
     value: float
     floor: float | None
@@ -83,6 +85,8 @@ class Track:
 
 @dataclass
 class History:
+    """The figures and failures of every card and machine, over all the runs that were read."""
+
     tracks: list[Track]
     times: list[float]  # of every run
     skipped: list[str]  # for each run that was left out, the reason

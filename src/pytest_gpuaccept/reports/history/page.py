@@ -56,6 +56,8 @@ class HistoryRow:
 
 
 class HistoryReport:
+    """Looks for drift in a history, and presents it as a page or as lines for the terminal."""
+
     def __init__(self, history: History) -> None:
         self.history = history
         tracks = (x for x in history.tracks if x.card or x.series or x.open_failures)

@@ -40,6 +40,8 @@ class Measure(NamedTuple):
 
 
 class Point(NamedTuple):
+    """One value that a run adds to the history of a card, a machine or another part."""
+
     subject: Subject
     measure: Measure
     value: float

@@ -31,6 +31,8 @@ _MAY_BE_CONTAINED = "If nvidia-smi ran in a container that has only some cards, 
 
 
 class CapturedChecks:
+    """Makes and records the checks that a capture's logs and test tools allow."""
+
     def __init__(self, rig: Rig, recorder: Recorder, capture: Capture) -> None:
         """Judge all of the capture's logs now, since no test asks for most of their checks."""
         self._rig, self._capture, self._recorder = rig, capture, recorder

@@ -22,6 +22,8 @@ _LONGEST_LIKELY_STEP_S = 10
 
 
 class SeriesJudge:
+    """Applies the soak's rules to a capture's telemetry logs, and records their plots."""
+
     def __init__(self, rig: Rig, recorder: Recorder) -> None:
         self._rig, self._recorder = rig, recorder
         self._dumped = {dut.index: dut.history for dut in rig.present}

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class Admission:
+    """Claims cards and runs the first kernel on each, after which loads may use them."""
+
     def __init__(
         self,
         runner: Runner,

@@ -24,6 +24,7 @@ class Slot:
 
 
 def plan_soak(seconds: float, cards: int, phases: Iterable[SoakPhase]) -> list[Slot]:
+    """Divide a soak into cycles of these phases, and return every phase with its planned end."""
     cycle = sorted(phases, key=lambda phase: phase.order)
     cycles = max(
         1, min(int(seconds // _CYCLE_S), _USUAL_MOST_CYCLES), math.ceil(seconds / _LONGEST_CYCLE_S)

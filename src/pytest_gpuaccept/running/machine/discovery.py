@@ -28,6 +28,8 @@ from .reader import Reader, ask_driver
 
 @dataclass
 class Discovery:
+    """The driver, host and cards that were found as the run began, and which are selected."""
+
     driver: Driver
     driver_check: Check
     host: Host
@@ -59,6 +61,7 @@ class Discovery:
 def discover_machine(
     start_worker: Callable[[str], Worker], deadlines: Deadlines, select: str | None, folder: Path
 ) -> Discovery:
+    """Read this machine's driver, host and cards, with a worker process for each card."""
     first = start_worker("nvml-0")
     host = in_background(read_host, folder)
     driver, check = ask_driver(first, deadlines)
@@ -92,6 +95,7 @@ def discover_machine(
 
 
 def discover_capture(capture: Capture, select: str | None) -> Discovery:
+    """Return the driver, host and cards that a capture's saved files describe."""
     present = [
         Dut(captured_history(card, state), unreachable=why_unreachable(state))
         for card, state in zip(capture.cards, capture.states, strict=True)

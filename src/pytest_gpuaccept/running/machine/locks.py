@@ -13,6 +13,8 @@ if sys.platform != "win32":
 
 
 class CardLock:
+    """A file lock on one card, which the runs of all users respect."""
+
     def __init__(self, cuda_id: str) -> None:
         # Not $TMPDIR: schedulers give each job its own, and all users must meet here.
         self._path = (

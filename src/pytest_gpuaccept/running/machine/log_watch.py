@@ -24,6 +24,8 @@ _ASK_SYSTEMD_EVERY_S = 30.0
 
 
 class LogWatch:
+    """Follows the kernel log, and judges its Xid errors and the host's errors."""
+
     def __init__(self, discovery: Discovery, recorder: Recorder) -> None:
         self._discovery, self._recorder = discovery, recorder
         self._log: KernelLog | None = None

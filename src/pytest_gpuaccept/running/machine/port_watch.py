@@ -22,6 +22,8 @@ _NOT_CAPTURED = Absent("unsupported", "The capture shows no InfiniBand or RoCE p
 
 
 class PortWatch:
+    """Follows the RDMA ports' links and error counters during the run, and judges them."""
+
     def __init__(self, rig: Rig, recorder: Recorder, deadlines: Deadlines) -> None:
         self._rig, self._recorder, self._deadlines = rig, recorder, deadlines
         self._order = recorder.spec.order

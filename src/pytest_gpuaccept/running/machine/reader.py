@@ -22,6 +22,8 @@ _WAKE = "Read the kernel log, and reboot. Many cards without persistence mode ca
 
 
 class Reader:
+    """Makes one card's NVML calls in a worker process, with a timeout on each."""
+
     def __init__(self, index: int, worker: Worker, deadlines: Deadlines) -> None:
         self.worker = worker
         self._index = index

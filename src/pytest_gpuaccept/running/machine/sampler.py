@@ -22,6 +22,8 @@ _ALARMS = ClockEvent.HW_SLOWDOWN | ClockEvent.HW_THERMAL | ClockEvent.SW_THERMAL
 
 
 class Sampler:
+    """Reads every card once a second on background threads, and judges the readings."""
+
     def __init__(
         self, rig: Rig, recorder: Recorder, deadlines: Deadlines, kernel_log: LogWatch
     ) -> None:

@@ -14,6 +14,8 @@ class DriverError(RuntimeError):
 
 
 class StartedCuda:
+    """The CUDA driver's API through ctypes, in a process that has already initialised it."""
+
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
 

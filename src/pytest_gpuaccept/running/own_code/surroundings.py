@@ -20,6 +20,8 @@ _last_variables = dict(os.environ)  # in a worker: pytest's, as of the last call
 
 @dataclass(frozen=True)
 class Surroundings:
+    """The environment variables, folder and coverage settings to copy to a worker."""
+
     variables: dict[str, str]
     folder: Path | None
     coverage: str  # coverage.py's configuration, where it is measuring pytest's process

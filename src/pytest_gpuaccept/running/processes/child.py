@@ -38,6 +38,7 @@ _unread: list[Packet] = []  # what the run said to a stream while the user was b
 
 
 def main(descriptor: int, parent: int) -> None:
+    """Serve the parent's calls over this socket, until the parent closes it."""
     global _connection
     die_with(parent)
     gc.set_threshold(20_000)  # by default a sixth of a large import is spent in collecting

@@ -27,6 +27,7 @@ class Packet(NamedTuple):
 
 
 def pack(message: object, pickler: type[pickle.Pickler] = cloudpickle.Pickler) -> Packet:
+    """Pickle a message, and keep its large buffers outside the pickle, uncopied."""
     file, buffers = io.BytesIO(), []
 
     def goes_inline(buffer: pickle.PickleBuffer) -> bool:

@@ -68,7 +68,7 @@ class WorkerTimeout(WorkerError):
 
 
 class WorkerDied(WorkerError):
-    pass
+    """The worker process crashed or was stopped before it answered."""
 
 
 class _WorkerTraceback(Exception):

@@ -19,6 +19,8 @@ _EXIT_S = 60.0  # the driver clears a process's memory on every card before it i
 
 
 class Workers:
+    """Starts and ends a run's worker processes, and tracks which cards each one holds."""
+
     def __init__(self, log_folder: Path | None, *, silent: bool = False) -> None:
         """Workers log to `log_folder`. Without one they share our output, unless `silent`."""
         self.log_folder = log_folder

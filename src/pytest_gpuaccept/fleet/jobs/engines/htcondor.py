@@ -43,6 +43,8 @@ _NOT_DEDICATED = "HTCondor's parallel universe cannot have it: it names no Dedic
 
 
 class HTCondor(Engine):
+    """Runs each node's test as an HTCondor job."""
+
     settings = (
         "image",
         "universe",

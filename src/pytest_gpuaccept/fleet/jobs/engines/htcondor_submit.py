@@ -33,6 +33,7 @@ _RAN = "(NumShadowStarts ?: 0) > 0"
 
 
 def submit_file(plan: FleetPlan, job: NodeJob, changes: Mapping[str, object] = {}) -> str:
+    """Return a job's submit file. `changes` replace or add to its submit commands."""
     site, node = plan.site, job.node
     requirements = []
     if node.pinned:

@@ -42,6 +42,8 @@ _OUT_OF_SERVICE = re.compile(r"down|drain|fail|future|inval|unknown|not listed|.
 
 
 class Slurm(Engine):
+    """Runs each node's test as a Slurm batch job."""
+
     settings = ("partition", "submit_option")
 
     def nodes(self, names: Sequence[str]) -> list[Node]:

@@ -28,6 +28,8 @@ _UNTRUSTED_HOST = "Host key verification failed"
 
 
 class Ssh(Engine):
+    """Runs each node's test as a background process that is started over ssh."""
+
     settings = ("ssh_config", "remote_dir")
     calls_at_once = 8  # sshd, as on a jump host, drops logins beyond 10 at once by default
 

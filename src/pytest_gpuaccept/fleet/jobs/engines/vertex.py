@@ -74,6 +74,8 @@ class _Description(msgspec.Struct, rename="camel"):
 
 
 class Vertex(Engine):
+    """Writes each test as a Vertex AI custom job, for the user to submit."""
+
     settings = ("image", "region", "machine_type", "accelerator", "gpus", "bucket")
     by_hand = True
 

@@ -29,6 +29,8 @@ _ATTACH_S = 20
 
 
 class Kubernetes(Engine):
+    """Runs each node's test as a Kubernetes Job."""
+
     settings = (
         "image",
         "kubeconfig",

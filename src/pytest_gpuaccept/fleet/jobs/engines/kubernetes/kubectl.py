@@ -19,6 +19,8 @@ class _Listing(Struct, Generic[T]):
 
 
 class Kubectl:
+    """Runs kubectl with the fleet's configuration, context and namespace."""
+
     def __init__(self, site: Site) -> None:
         self.site = site
 

@@ -27,6 +27,8 @@ SERVICE_NAME = "service.json"
 
 
 class KubernetesRanks(Allocation):
+    """Runs the network test on Kubernetes, with one Job for each rank."""
+
     engine: "Kubernetes"
 
     def __init__(self, engine: "Kubernetes", kubectl: Kubectl) -> None:
