@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from pytest_gpuaccept import __version__
-from pytest_gpuaccept.record.errors import USAGE_EXIT_CODE, InputError
-from pytest_gpuaccept.record.result import INTERRUPTED_EXIT_CODE
+from pytest_gpuaccept.quick_import import without_collecting
+from pytest_gpuaccept.record.errors import INTERRUPTED_EXIT_CODE, USAGE_EXIT_CODE, InputError
 
 from .strict_options import Once, Repeatable
 
@@ -53,7 +53,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(argv)
     chosen = _overview().parse_args(words[:1]).verb
     # Only the chosen verb is imported, so that none pays for another's libraries.
-    verb = importlib.import_module(f"{__name__}.{chosen.replace('-', '_')}")
+    with without_collecting():
+        verb = importlib.import_module(f"{__name__}.{chosen.replace('-', '_')}")
     # A simulated card may have an empty name, and a later option adjusts a described machine.
     kind = _Parser if chosen == "simulate" else _StrictParser
     parser = kind(prog=f"gpuaccept {chosen}", description=VERBS[chosen], allow_abbrev=False)

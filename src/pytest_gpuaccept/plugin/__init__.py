@@ -55,7 +55,10 @@ def pytest_configure(config: pytest.Config) -> None:
     settings = options.settings_for(config)
     is_judged_whole = settings.given("spec", "min_images_per_sec", "max_temp", "baseline", "out")
     if settings.is_acceptance:
-        from .acceptance import begin_acceptance
+        from pytest_gpuaccept.quick_import import without_collecting
+
+        with without_collecting():
+            from .acceptance import begin_acceptance
 
         config.pluginmanager.register(begin_acceptance(config), _HOOKS)
     elif is_judged_whole and not hasattr(config, "workerinput"):

@@ -1,5 +1,6 @@
-"""The error for bad input, which is shown to the user without a traceback."""
+"""The error for bad input, which is shown without a traceback, and two exit codes."""
 
+INTERRUPTED_EXIT_CODE = 2
 USAGE_EXIT_CODE = 4
 
 

@@ -65,7 +65,9 @@ def skimmed(entries: Iterable[Entry | None]) -> Iterator[Entry | None]:
             held = None
         yield entry
         if entry is not None:
-            latest_s = given_s = max(latest_s, entry.t)
+            if entry.t > latest_s:
+                latest_s = entry.t
+            given_s = latest_s
             sampling = sampling or type(entry) is Sample
     if held is not None:
         yield held

@@ -9,13 +9,13 @@ from msgspec.structs import force_setattr
 
 from .check import Check, Outcome, Subject, subject_of
 from .entries import Better, Ending, Retest, Scope, Source
+from .errors import INTERRUPTED_EXIT_CODE
 from .fingerprint import Fingerprint
 
 RESULT_NAME = "result.json"
 
 Verdict = Literal["pass", "fail", "incomplete"]
 EXIT_CODES: dict[Verdict, int] = {"pass": 0, "fail": 1, "incomplete": 10}
-INTERRUPTED_EXIT_CODE = 2
 # The outcome that leads to each verdict. In a fleet, a node's verdict counts as that outcome.
 OUTCOME_OF: dict[Verdict, Outcome] = {"pass": "pass", "fail": "fail", "incomplete": "not-run"}
 

@@ -2,20 +2,25 @@
 
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import jinja2
 from markupsafe import Markup
 
 from pytest_gpuaccept.record.check import show
 
 from . import words
 
+if TYPE_CHECKING:
+    import jinja2
+
 TEMPLATES = Path(__file__).with_name("templates")
 
 
 @cache
-def environment(*more_templates: Path) -> jinja2.Environment:
+def environment(*more_templates: Path) -> "jinja2.Environment":
     """Return the Jinja environment, which also looks for templates in `more_templates`."""
+    import jinja2  # slow to import, and a command that only reads runs makes no page
+
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader([*more_templates, TEMPLATES]),
         autoescape=True,
@@ -24,6 +29,7 @@ def environment(*more_templates: Path) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     pages.globals["words"] = words
     pages.filters.update(show=show, clip=words.clip, css_string=_css_string)

@@ -32,6 +32,7 @@ class LinkFaults:
         self.arrivals, self.rails, self.settings = evidence.arrivals, rails, settings
         self.adapters: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
         self.transports: dict[str, set[str]] = defaultdict(set)  # of each node's pairs
+        self._medians_gbps: dict[tuple[str, int], float] = {}  # by hardware and rail
         for number, rail in enumerate(self.rails):
             for node in rail.tries:
                 for measurement in tries_of(rail, node):
@@ -79,13 +80,21 @@ class LinkFaults:
 
     def _port_slowness(self, node: str, number: int) -> tuple[Outcome, str]:
         rail = self.rails[number]
-        like = [rail.best_gbps[x] for x in self._like_nodes(node, rail.best_gbps)]
         return slowness(
             rail.best_gbps[node],
             tries_of(rail, node),
-            like_gbps=median_high([gbps for gbps in like if gbps]),
+            like_gbps=self._typical_gbps(node, number),
             ordered_gbps=self.settings.ordered_gbps,
         )
+
+    def _typical_gbps(self, node: str, number: int) -> float:
+        """Return the median speed on this rail of the nodes that are like this one."""
+        key = (self._hardware(node), number)
+        if key not in self._medians_gbps:
+            best_gbps = self.rails[number].best_gbps
+            like = [best_gbps[x] for x in self._like_nodes(node, best_gbps)]
+            self._medians_gbps[key] = median_high([gbps for gbps in like if gbps])
+        return self._medians_gbps[key]
 
     def _like_nodes(self, node: str, nodes: Iterable[str]) -> list[str]:
         """Return the nodes that have the same models of card and adapter as this one."""

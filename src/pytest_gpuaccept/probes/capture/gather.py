@@ -33,6 +33,7 @@ from .values import Fields
 
 EXAMPLE = "example"
 
+_EXAMPLE_PATH = Path(__file__).with_name("example.xml")
 _DRIVER_PROBLEMS: dict[str, Problem] = {"mismatch": "mismatch", "load-failed": "not-loaded"}
 
 
@@ -42,10 +43,10 @@ def read_files(paths: Iterable[Path | str]) -> Capture:
     for given in paths:
         path = Path(given)
         if str(given) == EXAMPLE:
-            path = Path(__file__).with_name("example.xml")
+            path = _EXAMPLE_PATH
             reader.notes.append("This is a made-up example: it describes no real machine.")
         try:
-            file = read_long_file(path)
+            file = _read_file(path)
             identity: object = path.resolve()
             if not file.has_readings:
                 identity = sha256(file.text.encode()).digest()
@@ -57,6 +58,12 @@ def read_files(paths: Iterable[Path | str]) -> Capture:
         except Unreadable as reason:
             raise InputError(f"the capture {path} {reason}. {reason.remedy}") from None
     return reader.capture()
+
+
+def _read_file(path: Path) -> LongFile:
+    if path == _EXAMPLE_PATH:  # it is ours, so its encoding is known and it holds no series
+        return LongFile(path.read_text("utf-8"))
+    return read_long_file(path)
 
 
 class _CaptureReader:
