@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import checks_table, matrix
-from support.pages import block
+from support.pages import block, command
 from support.runs import run, write
 
 import pytest_gpuaccept
@@ -80,5 +80,6 @@ def test_readme_lists_every_page_and_the_matrix_as_it_is():
 def test_example_check_is_certified(tmp_path):
     examples = ("Code in a worker", "Kernels", "In an ordinary suite")
     write(tmp_path, "test_site.py", "".join(block("own-checks.md", x, "python") for x in examples))
-    done = run(tmp_path, "--gpu-tier=standard", "test_site.py", machine=["--gpus=1"])
+    _, *words = command("own-checks.md", "pytest --gpu-tier=standard").split()
+    done = run(tmp_path, *words, machine=["--gpus=1"])
     assert (done.code, done.check("site.free_memory", 0)["outcome"]) == (0, "pass")

@@ -8,6 +8,7 @@ from subprocess import PIPE
 
 import pytest
 from support.guide_commands import EIGHT_CARDS, WITH_XLA
+from support.pages import arguments
 from support.runs import LATE, begin_late_faults
 from support.simulated_loads import simulate
 
@@ -43,7 +44,8 @@ def assert_three_speed_ups(done):
 
 @slow
 def test_the_guides_command_trains_eight_replicas():
-    done = bench(*EIGHT_CARDS, *BRIEFLY, machine="--gpus=8")
+    _, *manual = arguments("bench.md", "./run gpuaccept bench --num_gpus")
+    done = bench(*manual, *EIGHT_CARDS, *BRIEFLY, machine="--gpus=8")
     assert_finished(done, "  SIMULATED")
     for words in ("32 global", "'/cpu:7'", "Precision:   fp16", "--gradient_repacking"):
         assert words in done.stdout
@@ -52,7 +54,8 @@ def test_the_guides_command_trains_eight_replicas():
 
 @slow
 def test_the_cpu_needs_no_driver():
-    done = bench("--device=cpu", "--batch_size=1", "--data_format=NCHW", *BRIEFLY)
+    _, *manual = arguments("bench.md", "./run gpuaccept bench --device=cpu")
+    done = bench(*manual, "--batch_size=1", "--data_format=NCHW", *BRIEFLY)
     assert_finished(done, "")
     assert "TensorFlow needs XLA for NCHW" in done.stdout
     assert "SIMULATED" not in done.stdout
@@ -70,9 +73,19 @@ def test_the_guides_command_trains_under_xla_and_gives_three_speed_ups(monkeypat
 @slow
 @pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
 def test_pytorch_gives_three_speed_ups():
-    done = bench("--framework=torch", "--speedup", *BRIEFLY, machine="--gpus=1")
+    _, *manual = arguments("bench.md", "./run gpuaccept bench --speedup")
+    done = bench(*manual, "--framework=torch", *BRIEFLY, machine="--gpus=1")
     assert_finished(done, "  SIMULATED")
     assert_three_speed_ups(done)
+
+
+@slow
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_the_transformer_gives_tokens_a_second():
+    _, *manual = arguments("bench.md", "./run gpuaccept bench --model=transformer")
+    done = bench(*manual, *BRIEFLY, machine="--gpus=1")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^total tokens/sec: [\d.]+ .*SIMULATED$", done.stdout, re.M)
 
 
 @slow
@@ -88,7 +101,8 @@ def test_a_diverging_run_gives_no_total():
 @slow
 def test_a_card_that_is_lost_stops_the_training():
     machine = simulate("--gpus=1", f"--fault=off-the-bus{LATE}")
-    command = [*machine, *GPUACCEPT, "bench", *CHEAPLY, "--num_epochs=1"]
+    manual = arguments("bench.md", "./run gpuaccept bench --batch_size")
+    command = [*machine, *GPUACCEPT, *manual, *CHEAPLY, "--num_epochs=1"]
     with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as going:
         assert "Done warm up\n" in going.stdout
         begin_late_faults(going.pid)

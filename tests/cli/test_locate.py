@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from support.pages import arguments
 
 from pytest_gpuaccept.cli import main
 
@@ -18,7 +19,8 @@ def locate(machine, *words, through=()):
 
 
 def test_the_named_card_warms_up_and_is_described():
-    done = locate("--gpus=2", "1", "--seconds=7")
+    _, *manual = arguments("bench.md", "./run gpuaccept locate", [("3", "1"), ("60", "7")])
+    done = locate("--gpus=2", *manual)
     assert done.returncode == 0, done.stderr
     assert re.match(r"SIMULATED: Loading GPU 1 \(.*PCI .*serial .*\), GPU-", done.stdout)
     temperatures = [int(x) for x in re.findall(r" s  (\d+) C, \d+ W, fans \d+%", done.stdout)]

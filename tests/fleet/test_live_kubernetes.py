@@ -22,6 +22,7 @@ from support.fleets import (
 )
 from support.kubelet import IMAGE, path_of
 from support.kubernetes_cluster import EXAMPLES, kubernetes, requests_of_user
+from support.pages import arguments
 
 from pytest_gpuaccept.cli import main
 
@@ -66,10 +67,12 @@ def fleet(site, monkeypatch, capsys):
     for name in ("PATH", "HOME", "KUBECONFIG", "KUBECACHEDIR", "GOMAXPROCS", "GOGC"):
         monkeypatch.setenv(name, site.environment[name])
 
+    ours = [("IMAGE", IMAGE), ("--gpu-hours=2", "--gpu-tier=gate"), (" --out=delivery", "")]
+    _, *manual = arguments("engines.md", "gpuaccept fleet run --engine=kubernetes", ours)
+
     def command(*words):
         if words[0] == "run" and not {"--resume", "--again"} & set(words):
-            usual = ("--engine=kubernetes", "--gpu-tier=gate", f"--image={IMAGE}")
-            words = ("run", *usual, "--poll-seconds=2", *words[1:])
+            words = (*manual, "--poll-seconds=2", *words[1:])
         code = main(["fleet", *map(str, words)])
         return code, "".join(capsys.readouterr())
 

@@ -9,6 +9,7 @@ import pytest
 from support import engines
 from support.fleets import AWKWARD, read_page, read_survey, verdicts
 from support.namespaces import ON_DATA_NETWORK, namespaces, need_torch
+from support.pages import arguments
 
 from pytest_gpuaccept.fleet.network.journal import NetworkStart, read_journal, steps_of
 
@@ -39,7 +40,10 @@ def site(request):
         )
         with daemons as cluster:
             cluster.network = network
-            cluster.options = [f"--engine={engine}", f"--nodes=gpu[1-{count}]"]
+            ours = [("slurm", engine), ("node[01-64]", f"gpu[1-{count}]"), ("400", MBIT / 1000)]
+            _, _, *cluster.options = arguments(
+                "network.md", "gpuaccept fleet network --engine", ours
+            )
             if is_ssh:
                 cluster.options.append(f"--ssh-config={cluster.ssh_config}")
             yield cluster
@@ -64,7 +68,7 @@ def test_a_coordinator_s_cut_link_a_throttled_link_and_a_slow_path_are_each_name
     site.network.throttle("gpu5", SLOW_MBIT)
     site.network.slow_path("gpu2", "gpu4", SLOW_MBIT)
     spec = site.write("strict.toml", '[limits."network.bandwidth"]\nseverity = "fail"\n')
-    out, done = run(site, f"--gpu-spec={spec}", f"--network-gbps={MBIT / 1000}")
+    out, done = run(site, f"--gpu-spec={spec}")
     assert done.returncode == 1, done.stdout + done.stderr
     assert findings(out) == [
         ("fail", "node", "gpu1"),
@@ -86,6 +90,7 @@ def test_a_coordinator_s_cut_link_a_throttled_link_and_a_slow_path_are_each_name
 @through("ssh", nodes=3)
 def test_a_killed_coordinator_is_named_the_others_go_on_and_resume_tests_the_rest(site):
     nodes = site.network.names
+    site.options.remove(f"--network-gbps={MBIT / 1000}")  # no speed is judged here
     out, _ = run(site, "--detach", "--network-arrival-seconds=25")
 
     def after_first_round():

@@ -21,7 +21,7 @@ from support.fleets import (
     verdicts,
 )
 from support.journals import MadeUpRun, made_up_card
-from support.pages import commands
+from support.pages import arguments, commands
 
 from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.probes import capture
@@ -125,6 +125,9 @@ def test_the_manual_s_fleet_and_its_retests():
     here = [replaying(Path("runs").absolute()), "--ssh-config=/dev/null", "--poll-seconds=0.1"]
     ours = [("01-64", "01-02"), ("--bundle=bundle.tar.gz", shlex.join(here))]
     assert follow("fleet.md", "A first fleet", ours) == 1
+    give_back = arguments("delivery.md", "gpuaccept report delivery", [("07:3", "02:1")])
+    assert gpuaccept(*give_back) == 0
+    assert list(Path().glob("return-node02-gpu1-*.zip"))
     keep(retest(), "retest")
     assert follow("fleet.md", "Retests") == 0
     assert_swap_is_on_record(Path("final"))
@@ -136,6 +139,7 @@ def test_the_manual_s_fleet_and_its_retests():
 def test_the_manual_s_vertex_job_is_written():
     assert follow("engines.md", "Vertex AI", [("BUCKET", "bucket")]) == 10
     assert Path("vertex/nodes/a2-highgpu-1g-1/1/custom-job.yaml").exists()
+    assert gpuaccept(*arguments("engines.md", "gpuaccept fleet collect vertex")) == 10
 
 
 def simulated_node(name, serials, fault=""):

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+from support.pages import command
 from support.runs import run, write
 
 GPUACCEPT = [sys.executable, "-m", "pytest_gpuaccept"]
@@ -21,8 +22,12 @@ def test_a_passing_fault_and_a_lasting_one_are_caught_on_their_cards(tmp_path):
 
     # The finding's command, on a card without the fault, gives the majority's fingerprint.
     flags = done.check("training.agreement", 1)["seen"].partition("gpuaccept bench ")[2].split()
-    command = [*GPUACCEPT, "simulate", "--", *GPUACCEPT, "bench", *flags, "--num_batches=2"]
-    again = subprocess.run(command, capture_output=True, text=True, check=True)
+    ours = [("indices=3", "indices=1"), ("seed=17", "seed=0"), ("=1000", "=2")]
+    example = command("bench.md", "./run gpuaccept bench --model=transformer --gpu", ours)
+    words = example.split()[2:]
+    assert words[1:4] == flags[:3]
+    line = [*GPUACCEPT, "simulate", "--", *GPUACCEPT, *words, *flags, "--num_batches=2"]
+    again = subprocess.run(line, capture_output=True, text=True, check=True)
     [healthy] = (x["digest"] for x in done.result["fingerprints"] if x["gpu"] == 2)
     assert f"Fingerprint of seed 0: {healthy}" in again.stdout
     assert "TFLOPS)  SIMULATED" in again.stdout

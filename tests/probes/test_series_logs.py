@@ -9,7 +9,6 @@ import threading
 import tracemalloc
 from contextlib import suppress
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -19,7 +18,6 @@ from support.judged import Judged
 from support.saved_logs import RTX_4090, as_csv, csv_rows, dmon, findings, judged, last
 
 from pytest_gpuaccept.probes.capture import read_captures
-from pytest_gpuaccept.probes.capture.series import query_csv
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.reports.outputs import rebuild
 
@@ -283,12 +281,6 @@ def test_beside_a_dump_a_doubtful_log_is_only_noted(captures):
     dump = (captures / "smi/rtx2080ti-x4_545.txt").read_text()
     notes = judged(dump + "$ cat log\n" + as_csv(HOT, without=NAMELESS)).capture.notes
     assert any("a series was not judged" in note for note in notes)
-
-
-def test_the_advised_command_is_the_manual_s_and_its_fields_are_all_read():
-    manual = (Path(__file__).parents[2] / "docs/captures.md").read_text()
-    assert query_csv.COMMAND in manual
-    assert all(query_csv.csv_layout(re.search(r"gpu=(\S+)", query_csv.COMMAND)[1]).fields)
 
 
 def test_a_log_over_the_limit_is_refused_at_once(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support.clones import REPOSITORY, call, environment, share_bytecode, uv, whole_clone
 from support.engines import wait_for
-from support.pages import commands
+from support.pages import command
 from support.runs import write
 
 from pytest_gpuaccept.installing.extras import CONSTRAINTS
@@ -51,9 +51,8 @@ def python(tmp_path):
 
 
 def install(clone, folder, **variables):
-    heading = "In NVIDIA's TensorFlow and PyTorch images"
-    [command] = commands("install.md", heading, [("/opt/gpuaccept", folder)])
-    done = call("sh", "-c", command, cwd=clone, **variables)
+    line = command("install.md", "containers/install.sh", [("/opt/gpuaccept", folder)])
+    done = call("sh", "-c", line, cwd=clone, **variables)
     assert done.returncode == 0
     return done
 
@@ -75,8 +74,8 @@ def test_a_bare_image_gets_a_fresh_environment_after_a_killed_install(clone, pyt
     assert "+ pytest-gpuaccept==" in (folder / "gpuaccept-install.log").read_text()
     assert not half_installed.exists()
     assert list(folder.glob("lib/*/site-packages/rich/__pycache__/emoji.*"))
-    command = (clone / "run", folder / "bin/pytest", "--gpu-capture=example", "--gpu-out=run")
-    offline = call(*command, cwd=tmp_path, GPUACCEPT_VENV=folder, PIP_NO_INDEX=1, **settings)
+    words = (clone / "run", folder / "bin/pytest", "--gpu-capture=example", "--gpu-out=run")
+    offline = call(*words, cwd=tmp_path, GPUACCEPT_VENV=folder, PIP_NO_INDEX=1, **settings)
     assert offline.stderr == ""
     assert commit in (tmp_path / "run/certificate.html").read_text()
 

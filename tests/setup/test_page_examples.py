@@ -1,6 +1,5 @@
 """The manual's shorter examples, as a reader would copy them."""
 
-import argparse
 import json
 import os
 import re
@@ -9,17 +8,14 @@ from pathlib import Path
 
 import pytest
 from support.clones import REPOSITORY, call, offline_clone
-from support.in_process import run_here
 from support.journals import MadeUpRun
-from support.pages import block, blocks, commands
+from support.pages import block, commands
 from support.runs import write
 
-from pytest_gpuaccept.cli import fleet, main
-from pytest_gpuaccept.cli.bench.request import read_request
+from pytest_gpuaccept.cli import main
 from pytest_gpuaccept.limits.spec import load_spec
 from pytest_gpuaccept.orders import read_packing_list
 from pytest_gpuaccept.probes import capture
-from pytest_gpuaccept.probes.capture.series import dmon
 
 
 @pytest.fixture
@@ -51,10 +47,6 @@ def test_saved_output_is_judged(clone, tmp_path):
     assert "kernel.xid" in result["reason"]
 
 
-def test_the_dmon_command_is_the_one_that_a_refusal_advises():
-    assert dmon.COMMAND in commands("captures.md", "Series")
-
-
 @pytest.mark.slow
 def test_a_repair_is_retested(clone):
     first = "--gpu-out=gpuaccept-results/HOST-TIME"
@@ -80,20 +72,6 @@ def test_the_runners_timer_is_installed_with_what_it_starts(tmp_path):
     assert os.access(f"{tmp_path}{started}", os.X_OK)
 
 
-@pytest.mark.parametrize(
-    ("page", "heading"), [("install.md", "Containers"), ("engines.md", "HTCondor")]
-)
-def test_pytest_takes_the_options_given_in_a_container_or_an_interactive_job(
-    tmp_path, page, heading
-):
-    """No test builds an image or opens a terminal on a node, so this stops short of the cards."""
-    lines = re.findall(r" (--gpu-.*)", "".join(blocks(page, heading, "")))
-    assert lines
-    for options in lines:
-        words = options.replace("/shared", str(tmp_path)).split()
-        assert run_here(tmp_path, *words, "--collect-only", out=None).code == 0
-
-
 @pytest.mark.slow
 def test_the_example_spec_misses_seven_cards(clone):
     write(clone, "order.toml", block("spec.md", "An example", "toml"))
@@ -105,29 +83,6 @@ def test_the_example_spec_misses_seven_cards(clone):
 def test_the_simplest_packing_list_is_read(tmp_path):
     write(tmp_path, "list.csv", block("delivery.md", "Packing lists", "csv"))
     assert [card.node for card in read_packing_list(tmp_path / "list.csv").cards] == ["node01"] * 2
-
-
-def test_bench_takes_the_page_s_flags():
-    lines = [*commands("bench.md", "Commands"), *commands("bench.md", "Repeating a finding")]
-    requests = [read_request(shlex.split(line, comments=True)[3:]) for line in lines]
-    assert [request.notes for request in requests] == [()] * 6
-    assert requests[-1].replay_seed == 17
-
-
-@pytest.mark.parametrize(
-    ("page", "heading", "engine"),
-    [
-        ("engines.md", "HTCondor", "htcondor"),
-        ("engines.md", "Kubernetes", "kubernetes"),
-        ("network.md", "Run it", "slurm"),
-    ],
-)
-def test_fleet_takes_the_page_s_options(page, heading, engine):
-    """These need a scheduler, so tests/fleet/test_live_*.py run their like."""
-    parser = argparse.ArgumentParser()
-    fleet.configure(parser)
-    ours = [shlex.split(x)[2:] for x in commands(page, heading) if x.startswith("gpuaccept")]
-    assert {parser.parse_args(words).engine for words in ours} == {engine}
 
 
 def test_a_baseline_is_learnt(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ The product runs as a user who holds only the roles in examples/kubernetes/.
 import http.client
 import json
 import secrets
+import shlex
 import ssl
 import threading
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from support.engines import ENGINES, find, free_port, new_cluster, wait_for
 from support.kubelet import Kubelet
+from support.pages import command
 
 EXAMPLES = Path(__file__).parents[2] / "examples/kubernetes"
 USER = "tester"
@@ -86,7 +88,8 @@ def kubernetes():
         manager = cluster.start(
             programs["kube-controller-manager"], *silent, f"--controllers={_CONTROLLERS}"
         )
-        cluster.admin("create", f"--filename={EXAMPLES}/rbac.yaml")
+        grant = command("engines.md", "kubectl apply", [("examples/kubernetes", EXAMPLES)])
+        cluster.admin(*shlex.split(grant)[1:])
         account = "/api/v1/namespaces/gpuaccept/serviceaccounts/default"
         _wait_for_daemon(cluster, manager, lambda: cluster.api("GET", account))
         with Kubelet(cluster, certificate, key) as cluster.kubelet:
