@@ -41,6 +41,7 @@ class _TerminalStream(PipeSafeStream):
 
 
 def begin_acceptance(config: pytest.Config) -> GpuHooks:
+    """Return the hooks of an acceptance run, and add the spec's own tests to the collection."""
     settings, shipped = settings_for(config), launch.is_shipped_suite(config)
     with as_usage_error():
         baseline = read_baseline(settings)
@@ -60,6 +61,8 @@ def begin_acceptance(config: pytest.Config) -> GpuHooks:
 
 
 class AcceptanceHooks(GpuHooks):
+    """The hooks that open an acceptance run, show its progress and print its verdict."""
+
     def __init__(self, config: pytest.Config, shipped: bool, baseline: Baseline | None) -> None:
         self._hides_tests = shipped and config.getoption("verbose", 0) <= 0
         self._run = run = Run(
@@ -88,12 +91,13 @@ class AcceptanceHooks(GpuHooks):
             terminal.showfspath, self.config.option.no_summary = False, True
 
     def pytest_report_header(self) -> list[str]:
-        what = "your own tests (scope custom); this is no machine acceptance"
+        what = "your own tests (scope custom); this is not a full acceptance test"
         if self._run.shipped:
             unused = "this folder's conftest, addopts and PYTEST_ADDOPTS"
             what = f"the shipped suite; {unused} are not used"
-        mark = "SIMULATED, " if self._run.start.source == "simulation" else ""
-        return [f"gpuaccept {__version__}: {mark}{what}", printable(f"results: {self._run.folder}")]
+        if self._run.start.source == "simulation":
+            what = f"SIMULATED, {what}"
+        return [f"gpuaccept {__version__}: {what}", printable(f"results: {self._run.folder}")]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -114,7 +118,9 @@ class AcceptanceHooks(GpuHooks):
     ) -> Generator[None, tuple[str, str, str], tuple[str, str, str]]:
         status = yield
         status = super().pytest_report_teststatus(report) or status
-        return (status[0], "", "") if self._hides_tests else status
+        if self._hides_tests:
+            return status[0], "", ""
+        return status
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
@@ -175,9 +181,10 @@ class AcceptanceHooks(GpuHooks):
         line, result = printable(line), self._run.result
         terminal = self.config.pluginmanager.get_plugin("terminalreporter")
         if terminal:
-            is_verdict = result and line == printable(headline(result))
-            markup = ("bold", _COLOURS[result.verdict]) if result and is_verdict else ()
-            terminal.write_line(line, **dict.fromkeys(markup, True))
+            markup = {}
+            if result and line == printable(headline(result)):
+                markup = {"bold": True, _COLOURS[result.verdict]: True}
+            terminal.write_line(line, **markup)
             terminal.flush()
         else:
             print(line, file=PipeSafeStream(sys.stdout), flush=True)

@@ -72,10 +72,14 @@ class ChecksAbsent(pytest.skip.Exception):  # type: ignore[name-defined,misc]
 
 
 def tier_of(item: pytest.Item) -> Tier:
+    if uses_soak(item):
+        return "soak"
     marker = item.get_closest_marker("gpu_tier")
-    given = (*marker.args, *marker.kwargs.values()) if marker else ("standard",)
+    if marker is None:
+        return "standard"
+    given = (*marker.args, *marker.kwargs.values())
     for tier in TIERS:
-        if (tier,) == (("soak",) if uses_soak(item) else given):
+        if given == (tier,):
             return tier
     tiers = ", ".join(TIERS)
     raise pytest.UsageError(f"{item.nodeid}: gpu_tier takes one of {tiers}, not {given}.")
@@ -96,15 +100,20 @@ def own_outcome(
 ) -> tuple[Outcome, str] | None:
     """Return the outcome and reason to record for a test itself; None if its checks cover it."""
     error = call.excinfo
-    said = error.exconly().partition("\n")[0] if error else str(report.longrepr or "")
+    if error:
+        said = error.exconly().partition("\n")[0]
+    else:
+        said = str(report.longrepr or "")
     on_record = error is not None and error.errisinstance((ChecksFailed, ChecksAbsent))
-    if on_record:
-        return ("not-run", said.removeprefix("Skipped: ")) if report.when == "setup" else None
-    if report.skipped:
+    if on_record and report.when != "setup":
+        return None
+    if on_record or report.skipped:
         return "not-run", said.removeprefix("Skipped: ")
     if report.failed:
         return "fail", said
-    return ("pass", "") if report.when == "call" and not made_checks else None
+    if report.when == "call" and not made_checks:
+        return "pass", ""
+    return None
 
 
 class GpuHooks:
@@ -286,7 +295,9 @@ class GpuHooks:
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
         """Show a missing or lost card as a failure, and not as an error in the test's set-up."""
-        return ("failed", "F", "FAILED") if report.failed and hasattr(report, _ON_RECORD) else None
+        if report.failed and hasattr(report, _ON_RECORD):
+            return "failed", "F", "FAILED"
+        return None
 
     def pytest_unconfigure(self) -> None:
         self.session.stop_workers()
@@ -324,10 +335,7 @@ class GpuHooks:
         return [dut for dut in self._cards_of(item) if dut.unreachable is None]
 
     def _place(self, item: pytest.Item) -> str:
-        """Assign the test its cards.
-
-        Return "", or the reason if it needs a free card and has none.
-        """
+        """Assign the test its cards. Return "", or why not if it needs a free card and has none."""
         if self.session.in_shipped_test:
             return ""
         if uses(item, "any_gpu") and not uses(item, "gpu"):

@@ -147,7 +147,7 @@ class SuiteSummary:
             problem = self._saved.finish(completed=not stopped)
             if problem:
                 _refuse(
-                    session, f"The run's files in {self._saved.folder} are not whole: {problem}"
+                    session, f"The run's files in {self._saved.folder} are incomplete: {problem}"
                 )
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:

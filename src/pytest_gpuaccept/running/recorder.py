@@ -47,7 +47,9 @@ class Recorder:
 
     @property
     def elapsed_s(self) -> float:
-        return self.journal.elapsed_s if self.journal else time.monotonic() - self._began
+        if self.journal:
+            return self.journal.elapsed_s
+        return time.monotonic() - self._began
 
     def had_gap_within(self, seconds: float) -> bool:
         """Say whether the run was suspended or frozen at any time in the last `seconds`."""
@@ -141,7 +143,9 @@ class Recorder:
         """Return the worst recorded check of this name for a card, or for the machine if None."""
         with self.lock:
             rows = self._worst.get((name, gpu, tier))
-            return worst(*rows.values()) if rows else None
+            if not rows:
+                return None
+            return worst(*rows.values())
 
     def outcome(self, name: str, gpu: int | None) -> Outcome | None:
         check = self.worst(name, gpu)

@@ -73,8 +73,10 @@ def judge_health(health: DriveHealth) -> Check:
     seen = "; ".join((", ".join(filter(None, facts)), *notes))
     if wear:
         check = judge(HEALTH, wear.used_percent, _WEAR, unit="% worn")
+    elif health.state:
+        check = Check(name=HEALTH, outcome="pass")
     else:
-        check = Check(name=HEALTH, outcome="pass" if health.state else "not-available")
+        check = Check(name=HEALTH, outcome="not-available")
     outcome = max([check.outcome, *(x for x, _ in problems)], key=WORST_LAST.index)
     return replace(check, part=drive.name, outcome=outcome, seen=seen)
 

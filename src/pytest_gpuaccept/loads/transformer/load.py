@@ -53,7 +53,9 @@ class Transformer(Load):
     def __init__(self, runner: RunView, shared: Shared) -> None:
         super().__init__(runner, shared)
         self._verifier = shared.verifier
-        self._setup = DecoderSetup(device="cpu" if is_simulation() else "gpu")
+        self._setup = DecoderSetup()
+        if is_simulation():
+            self._setup = DecoderSetup(device="cpu")
         self._shapes: dict[DutView, DecoderShape] = {}  # as first timed
         self._unmeasured: dict[DutView, Check] = {}  # why a card does not train it
 

@@ -56,7 +56,9 @@ class CapturedChecks:
         if name == "gpu.identity" and gpu in capture.named_by_bus:
             checks = [unmeasured(name, NOT_CAPTURED)]
         if name == "gpu.count" and capture.may_repeat_a_card:
-            checks = [x if x.outcome == "fail" else unmeasured(name, _MAY_REPEAT) for x in checks]
+            for place, check in enumerate(checks):
+                if check.outcome != "fail":
+                    checks[place] = unmeasured(name, _MAY_REPEAT)
         others = self._found.get((name, gpu), [])
         if any(check.outcome != "not-available" for check in others):
             checks = [

@@ -41,6 +41,8 @@ def refuse_unlike(baseline: Baseline, duts: list[Dut]) -> None:
 
 
 class Figures:
+    """Records the figures of a user's tests, and compares figures with a baseline run's."""
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.baseline: Baseline | None = None
@@ -55,10 +57,7 @@ class Figures:
             self._recorder.listeners.append(self._listen)
 
     def add_own(self, check: Check) -> None:
-        """Record the value of a user's check as a measurement.
-
-        If it is repeated, keep the worst.
-        """
+        """Record the value of a user's check as a measurement. Of repeated ones, keep the worst."""
         value = check.value
         if isinstance(value, bool) or not isinstance(value, int | float) or is_declared(check.name):
             return
@@ -116,8 +115,12 @@ class Figures:
 def _better(check: Check) -> Better | None:
     """Say whether a higher or a lower value is better; None if the bounds and unit do not tell."""
     limit = check.limit
-    if limit is not None and (limit.at_least is None) != (limit.at_most is None):
-        return "lower" if limit.at_least is None else "higher"
+    if limit is not None and limit.at_least is not None and limit.at_most is None:
+        return "higher"
+    if limit is not None and limit.at_least is None and limit.at_most is not None:
+        return "lower"
     if check.unit.endswith(("/s", "FLOPS")):
         return "higher"
-    return "lower" if check.unit in _TIMES else None
+    if check.unit in _TIMES:
+        return "lower"
+    return None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pytest_gpuaccept.limits.models import VRAM_ALLOWANCE
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.reading import known_or
+from pytest_gpuaccept.reports.words import counted
 
 
 def unmet_need(
@@ -19,8 +20,10 @@ def unmet_need(
 
     With a `gpu` index, that card must be one of those that meet them.
     """
-    pair = capability if isinstance(capability, tuple | list) else str(float(capability)).split(".")
-    major, minor = map(int, pair)
+    if isinstance(capability, tuple | list):
+        major, minor = map(int, capability)
+    else:
+        major, minor = map(int, str(float(capability)).split("."))
     fit = [
         card.index
         for card in cards
@@ -34,7 +37,7 @@ def unmet_need(
         wants.append(f"{vram_gib:g} GiB")
     if major or minor:
         wants.append(f"capability {major}.{minor}")
-    needed = "1 GPU" if count == 1 else f"{count} GPUs"
+    needed = counted(count, "GPU")
     if wants:
         needed += f" with {' and '.join(wants)}"
     return f"needs {needed}; {len(fit)} of {len(cards)} here qualify"

@@ -27,6 +27,8 @@ _REFUSED = re.compile(r"busy or unavailable|DEVICE_UNAVAILABLE|DevicesUnavailabl
 
 
 class Placement:
+    """Assigns cards to a user's tests, and shares the cards among xdist's workers."""
+
     def __init__(
         self,
         rig: Rig,
@@ -51,7 +53,9 @@ class Placement:
         while True:
             refusals, may_change = [], False
             for dut in candidates:
-                why = "" if dut.is_loadable else dut.set_aside or str(dut.unreachable)
+                why = ""
+                if not dut.is_loadable:
+                    why = dut.set_aside or str(dut.unreachable)
                 if not why and self._turns and not self._turns.try_take(dut.index):
                     continue
                 may_change |= not why
