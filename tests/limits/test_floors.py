@@ -1,4 +1,16 @@
-"""Floors leave published results alone, and catch a card at 40% of them."""
+"""Floors leave published results alone, and catch a card at 40% of them.
+
+    kind                     results   medians that fail, and that warn, at 40%
+    ResNet-50                  175       62, 22
+    16-bit products            132       77, 1
+    fp32 products               61       40, 1
+    memory                      96       65, 0
+    host copies                 61       40, 8
+    peer copies, all-reduce     23       11, 6
+
+Four of the five host copies that warn are from Google Cloud A100s, at 12 to 13 GB/s on Gen 4 x16.
+The results with no floor are 30 in TF32, five in fp16 without tensor cores, and two with no link.
+"""
 
 import csv
 import re

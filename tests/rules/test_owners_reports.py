@@ -1,5 +1,6 @@
-"""Cards that their owners reported, rebuilt by holding their readings for two minutes.
+"""Cards that their owners reported, rebuilt from the readings in those reports.
 
+All but the laptop, which has a log, are rebuilt by holding the reported values steady.
 Where a report gives no power or temperature, one that suits its other readings stands in.
 """
 

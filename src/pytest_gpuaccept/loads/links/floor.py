@@ -28,7 +28,8 @@ def link_floor(
 def _pcie_sum_floor(link_gbps: float, direct: bool) -> Limit:
     """Return the floor of an all-reduce over PCIe, whose speed the host's CPU and memory decide.
 
-    Eight healthy RTX 5090s on Gen 5 reach 28 GB/s, little more than on Gen 4 (NVIDIA/nccl#1639).
+    Eight healthy RTX 5090s reach 28 GB/s on Gen 5 links of 63 GB/s, little more than on Gen 4
+    (NVIDIA/nccl#1639).
     """
     gbps = min(link_gbps, _MOST_HOST_GBPS)
     basis = f"{show(gbps)} GB/s of PCIe"

@@ -22,6 +22,12 @@ from .rules import SPEED, TrainingRun
 from .speed import TimedTraining, timing_on_cpu
 
 # Seconds an image = a / TFLOPS + b / (GB/s), fitted to published runs on one card without XLA.
+# Each model was left out of the fit in turn, and then predicted with these errors:
+#                     models  median  worst
+#   TensorFlow fp16     11      14%    23%
+#   TensorFlow fp32     11       5%    11%
+#   PyTorch fp16        25       9%    55%
+#   PyTorch fp32        25      12%    40%
 _RESNET_FITS = {
     ("tensorflow", "fp16"): (0.0230, 0.799),
     ("tensorflow", "fp32"): (0.0142, 1.511),
