@@ -66,6 +66,7 @@ def test_only_a_check_that_was_made_and_met_passes(tmp_path, certified):
     expected = {f"{x}[gpu{gpu}]": both[gpu] for x, both in on_both.items() for gpu in (0, 1)}
     assert found == expected | {"wrong_subject": "SKIPPED"}
     assert "memory.patern: give a value, or only the name of a shipped check" in done.output
+    assert "did you mean memory.pattern?" in done.output
 
 
 def test_specs_floor_is_for_the_fastest_precision(tmp_path):

@@ -47,9 +47,10 @@ def test_doctor_says_the_same_and_what_the_readings_show(tmp_path):
 
 
 def test_doctor_finds_no_obstacle_on_a_healthy_machine():
-    done = call(SCRIPTS / "gpuaccept", "doctor", "--gpu-select=0", machine=ONE_CARD)
+    doctor = (SCRIPTS / "gpuaccept", "doctor", "--gpu-select=0")
+    done = call(*doctor, machine=ONE_CARD, GPUACCEPT_RUN_SCRIPT="/clone/run")
     assert (done.returncode, "PROBLEM" in done.stdout) == (0, False)
-    assert done.stdout.endswith("pytest --gpu-hours=2 --gpu-select=0\n")
+    assert done.stdout.endswith(": /clone/run pytest --gpu-hours=2 --gpu-select=0\n")
 
 
 @pytest.mark.slow

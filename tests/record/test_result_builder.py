@@ -64,6 +64,14 @@ def test_requirement_left_unjudged_never_passes(need):
     assert (found.verdict, missing.seen) == ("incomplete", "Its test did not run")
 
 
+@pytest.mark.parametrize(
+    ("gone", "seen"), [([0], "Its test did not run"), ([0, 1], "No card was left to test")]
+)
+def test_a_check_of_the_machine_says_when_no_card_was_left_for_it(gone, seen):
+    found = result(needs(None, name="collective.integrity"), *map(set_aside, gone), END)
+    assert (found.verdict, row(found, "collective.integrity", None).seen) == ("incomplete", seen)
+
+
 def test_warning_in_one_tier_does_not_excuse_the_next():
     assert result(needs(tier="soak"), judged("warn"), END).verdict == "incomplete"
 

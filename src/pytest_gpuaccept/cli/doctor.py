@@ -20,6 +20,7 @@ from pytest_gpuaccept.record.host import Driver
 from pytest_gpuaccept.record.reading import known, known_or
 from pytest_gpuaccept.record.result_builder import ResultBuilder
 from pytest_gpuaccept.reports.printing import as_input_errors, say
+from pytest_gpuaccept.reports.terminal import command_prefix
 from pytest_gpuaccept.rules import occupancy
 from pytest_gpuaccept.running.failures import describe
 from pytest_gpuaccept.running.health import judge_readings
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not ready:
         say(["", "Not ready."])
         return 1
-    say(["", f"Ready. To test the cards: {_test_command(arguments)}"])
+    say(["", f"Ready. To test the cards: {command_prefix()}{_test_command(arguments)}"])
     return 0
 
 

@@ -220,9 +220,11 @@ class ResultBuilder:
 
     def _missing(self, ending: e.Ending | Unfinished) -> Iterator[Check]:
         """Yield a not-run check for each required check that has no outcome."""
-        unreached = "Its test did not run"
+        unreached, selected = "Its test did not run", self.inventory.selected
         if ending != "completed":
             _, unreached = _ENDINGS[ending]
+        elif selected and all(map(self._set_aside, selected)):
+            unreached = "No card was left to test"
         for need in self._required:
             if need in self._judged:
                 continue

@@ -90,7 +90,9 @@ def _keep_first(rig: Rig, count: int | None) -> None:
     if driver.outcome != "pass":
         raise InputError(f"{driver.seen}. {driver.advice}")
     if len(rig.duts) < (count or 1):
-        raise InputError(f"{count or 1} cards are needed, and {len(rig.duts)} are visible.")
+        raise InputError(
+            f"{count or 1} cards are needed, and the number visible is {len(rig.duts)}."
+        )
     del rig.duts[count or len(rig.duts) :]
     for dut in rig.duts:
         dut.begin_job(foreign=True)  # a command's processes are no strangers

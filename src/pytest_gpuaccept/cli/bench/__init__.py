@@ -20,6 +20,7 @@ from pytest_gpuaccept.loads.training.setup import (
 )
 from pytest_gpuaccept.probes.system import is_simulation
 from pytest_gpuaccept.record.reading import known
+from pytest_gpuaccept.reports.terminal import command_prefix
 from pytest_gpuaccept.reports.words import printable
 from pytest_gpuaccept.running.jobs.runner import Runner
 from pytest_gpuaccept.running.machine.dut import Dut
@@ -33,7 +34,7 @@ from .transformer import transformer_lines
 
 Report = Smoke | TimedStep | Window
 
-_CLOSING = "This is a speed, not a verdict. To certify this machine: pytest --gpu-hours=2"
+_CLOSING = "This is a speed, not a verdict. To certify this machine:"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     request = read_request(arguments.flags)
     code = exit_code_of("bench", lambda: _bench(request))
-    print(_CLOSING)
+    print(f"{_CLOSING} {command_prefix()}pytest --gpu-hours=2")
     return code
 
 

@@ -1,5 +1,6 @@
 """Judges a value from a user's test against the bounds or expected value given to `check`."""
 
+import difflib
 import math
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -103,7 +104,11 @@ class Expectation:
         """Raise TypeError for arguments that do not suit a built-in check, called by name."""
         __tracebackhide__ = True
         if name not in CATALOGUE:
-            raise TypeError(f"{name}: give a value, or only the name of a shipped check")
+            message = f"{name}: give a value, or only the name of a shipped check"
+            close = difflib.get_close_matches(name, CATALOGUE, n=1)
+            if close:
+                message += f" (did you mean {close[0]}?)"
+            raise TypeError(message)
         unit = CATALOGUE[name].unit
         if self.compares or self.equals is not None:
             raise TypeError(f"{name}: a shipped check takes at_least and at_most")

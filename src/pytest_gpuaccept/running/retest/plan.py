@@ -168,7 +168,10 @@ class RetestPlan:
                 f"{folder} is not a run of the shipped suite on live cards: repeat it."
             )
         if is_simulation() != (result.source == "simulation"):
-            raise InputError(f"--gpu-retest: of {folder} and this run, only one is simulated.")
+            raise InputError(
+                f"--gpu-retest: of {folder} and this run, only one is simulated. Retest a "
+                "simulated run under `gpuaccept simulate`, and a real one without it."
+            )
         suspects = [identity(x.card) or "" for x in failures if x.card]
         if not is_same_machine(record, suspects, self._fitted):
             raise InputError(
