@@ -59,7 +59,7 @@ FLEET_CHECKS = msgspec.convert(_TABLES.pop("fleet"), dict[str, FleetCheckKind])
 _UNJUDGED = msgspec.convert(_TABLES.pop("figures"), dict[str, FigureKind])
 CATALOGUE = msgspec.convert(_TABLES, dict[str, CheckKind])
 # For each advice that suits only a PCIe card, the advice for an SXM module instead.
-FOR_MODULES = {x.advice: x.module_advice for x in CATALOGUE.values() if x.module_advice}
+ADVICE_FOR_MODULES = {x.advice: x.module_advice for x in CATALOGUE.values() if x.module_advice}
 
 
 def kind_of(name: str) -> FigureKind:

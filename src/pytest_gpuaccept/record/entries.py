@@ -85,6 +85,8 @@ class Requirement(Struct, frozen=True, array_like=True):
 
 
 class Plan(_Entry, frozen=True, kw_only=True, tag="plan"):
+    """The checks that the run must make before it may pass."""
+
     required: tuple[Requirement, ...]
 
 
@@ -105,6 +107,8 @@ class LoadChange(_Entry, frozen=True, kw_only=True, tag="load"):
 
 
 class Judged(_Entry, frozen=True, kw_only=True, tag="check"):
+    """Records the outcome of one check."""
+
     check: Check
 
 
@@ -177,10 +181,14 @@ class Event(_Entry, frozen=True, kw_only=True, tag="event"):
 
 
 class Software(_Entry, frozen=True, kw_only=True, tag="software"):
+    """Records the versions of the libraries that the loads used."""
+
     versions: dict[str, str]
 
 
 class Fingerprinted(_Entry, frozen=True, kw_only=True, tag="fingerprint"):
+    """Records the hash of a card's training results."""
+
     fingerprint: Fingerprint
 
 

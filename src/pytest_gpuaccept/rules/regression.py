@@ -32,7 +32,10 @@ class Baseline:
         for figure in filter(_is_comparable, result.measurements):
             self._figures[_key(figure)].append(figure)
         if not self._figures:
-            raise InputError(f"--gpu-baseline: {name} holds no figure to compare with.")
+            raise InputError(
+                f"--gpu-baseline: {name} holds no figure to compare with. "
+                "Give a run that measured a speed, or a figure of your own tests."
+            )
         self._by_test: dict[str, set[tuple[str, int | None]]] = defaultdict(set)
         for measured in journaled:
             if measured.test and _is_comparable(measured) and _must_recur(measured):
@@ -56,7 +59,10 @@ class Baseline:
     def refuse_unlike(self, cards: Iterable[Card], *, simulated: bool) -> None:
         """Raise an InputError if the cards are of another model, or only one run is simulated."""
         if simulated != (self._result.source == "simulation"):
-            raise InputError(f"--gpu-baseline: of {self.name} and this run, only one is simulated.")
+            raise InputError(
+                f"--gpu-baseline: of {self.name} and this run, only one is simulated. "
+                "Compare real cards with a real run, and simulated ones with a simulated run."
+            )
         models = sorted({gpu.name for gpu in self._cards.values() if gpu.name})
         for card in cards:
             if known(card.name) not in (None, *models):

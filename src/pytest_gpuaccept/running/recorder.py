@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pytest_gpuaccept.limits.nvlinks import is_module
 from pytest_gpuaccept.limits.spec import Spec
-from pytest_gpuaccept.record.catalogue import CATALOGUE, FOR_MODULES, kind_of
+from pytest_gpuaccept.record.catalogue import ADVICE_FOR_MODULES, CATALOGUE, kind_of
 from pytest_gpuaccept.record.check import Check, Outcome, Subject, Tier, gpu_and_part, worst
 from pytest_gpuaccept.record.entries import Entry, Event, Inventory, Judged, Measurement, Rate, Step
 from pytest_gpuaccept.record.gaps import Gaps
@@ -189,7 +189,7 @@ class Recorder:
             return replace(check, outcome="not-available", advice=_NO_FLOOR, waiver="")
         advice = check.advice or kind.advice
         if self._is_module.get(gpu):
-            advice = FOR_MODULES.get(advice, advice)
+            advice = ADVICE_FOR_MODULES.get(advice, advice)
         return replace(check, advice=advice, cause=check.cause or kind.cause)
 
     def _keep(self, check: Check) -> Check:
