@@ -14,9 +14,10 @@ from support.runs import RunFolder
 from support.simulated_loads import on_simulator, simulate
 
 from pytest_gpuaccept.cli import main
+from pytest_gpuaccept.loads.training.fallbacks import slower_method_note, smaller_batch_note
 from pytest_gpuaccept.probes.capture import read_captures
 from pytest_gpuaccept.record.check import Check
-from pytest_gpuaccept.record.entries import Sample, Step
+from pytest_gpuaccept.record.entries import Event, Sample, Step
 from pytest_gpuaccept.record.reading import UNSUPPORTED
 from pytest_gpuaccept.record.result import Result
 from pytest_gpuaccept.running.standalone import open_cards
@@ -175,17 +176,17 @@ def test_a_step_that_is_cut_short_by_the_budget_has_not_failed(tmp_path):
 @pytest.mark.parametrize(
     ("left", "note", "outcome"),
     [
-        (0.3, "GPU 0: It has no serial number", "pass"),
-        (0.65, "", "fail"),
-        (0.3, "GPU 0: In training, kernels are launched one by one", "fail"),
-        (0.3, "GPU 1: ResNet's batch went from 288 to 144: memory ran out", "fail"),
-        (None, "", "not-available"),
+        (0.3, Event(what="note", text="In training, no fan speed was read", gpu=0), "pass"),
+        (0.65, None, "fail"),
+        (0.3, slower_method_note("kernels are launched one by one", 0), "fail"),
+        (0.3, smaller_batch_note(288, 144, 1), "fail"),
+        (None, None, "not-available"),
     ],
 )
 def test_training_must_learn_with_room_to_spare_and_with_no_fall_back(left, note, outcome):
     learnt = Check(name="resnet.loss", outcome="pass", value=left)
     run = {"format": 1, "verdict": "pass", "source": "hardware", "scope": "soak", "gpus": ()}
-    assert judge_training(Result(**run, checks=(learnt,), notes=(note,))).outcome == outcome
+    assert judge_training(Result(**run, checks=(learnt,)), [note]).outcome == outcome
 
 
 @pytest.mark.slow

@@ -56,5 +56,12 @@ def test_training_under_xla_gives_no_row(tmp_path):
     assert (len(rows), [row for row in rows if "resnet" in row]) == (5, [])
 
 
+def test_training_that_fell_back_gives_no_row(tmp_path):
+    step = '"what":"first-training-step"'
+    note = '"what":"note","text":"It went without its graph","is_fallback":true'
+    _, rows = offer(tmp_path, HEALTHY | {step: note})
+    assert (len(rows), [row for row in rows if "resnet" in row]) == (5, [])
+
+
 def test_without_a_soak_nothing_is_offered(tmp_path):
     assert offered_rows(tmp_path) == ""

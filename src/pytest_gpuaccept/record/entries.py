@@ -178,6 +178,14 @@ class Event(_Entry, frozen=True, kw_only=True, tag="event"):
     what: Literal["set-aside", "note", "not-tested", "first-kernel", "first-training-step"]
     text: str = ""
     gpu: int | None = None
+    is_fallback: bool = False  # a note that training had to go a slower way
+
+    @property
+    def text_with_card(self) -> str:
+        """The text, after the number of its card if it has one."""
+        if self.gpu is None:
+            return self.text
+        return f"GPU {self.gpu}: {self.text}"
 
 
 class Software(_Entry, frozen=True, kw_only=True, tag="software"):

@@ -133,8 +133,8 @@ class ResultBuilder:
             measurements=tuple(self._figures.values()),
             software=dict(self._software),
             fingerprints=tuple(self._fingerprints.values()),
-            notes=(*self._gap_notes(), *map(_event_text, self._events_of("note"))),
-            not_tested=tuple(map(_event_text, self._events_of("not-tested"))),
+            notes=(*self._gap_notes(), *(x.text_with_card for x in self._events_of("note"))),
+            not_tested=tuple(x.text_with_card for x in self._events_of("not-tested")),
             repair=self.start.repair or UNSET,
             retest=retest or UNSET,
         )
@@ -285,9 +285,3 @@ def _verdict(checks: Sequence[Check]) -> tuple[Verdict, str]:
 
 def _is_of_heat(check: Check) -> bool:
     return check.name in CATALOGUE and CATALOGUE[check.name].answers == "heat"
-
-
-def _event_text(event: e.Event) -> str:
-    if event.gpu is None:
-        return event.text
-    return f"GPU {event.gpu}: {event.text}"

@@ -53,12 +53,6 @@ def open_cards(
             yield rig, runner
 
 
-@contextmanager
-def open_runner() -> Iterator[Runner]:
-    with open_cards() as (_, runner):
-        yield runner
-
-
 def why_stopped(duts: list[Dut]) -> str:
     """Return why one of these cards can no longer be loaded, or "" if all of them can."""
     stopped = (x for x in duts if not x.is_loadable)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pytest_gpuaccept.limits import measured
 from pytest_gpuaccept.limits.measured import MeasuredSpeed
 from pytest_gpuaccept.limits.models import Model, model_of
-from pytest_gpuaccept.loads.training.fallbacks import is_fallback_note
+from pytest_gpuaccept.loads.training.fallbacks import fallbacks_in
 from pytest_gpuaccept.loads.training.setup import FRAMEWORK_NAMES, default_setup
 from pytest_gpuaccept.record.card import Card
 from pytest_gpuaccept.record.catalogue import TRAINING_SPEED, kind_of
@@ -26,11 +26,12 @@ def offered_rows(folder: Path) -> str:
     """Return the new rows as CSV with comments, or "" if the folder has no soak's journal."""
     builder = ResultBuilder()
     try:
-        for entry in read_journal(folder / "soak"):
+        journal = list(read_journal(folder / "soak"))
+        for entry in journal:
             builder.add(entry)
     except InputError:
         return ""
-    result = builder.result()
+    result, fell_back = builder.result(), bool(fallbacks_in(journal))
     lines = ["# Rows for src/pytest_gpuaccept/limits/measured.csv, the slowest of like cards:"]
     slowest: dict[MeasuredSpeed, MeasuredSpeed] = {}
     for card in builder.inventory.cards:
@@ -45,6 +46,8 @@ def offered_rows(folder: Path) -> str:
             lines.append(f"# None for GPU {card.index}: {reason}")
             continue
         for row in _rows(card, model, result):
+            if fell_back and row.load == TRAINING_SPEED:
+                continue  # it is not the speed of the default way to train
             key = replace(row, speed=0.0)
             slowest[key] = min(row, slowest.get(key, row), key=lambda each: each.speed)
     mark = ""
@@ -97,9 +100,7 @@ def _rows(card: Card, model: Model, result: Result) -> Iterator[MeasuredSpeed]:
 
 
 def _training_rows(row: MeasuredSpeed, card: Card, result: Result) -> Iterator[MeasuredSpeed]:
-    """Yield the row with its framework and batch, if the card trained in the default way."""
-    if any(map(is_fallback_note, result.notes)):
-        return
+    """Yield the row with its framework and batch, if the card trained with the default setup."""
     for framework in FRAMEWORK_NAMES:
         setup, release = default_setup(card, framework), result.software.get(framework)
         if release and setup.device == "gpu" and setup.variant == row.variant:

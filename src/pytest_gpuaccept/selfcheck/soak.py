@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from pytest_gpuaccept.loads.memory.load import MEMORY_PHASE
 from pytest_gpuaccept.loads.training.differences import REPLAY
-from pytest_gpuaccept.loads.training.fallbacks import is_fallback_note
+from pytest_gpuaccept.loads.training.fallbacks import fallbacks_in
 from pytest_gpuaccept.loads.training.rules import LOSS
 from pytest_gpuaccept.loads.training.verifier import SUMS_NEVER_REPEAT
 from pytest_gpuaccept.record.entries import Entry, Sample, Step
@@ -82,10 +82,14 @@ def judge_memory_heat(journal: Iterable[Entry | None]) -> StepCheck:
 
 def training_margin(given: StepInput) -> StepCheck:
     """Judge the soak's training. Training again would spend most of a minute on tuning cuDNN."""
-    return _judge_soak(given, read_result, judge_training)
+
+    def judge(result: Result) -> StepCheck:
+        return judge_training(result, read_journal(given.folder / "soak"))
+
+    return _judge_soak(given, read_result, judge)
 
 
-def judge_training(result: Result) -> StepCheck:
+def judge_training(result: Result, journal: Iterable[Entry | None]) -> StepCheck:
     """Check that the loss fell well below its limit, and that training needed no fallback.
 
     A fallback is a smaller batch, or training without the CUDA graph or NCCL.
@@ -94,7 +98,7 @@ def judge_training(result: Result) -> StepCheck:
     left = [value for value in losses if isinstance(value, float)]
     if not left:
         return not_measured("the soak has no proof of learning")
-    fall_backs = list(filter(is_fallback_note, result.notes))
+    fall_backs = [note.text_with_card for note in fallbacks_in(journal)]
     seen = "; ".join([f"{max(left):.2f} of the first loss is left", *fall_backs])
     return holds(max(left) <= _MOST_LOSS_LEFT and not fall_backs, seen, loss_left=max(left))
 

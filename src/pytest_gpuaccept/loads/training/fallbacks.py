@@ -1,19 +1,21 @@
-"""Writes and recognizes the notes which say that training had to fall back to a slower way."""
+"""Makes and finds the notes which say that training had to fall back to a slower way."""
 
-_SLOWER_METHOD = "In training, "
-_SMALLER_BATCH = ": memory ran out"
+from collections.abc import Iterable
+
+from pytest_gpuaccept.record.entries import Entry, Event
 
 
-def slower_method_note(what_happened: str) -> str:
+def slower_method_note(what_happened: str, gpu: int | None = None) -> Event:
     """Return the note for training that went without something, such as its CUDA graph."""
-    return _SLOWER_METHOD + what_happened
+    return Event(what="note", text=f"In training, {what_happened}", gpu=gpu, is_fallback=True)
 
 
-def smaller_batch_note(wanted: int, used: int) -> str:
+def smaller_batch_note(wanted: int, used: int, gpu: int | None = None) -> Event:
     """Return the note for a batch that had to be cut to fit the card's memory."""
-    return f"ResNet's batch went from {wanted} to {used}{_SMALLER_BATCH}"
+    text = f"ResNet's batch went from {wanted} to {used}: memory ran out"
+    return Event(what="note", text=text, gpu=gpu, is_fallback=True)
 
 
-def is_fallback_note(note: str) -> bool:
-    """Say whether one of a result's notes was written by either function above."""
-    return _SLOWER_METHOD in note or note.endswith(_SMALLER_BATCH)
+def fallbacks_in(journal: Iterable[Entry | None]) -> list[Event]:
+    """Return a journal's notes of fallbacks."""
+    return [entry for entry in journal if isinstance(entry, Event) and entry.is_fallback]

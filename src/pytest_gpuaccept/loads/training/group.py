@@ -166,9 +166,9 @@ class GroupTraining:
             return False
         self._recorder.write_once(Event(what="first-training-step"))
         for text in window.notes:
-            self._recorder.note(slower_method_note(text))
+            self._recorder.write_once(slower_method_note(text))
         if window.batch_size != setup.batch_size:
-            self._recorder.note(smaller_batch_note(setup.batch_size, window.batch_size))
+            self._recorder.write_once(smaller_batch_note(setup.batch_size, window.batch_size))
         fault = rules.window(window)
         if fault is None:
             return window.on_card

@@ -173,7 +173,7 @@ class ResNet(Load):
                 return False
             self._training.verify([dut], run.setup, result, progress)
             for text in result.notes:
-                self.recorder.note(slower_method_note(text), dut.index)
+                self.recorder.write_once(slower_method_note(text, dut.index))
             is_healthy = result.on_card and rules.window(result) is None
             if is_healthy and was_suspended(self.recorder, result.seconds):
                 return False
@@ -189,7 +189,7 @@ class ResNet(Load):
             self._training.untrainable.add(dut)
         if run.windows and run.windows[-1].batch_size != run.setup.batch_size:
             used = run.windows[-1].batch_size
-            self.recorder.note(smaller_batch_note(run.setup.batch_size, used), dut.index)
+            self.recorder.write_once(smaller_batch_note(run.setup.batch_size, used, dut.index))
             run.setup = replace(run.setup, batch_size=used)
         self._training.fitted[dut] = run.setup
         self._note_speed(dut, run)

@@ -46,7 +46,6 @@ class Runner:
         last_tier: Tier = "soak",
     ) -> None:
         self._rig, self._recorder = rig, recorder
-        self.rig = rig
         self._workers, self._deadlines = workers, deadlines
         self._view = RunnerForLoads(self, rig, workers)
         self._admission = Admission(self, self._view, rig, recorder, deadlines, last_tier)
