@@ -5,11 +5,12 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from support.journals import MadeUpRun
+from support.journals import MadeUpRun, made_up_card
 
 from pytest_gpuaccept.record import entries as e
 from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Check, Limit
+from pytest_gpuaccept.record.host import Driver, Host
 from pytest_gpuaccept.reports import words
 from pytest_gpuaccept.reports.ending import card_lines, command_lines
 from pytest_gpuaccept.reports.summary import summary
@@ -87,6 +88,15 @@ def test_a_long_run_says_once_that_it_may_be_stopped_after_a_failure():
     assert "stop it now" in long_run.offer_to_stop(judged("fail"))
     assert long_run.offer_to_stop(judged("fail")) is None
     assert [status(x).offer_to_stop(judged("fail")) for x in (None, 60)] == [None, None]
+
+
+def test_a_lost_card_s_last_readings_are_not_shown_as_current():
+    going = status(60)
+    going.add(e.Inventory(driver=Driver(), host=Host(), cards=(made_up_card(0),), selected=(0,)))
+    going.add(e.Sample(gpu=0, temperature_c=68, power_w=245))
+    assert going.line().endswith("GPU 0 68 °C 245 W")
+    going.add(e.Event(what="set-aside", gpu=0, text="It is lost"))
+    assert going.line().endswith("GPU 0 set aside")
 
 
 def test_a_run_that_outlasts_its_budget_does_not_count_on_against_it():
