@@ -46,6 +46,7 @@ def main():
         simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", "--gpus=1", "--"]
         os.execv(sys.executable, [*simulate, sys.executable, *sys.argv])
     os.environ.pop("NUMBA_CACHE_DIR", None)  # the simulator sets it, and only the gate would gain
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each round would compile the plugin
     rounds = next((int(word) for word in sys.argv[1:] if word.isdigit()), 10)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "test_bare.py").write_text(BARE_KERNEL)

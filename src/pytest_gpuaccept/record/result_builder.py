@@ -144,10 +144,12 @@ class ResultBuilder:
         earlier = self._checks.get(key)
         if earlier is None:
             self._checks[key] = check
-        elif earlier.outcome == check.outcome == "fail":  # a retest needs the first tier to see it
+        elif earlier.outcome != check.outcome:
+            self._checks[key] = worst(check, earlier)
+        elif check.outcome == "fail":  # a retest needs the first tier to see it
             self._checks[key] = replace(check, tier=earlier.tier)
         else:
-            self._checks[key] = worst(check, earlier)
+            self._checks[key] = check
         self._judged.add(e.Requirement(check.name, check.gpu, check.tier))
 
     @property
