@@ -24,6 +24,7 @@ class DueFigures:
 
     def __init__(self, config: pytest.Config, session: Session, baseline: Baseline) -> None:
         self._config, self._session, self._baseline = config, session, baseline
+        self._figures = session.figures
         self._collected: set[pytest.Item] = set()
         self._due: set[str] = set()
 
@@ -49,7 +50,7 @@ class DueFigures:
         report = yield
         if report.when == "call" and report.passed and self._session.has_found_cards:
             self._add_due(id_without_card(item), gpu_of(item))
-        compared = self._session.figures.take_compared()
+        compared = self._figures.take_compared()
         setattr(report, _FIGURES, {"due": list(self._due), "compared": list(compared)})
         self._due = set()
         return report
