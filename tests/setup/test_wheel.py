@@ -137,6 +137,10 @@ def test_one_line_runs_it_from_a_git_url(clone, tmp_path, tool):
     call("sh", "-c", lines[tool], cwd=tmp_path, **settings)
     [result] = tmp_path.glob("gpuaccept-results/*/result.json")
     assert json.loads(result.read_text())["source"] == "capture"
+    if tool == "uvx":
+        ours = [*smaller[:2], ("HOST-TIME", result.parent.name)]
+        report = command("install.md", "uvx --from", ours)
+        assert "Certificate: " in call("sh", "-c", report, cwd=tmp_path, **settings).stdout
 
 
 def test_pip_s_line_in_a_clone_finds_tensorflow_with_cuda(clone, tmp_path):
