@@ -5,7 +5,8 @@ from support.sites import Site, label
 
 from pytest_gpuaccept.fleet.jobs.engines.kubernetes.objects import Metadata
 from pytest_gpuaccept.record.check import Limit
-from pytest_gpuaccept.record.entries import Measurement
+from pytest_gpuaccept.record.entries import Judged, Measurement
+from pytest_gpuaccept.running.own_code.judging import Expectation
 
 WITH_TESTS = {"tests.test_site.py": "run"}
 # The check's name, its figure's name, and the terms of the runs.
@@ -62,6 +63,17 @@ def test_a_run_that_leaves_out_one_of_a_test_s_parameters_clears_nothing(site):
     held(site, (8, 9, "small"), (80, 90, "large"), kind="own check")
     held(site, (100, 90, "large"), kind="own check")
     assert "it did not hold my.tokens small to that limit" in site.report("a").reason
+
+
+def test_arrays_must_agree_within_the_same_tolerances(site):
+    def compare(values, rtol):
+        check = Expectation(close_to=[1.0, 2.0], rtol=rtol).judge("my.kernel", values)
+        site.keep(site.begin("a", "custom").add(Judged(check=check)))
+        return site.report("a").verdict
+
+    assert compare([1.0, 2.1], rtol=1e-6) == "fail"
+    assert compare([1.0, 2.1], rtol=0.1) == "fail"
+    assert compare([1.0, 2.0], rtol=1e-6) == "pass"
 
 
 def test_a_shipped_run_does_not_clear_a_test_s_bound_on_a_shipped_check(site):

@@ -75,5 +75,16 @@ def _as_figures(check: Check) -> list[Figure]:
     """Return a check's value as a figure, if it is a number."""
     if isinstance(check.value, bool) or not isinstance(check.value, int | float):
         return []
-    name, value = figure_name(check), float(check.value)
-    return [Figure(name=name, gpu=check.gpu, part=check.part, value=value, unit=check.unit)]
+    variant = ""
+    if check.limit is not None and "rtol=" in check.limit.origin:
+        # A count of wrong elements says nothing of the count under other tolerances.
+        variant = f"({check.limit.origin})"
+    figure = Figure(
+        name=figure_name(check),
+        gpu=check.gpu,
+        part=check.part,
+        value=float(check.value),
+        unit=check.unit,
+        variant=variant,
+    )
+    return [figure]
