@@ -62,3 +62,9 @@ def test_a_pass_whose_certificate_cannot_be_written_exits_as_incomplete(tmp_path
     assert "SIMULATED PASS" in done.output
     assert "are incomplete" in done.output
     assert done.code == 10
+
+
+def test_a_card_too_old_for_the_loads_is_neither_passed_nor_condemned(tmp_path):
+    done = run(tmp_path, "--gpu-tier=gate", machine=["--gpus=1", "--capability=3.7"])
+    assert (done.code, done.with_outcome("fail")) == (10, set())
+    assert "3.7 is not supported" in done.check("compute.kernels", 0)["seen"]

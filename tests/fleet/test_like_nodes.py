@@ -105,3 +105,14 @@ def test_a_slower_board_of_the_same_name_explains_only_its_own_speed(gbps, found
         run = MadeUpRun([card], hostname=f"node{number:02}")
         runs.append(run.add(Measurement(name="memory.bandwidth", gpu=0, value=speed, unit="GB/s")))
     assert surveyed(runs) == found
+
+
+def test_a_node_that_has_lost_a_card_since_its_last_run_is_no_pass(tmp_path):
+    """A node by itself has no like nodes, so only its own history shows the loss."""
+    runs = [node_run(1, cards=2), node_run(1, cards=1, started="2026-03-08T09:00:00+00:00")]
+    assert report(tmp_path, runs) == 10
+    assert "Only 1 of the 2 cards that it had before" in remarks(tmp_path / "page", "node01")
+
+
+def test_a_fleet_of_no_nodes_is_no_pass():
+    assert judge_fleet([]).verdict == "incomplete"
