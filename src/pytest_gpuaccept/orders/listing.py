@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 
@@ -119,6 +120,7 @@ def read_packing_lists(paths: Sequence[Path | str]) -> PackingList | None:
     return PackingList(" and ".join(titles), cards, blanks, skipped, parts)
 
 
+@lru_cache(maxsize=1 << 12)  # a node is named once for each of its cards
 def node_key(name: str) -> tuple[str, ...]:
     """Normalise a node's name, so that "Node 01" and "node1" compare equal."""
     return tuple(word.lstrip("0") for word in re.findall(r"\d+|[^\W\d_]+", name.casefold()))

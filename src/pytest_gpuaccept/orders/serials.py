@@ -46,6 +46,7 @@ def part_serials_in(cell: str) -> list[str]:
     return [word for word in words if _PART_SERIAL.fullmatch(word) and serial_key(word)]
 
 
+@lru_cache(maxsize=1 << 14)  # each cell is asked about several times
 def holds_nvidia_serial(cell: str) -> bool:
     """Whether the cell holds a GPU's serial. A rounded one counts, so that it is refused later."""
     try:
