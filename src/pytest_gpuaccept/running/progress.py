@@ -54,7 +54,8 @@ class _Status:
                 self._rates[entry.subject] = f"{entry.value:.4g} {entry.unit}"
             case e.Event(what="set-aside"):
                 self._set_aside[entry.gpu] = "set aside"
-                self._samples.pop(entry.gpu, None)  # a lost card sends no newer one
+                if entry.gpu is not None:
+                    self._samples.pop(entry.gpu, None)  # a lost card sends no newer one
             case e.Event(what="note", gpu=None):
                 return printable(f"NOTE: {entry.text}")
             case e.Event(what="note"):
