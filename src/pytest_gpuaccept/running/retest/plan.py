@@ -40,6 +40,8 @@ _MARGIN_S = 2.0
 
 
 class PastRun(NamedTuple):
+    """An earlier run that the retest follows, as read from its folder."""
+
     folder: Path
     start: e.Start
     result: Result
