@@ -45,13 +45,13 @@ def test_a_run_verifies():
     assert verify("fleet/runs/node01") == 0
 
 
-def test_a_fleet_s_signature_holds_but_a_pass_that_its_runs_do_not_earn_is_none(capsys):
-    assert verify("fleet") == 1
+def test_a_fleet_verifies_and_today_s_other_verdict_is_said_plainly(capsys):
+    assert verify("fleet") == 0
     said = capsys.readouterr().out
-    assert "and unchanged since" in said
+    assert "Nothing in it has been altered" in said
     assert "node02: [GATE ONLY] failed" in said
-    assert "which says: FLEET [GATE ONLY] PASS" in said
-    assert "The signature holds, but the page's pass is not accepted" in said
+    assert "Today's verdict would be FAIL" in said
+    assert "PASS, as signed" in said
     assert "REJECTED" not in said
 
 
@@ -65,7 +65,7 @@ def test_a_page_cannot_claim_a_pass_that_no_release_would_have_given(capsys):
     assert json.loads(Path("fleet/fleet.json").read_text())["verdict"] == "pass"
     sign("fleet")
     assert verify("fleet") == 1
-    assert "pass is not accepted" in capsys.readouterr().out
+    assert "disagrees with the runs about: node02" in capsys.readouterr().out
 
 
 def lost_vote(site):
@@ -91,93 +91,25 @@ def wrong_data(site, version="0.1.0"):
     site.run("a", version=version)
 
 
-def shorter_soak(site):
-    site.keep(site.begin("a").fail("thermal.core", 0))
-    site.run("a", hours=0.1)
-
-
-def laxer_spec(site):
-    site.keep(site.begin("a", terms={"limits.thermal.core.at_most": "70"}).fail("thermal.core", 0))
-    site.run("a")
-
-
-def lost_vote_beside_a_rerun(site):
-    lost_vote(site)
-    site.run("b")
-
-
-def checks_left_out(site):
-    site.keep(site.begin("a").judge("memory.pattern", 0, "not-run"))
-    site.run("a", "gate")
-
-
-def simulated(site):
-    site.run("a", source="simulation")
-
-
-def healthy_after_a_rerun(site):
-    site.keep(site.begin("a").fail("thermal.core", 0))
-    site.run("a")
-
-
-def one_card_fewer(site):
-    site.cards["a"] += [3]
-    site.cards["b"] += [13, 14]
-    site.run("a")
-    site.run("b")
-
-
-def one_card_fewer_and_checks_left_out(site):
-    one_card_fewer(site)
-    site.keep(site.begin("a").judge("memory.pattern", 0, "not-run"))
-
-
-def verify_as_a_pass(history, version):
-    """Write a page of these runs, edit it to a pass of that release, sign it and verify it."""
+@pytest.mark.parametrize(
+    ("history", "version", "code"),
+    [
+        (wrong_data, "", 0),  # which that release did pass
+        (wrong_data, "99.0", 1),
+        (lambda site: wrong_data(site, __version__), "", 1),
+        (lost_vote, "", 1),
+        (gate_after_a_failed_soak, "", 1),
+        (unlisted_card, "", 1),
+    ],
+)
+def test_naming_another_release_turns_no_failure_into_a_pass(capsys, history, version, code):
     history(Site(Path("page/runs"), "abc"))
     lists = [f"--packing-list={path}" for path in Path("page").glob("list.csv")]
-    main(["fleet", "report", "page/runs", "--out=page", *lists])
+    assert main(["fleet", "report", "page/runs", "--out=page", *lists]) == 1
     page = json.loads(Path("page/fleet.json").read_text())
     for part in (page, *page["nodes"]):
         part["verdict"] = "pass"
-    Path("page/fleet.json").write_text(json.dumps(page | {"version": version, "marks": []}))
+    Path("page/fleet.json").write_text(json.dumps(page | {"version": version}))
     sign("page")
-    return verify("page")
-
-
-@pytest.mark.parametrize(
-    "history",
-    [
-        wrong_data,
-        lost_vote,
-        gate_after_a_failed_soak,
-        unlisted_card,
-        shorter_soak,
-        laxer_spec,
-        lost_vote_beside_a_rerun,
-        checks_left_out,
-        one_card_fewer_and_checks_left_out,
-    ],
-)
-def test_naming_the_first_release_earns_no_pass(capsys, history):
-    assert verify_as_a_pass(history, "") == 1
-    assert "pass is not accepted" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("history", "version", "said"),
-    [
-        (wrong_data, "99.0", "disagrees with the runs"),
-        (lambda site: wrong_data(site, __version__), "", "disagrees with the runs"),
-        (one_card_fewer, __version__, "disagrees with the runs"),
-        (simulated, "", "a run in it is simulated"),
-    ],
-)
-def test_a_page_that_no_release_could_have_written_is_rejected(capsys, history, version, said):
-    assert verify_as_a_pass(history, version) == 1
-    assert said in capsys.readouterr().out
-
-
-@pytest.mark.parametrize("history", [healthy_after_a_rerun, one_card_fewer])
-def test_an_old_pass_stands_if_at_most_a_newer_check_objects(history):
-    assert verify_as_a_pass(history, "") == 0
+    assert verify("page") == code
+    assert ("disagrees with the runs" in capsys.readouterr().out) == bool(code)

@@ -12,7 +12,8 @@ from pytest_gpuaccept import __version__
 from pytest_gpuaccept.evidence.signing import Rejected, sign_files, signer_of
 from pytest_gpuaccept.fleet.jobs.hosts import name_list
 from pytest_gpuaccept.fleet.jobs.state import PLAN_NAME
-from pytest_gpuaccept.fleet.verdict.fleet_report import FleetReport
+from pytest_gpuaccept.fleet.network.settings import INTEGRITY
+from pytest_gpuaccept.fleet.verdict.fleet_report import FleetReport, node_marks
 from pytest_gpuaccept.fleet.verdict.node_report import NodeReport
 from pytest_gpuaccept.fleet.verdict.sources import (
     Sources,
@@ -24,6 +25,7 @@ from pytest_gpuaccept.fleet.verdict.sources import (
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import JOURNAL_NAME
 from pytest_gpuaccept.record.result import EXIT_CODES, Verdict
+from pytest_gpuaccept.reports.clearing.rule import covers
 from pytest_gpuaccept.reports.words import counted, printable
 
 from . import wording
@@ -35,8 +37,8 @@ _OBJECTIONS = {
     "NETWORK ONLY": "only the network of a node was tested, which is not a full acceptance test",
     "SAMPLE": "it is a sample, which says nothing of other cards",
 }
+_MOST_LINES = 40
 _FIRST_RELEASE = (0, 1, 0)
-_NEW_CHECKS = {"fleet.cards"}  # which the first release lacked, and which undo no pass of it
 _RENEW = "Write the page again with `gpuaccept fleet collect` or `gpuaccept fleet report`."
 
 
@@ -97,8 +99,7 @@ def sign_fleet(folder: Path, key: Path) -> FleetReport:
 def verify_fleet(folder: Path, signers: Path) -> tuple[str, list[str], int]:
     """Verify a signed fleet, and raise Rejected if it is altered, simulated or incomplete.
 
-    Return its signer, the lines of its summary, and an exit code. That is 0 only if the page
-    says pass and the runs bear it out.
+    Return its signer, the lines of its summary, and the exit code of its verdict.
     """
     signer = signer_of(folder, signers)
     try:
@@ -112,29 +113,19 @@ def verify_fleet(folder: Path, signers: Path) -> tuple[str, list[str], int]:
     lines = list(wording.summary_lines(fleet_report))
     if not _is_of_earlier_release(claim, fleet_report):
         _refuse_differences(claim, fleet_report)
-    objection = next(_objections(claim, fleet_report), "")
-    if objection:
-        raise Rejected(f"{signer} signed this fleet, but {objection}")
-    # An older page cannot be checked by its own release's rules, so its word alone is no pass.
-    code = EXIT_CODES["fail"]
-    if claim.verdict == "pass" and _supports_a_pass(fleet_report):
-        code = EXIT_CODES["pass"]
-    if _differences(claim, fleet_report):
-        lines += _verdicts_of_both(claim, fleet_report, code)
-    return signer, lines, code
-
-
-def _objections(claim: _Claim, fleet_report: FleetReport) -> Iterator[str]:
-    """Yield each reason why the fleet proves nothing, whatever its verdict."""
-    for mark in (*claim.marks, *fleet_report.marks):
-        if mark in _OBJECTIONS:
-            yield _OBJECTIONS[mark]
+    elif _differences(claim, fleet_report):
+        _refuse_unfounded(claim, fleet_report)
+        lines = list(_under_earlier_rules(claim, fleet_report))
+    objections = [_OBJECTIONS[mark] for mark in claim.marks if mark in _OBJECTIONS]
     if claim.verdict == "incomplete":
-        yield "it is incomplete"
-    passed = [x for x in fleet_report.nodes if "pass" in (x.verdict, claim.verdict)]
-    without_journal = [report.name for report in passed if not report.has_journal]
+        objections.append("it is incomplete")
+    passed = {node.name for node in claim.nodes if node.verdict == "pass"}
+    without_journal = [x.name for x in fleet_report.nodes if x.name in passed and not x.has_journal]
     if without_journal:
-        yield f"no journal confirms the pass of {name_list(without_journal, 5)}"
+        objections.append(f"no journal confirms the pass of {name_list(without_journal, 5)}")
+    if objections:
+        raise Rejected(f"{signer} signed this fleet, but {objections[0]}")
+    return signer, lines, EXIT_CODES[claim.verdict]
 
 
 def _confirmed_report(folder: Path, sources: Sources) -> FleetReport:
@@ -187,32 +178,81 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,9}", version)[:3])) or _FIRST_RELEASE
 
 
-def _supports_a_pass(fleet_report: FleetReport) -> bool:
-    """Say whether the runs pass today's rules, apart from checks that are newer than 0.1.0."""
-    if fleet_report.verdict != "incomplete":
-        return fleet_report.verdict == "pass"
-    if fleet_report.packing_list and fleet_report.packing_list.outcome == "not-run":
-        return False
-    if any(network.verdict != "pass" for network in fleet_report.networks):
-        return False
-    unrun = [_unrun_checks(report) for report in fleet_report.nodes if report.verdict != "pass"]
-    return bool(unrun) and all(names == _NEW_CHECKS for names in unrun)
+def _refuse_unfounded(claim: _Claim, fleet_report: FleetReport) -> None:
+    """Raise Rejected if an older page claims a pass that no release would have given its runs."""
+    told = {node.name: node for node in claim.nodes}
+    is_unlisted = (
+        fleet_report.packing_list is not None and fleet_report.packing_list.outcome == "fail"
+    )
+    all_passed = {node.verdict for node in claim.nodes} == {"pass"}
+    if claim.verdict == "pass" and (is_unlisted or not all_passed):
+        raise Rejected(f"{REPORT_NAME} disagrees with the runs about: verdict")
+    if set(fleet_report.marks) - set(claim.marks) - {"GATE ONLY", "BURN ONLY"}:
+        raise Rejected(f"{REPORT_NAME} disagrees with the runs about: marks")
+    passed = {node.name for node in claim.nodes if node.verdict == "pass"}
+    unknown = passed - {report.name for report in fleet_report.nodes}
+    if unknown:
+        raise Rejected(
+            f"{REPORT_NAME} disagrees with the runs about: {name_list(sorted(unknown), 5)}"
+        )
+    always_failing = _always_failing(fleet_report)
+    for report in fleet_report.nodes:
+        node = told.get(report.name)
+        if node is not None and node.verdict != "pass":
+            continue
+        has_failed = any(report.outcomes.get(name) == "fail" for name in always_failing)
+        if node is None or has_failed or not _ends_in_a_pass(node, report, claim.marks):
+            raise Rejected(f"{REPORT_NAME} disagrees with the runs about: {report.name}")
 
 
-def _unrun_checks(report: NodeReport) -> set[str]:
-    return {name for name, outcome in report.outcomes.items() if outcome == "not-run"}
+def _always_failing(fleet_report: FleetReport) -> list[str]:
+    """Return the names of the checks that no node may have failed if its report says pass.
+
+    The report may come from an older release, in which a rerun could clear a failure of
+    `fleet.agreement` or wrong network data. So those two count only if nothing was run again.
+    """
+    names = ["fleet.serials"]
+    if not any(report.history for report in fleet_report.nodes):
+        names.append("fleet.agreement")
+    if not any(network.earlier for network in fleet_report.networks):
+        names.append(INTEGRITY)
+    return names
 
 
-def _verdicts_of_both(claim: _Claim, fleet_report: FleetReport, code: int) -> Iterator[str]:
-    """Yield the lines that follow today's summary, where an older page says something else."""
+def _ends_in_a_pass(node: _NodeClaim, report: NodeReport, marks: tuple[str, ...]) -> bool:
+    """Say whether the run that the page shows for a node supports a pass.
+
+    It must have passed by itself, be later than every run that did not, and cover the tier of each
+    run that failed.
+    """
+    runs = [*report.history, report]
+    shown = [run for run in runs if (run.started, run.scope) == (node.started, node.scope)]
+    others = [run.record for run in runs if run.record and run.record.verdict != "pass"]
+    is_disputed = report.outcomes.get("fleet.retest") == "fail"
+    failed = [x for x in others if is_disputed and x.verdict == "fail" and x.source != "simulation"]
+    for run in shown:
+        own = run.record
+        if own is None or own.verdict != "pass" or not set(node_marks(run)) <= set(marks):
+            continue
+        is_last = all(x.key in own.follows or (x.at or 0.0) < (own.at or 0.0) for x in others)
+        if is_last and all(covers(own.whole_scope, x.scope) for x in failed):
+            return True
+    return report.network_only
+
+
+def _under_earlier_rules(claim: _Claim, fleet_report: FleetReport) -> Iterator[str]:
+    """Yield lines with the signed verdict, and the nodes that this release judges otherwise."""
+    told = {node.name: node.verdict for node in claim.nodes}
+    changed = [report for report in fleet_report.nodes if told[report.name] != report.verdict]
+    if changed or fleet_report.verdict != claim.verdict:
+        yield (
+            "Another release wrote this page, under other rules. Nothing in it has been altered, "
+            "but today's rules judge the same runs otherwise:"
+        )
+        yield from (f"  {wording.node_line(report)}" for report in changed[:_MOST_LINES])
+        verdict_today = fleet_report.verdict.upper()
+        yield f"  Today's verdict would be {verdict_today}; `fleet report` says more."
     marks = "".join(f"[{mark}] " for mark in claim.marks)
     yield printable(
-        f"That is how today's rules judge the signed runs. An earlier release wrote the page, "
-        f"which says: FLEET {marks}{claim.verdict.upper()}, {counted(len(claim.nodes), 'node')}."
+        f"FLEET {marks}{claim.verdict.upper()}, as signed: {counted(len(claim.nodes), 'node')}"
     )
-    if claim.verdict != "pass":
-        return
-    if code != EXIT_CODES["pass"]:
-        yield "The signature holds, but the page's pass is not accepted: the runs do not earn it."
-    elif fleet_report.verdict != "pass":
-        yield "The page's pass stands, since only a check that is newer than the page objects."
