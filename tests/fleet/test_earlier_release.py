@@ -91,6 +91,16 @@ def wrong_data(site, version="0.1.0"):
     site.run("a", version=version)
 
 
+def shorter_soak(site):
+    site.keep(site.begin("a").fail("thermal.core", 0))
+    site.run("a", hours=0.1)
+
+
+def laxer_spec(site):
+    site.keep(site.begin("a", terms={"limits.thermal.core.at_most": "70"}).fail("thermal.core", 0))
+    site.run("a")
+
+
 @pytest.mark.parametrize(
     ("history", "version", "code"),
     [
@@ -100,6 +110,8 @@ def wrong_data(site, version="0.1.0"):
         (lost_vote, "", 1),
         (gate_after_a_failed_soak, "", 1),
         (unlisted_card, "", 1),
+        (shorter_soak, "", 1),
+        (laxer_spec, "", 1),
     ],
 )
 def test_naming_another_release_turns_no_failure_into_a_pass(capsys, history, version, code):

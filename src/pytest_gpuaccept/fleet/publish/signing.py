@@ -25,7 +25,9 @@ from pytest_gpuaccept.fleet.verdict.sources import (
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.record.journal import JOURNAL_NAME
 from pytest_gpuaccept.record.result import EXIT_CODES, Verdict
-from pytest_gpuaccept.reports.clearing.rule import covers
+from pytest_gpuaccept.reports.clearing.rule import BUDGET_SHARE, covers
+from pytest_gpuaccept.reports.clearing.runs import RunRecord
+from pytest_gpuaccept.reports.clearing.strictness import laxer_limits
 from pytest_gpuaccept.reports.words import counted, printable
 
 from . import wording
@@ -222,7 +224,7 @@ def _always_failing(fleet_report: FleetReport) -> list[str]:
 def _ends_in_a_pass(node: _NodeClaim, report: NodeReport, marks: tuple[str, ...]) -> bool:
     """Say whether the run that the page shows for a node supports a pass.
 
-    It must have passed by itself, be later than every run that did not, and cover the tier of each
+    It must have passed by itself, be later than every run that did not, and ask as much as each
     run that failed.
     """
     runs = [*report.history, report]
@@ -235,9 +237,19 @@ def _ends_in_a_pass(node: _NodeClaim, report: NodeReport, marks: tuple[str, ...]
         if own is None or own.verdict != "pass" or not set(node_marks(run)) <= set(marks):
             continue
         is_last = all(x.key in own.follows or (x.at or 0.0) < (own.at or 0.0) for x in others)
-        if is_last and all(covers(own.whole_scope, x.scope) for x in failed):
+        if is_last and all(_asks_as_much(own, x) for x in failed):
             return True
     return report.network_only
+
+
+def _asks_as_much(later: RunRecord, failed: RunRecord) -> bool:
+    """Say whether a rerun had the tier, time, cards and limits that every release requires."""
+    if not covers(later.whole_scope, failed.scope) or len(later.tested) < len(failed.tested):
+        return False
+    if failed.scope in ("soak", "custom") and later.given_s < BUDGET_SHARE * failed.budget_s:
+        return False
+    laxer = (laxer_limits(failed, check, later, whole_spec=True) for check in failed.failures)
+    return not any(map(any, laxer))
 
 
 def _under_earlier_rules(claim: _Claim, fleet_report: FleetReport) -> Iterator[str]:

@@ -31,7 +31,7 @@ LINK_LOADS = (
     "network.loopback",
 )
 LINK_CHECKS = (*LINK_LOADS, "pcie.width", "pcie.replays", "pcie.aer", "nvlink.active", "order.link")
-_BUDGET_SHARE = 0.98
+BUDGET_SHARE = 0.98
 LOAD_SHARE = 0.9  # the checks before a soak take more or less of its budget
 
 
@@ -163,7 +163,7 @@ def lesser_test(run: RunRecord, later: RunRecord, needed: Scope) -> Iterator[str
         yield "it did not reach its end"
     elif needed in ("gate", "standard"):
         return
-    elif later.given_s < _BUDGET_SHARE * run.budget_s:
+    elif later.given_s < BUDGET_SHARE * run.budget_s:
         yield f"it was given {duration(later.given_s)}, and not {duration(run.budget_s)}"
     elif later.soak_s < LOAD_SHARE * run.soak_s:
         yield f"it soaked for {duration(later.soak_s)}, and not {duration(run.soak_s)}"
