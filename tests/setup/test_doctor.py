@@ -65,6 +65,12 @@ def test_a_vgpu_is_told_of_the_tensorflow_that_cannot_start_on_it(python, fix):
         ),
         (machine(TORCH, driver=570, card=(12, 0)), "gate", "too old", "[torch-cu12]"),
         (machine(TORCH, card=(7, 0)), "gate", "below capability 7.5", "[tensorflow,pascal-volta]"),
+        (
+            replace(machine(CU12, card=(3, 7)), trains=False),
+            "gate",
+            "capability 5.0",
+            "--gpu-select",
+        ),
         (machine(TORCH, lacks=["nvvm"]), "gate", "lacks nvvm", "[cu13]"),
         (
             machine(TORCH | {"nvidia-nvjitlink": "13.0.88"}),

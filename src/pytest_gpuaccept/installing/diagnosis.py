@@ -11,6 +11,7 @@ from .extras import (
     BLACKWELL,
     DRIVER_FOR_TENSORFLOWS_PTX,
     HOPPER,
+    MAXWELL,
     TENSORFLOW_WITHOUT_VGPUS,
     TURING,
     Extras,
@@ -116,7 +117,11 @@ def problems(found: Installation) -> list[Problem]:
 def _driver(found: Installation) -> Iterator[Problem]:
     major = cuda_major(found.versions) or 12
     driver, needed = found.target.driver, DRIVER_FOR_CUDA.get(major, DRIVER_FOR_CUDA[13])
-    if driver is not None and driver < needed:
+    if found.oldest < MAXWELL:
+        seen = "CUDA 12 compiles nothing for a card below capability 5.0, so no load can run on it."
+        fix = "Leave it out with --gpu-select, or judge its readings with --gpu-capture."
+        yield Problem("gate", seen, fix)
+    elif driver is not None and driver < needed:
         fix = f"Upgrade the driver to {needed} or newer (in a container, the host's)."
         if driver >= DRIVER_FOR_CUDA[12]:
             fix += f" Or go back to CUDA 12: {found.reinstall}"

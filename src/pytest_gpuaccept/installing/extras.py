@@ -13,6 +13,7 @@ CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 
 TURING = (7, 5)  # CUDA 13 and cuDNN 9.11 serve nothing older
 VOLTA = (7, 0)  # PyTorch's wheels serve nothing older
+MAXWELL = (5, 0)  # CUDA 12 serves nothing older
 HOPPER = (9, 0)  # from here on TensorFlow has only PTX for operations that training needs
 BLACKWELL = (10, 0)  # where TensorFlow's PTX is known to fail
 _CUDA_12_8_BLACKWELLS = ((10, 0), (10, 1), (12, 0))  # not the B300 or the GB10
