@@ -163,7 +163,7 @@ def _entries(
 def _shortfalls(
     table: SheetTable, counted: Sequence[tuple[SheetRow, ListedCard, int]]
 ) -> Iterator[ListedCard]:
-    """Yield a placeholder card wherever the quantity column exceeds the serials listed.
+    """Yield one placeholder card for each group of rows with fewer serials than its quantity.
 
     Rows with the same node, description and quantity are counted as one group.
     """
@@ -324,7 +324,7 @@ def _merged(by_sheet: Iterable[Sequence[ListedCard]]) -> tuple[tuple[ListedCard,
 
 
 def _refuse_rounded(cards: Sequence[ListedCard]) -> None:
-    """Refuse rounded serials: 1.65012E+12, saved once more, turns into 1650120000000."""
+    """Refuse a list whose serials are all rounded: 1.65012E+12, saved again, is 1650120000000."""
     if cards and all(is_nvidia_serial(x.serial) and x.serial.endswith("000000") for x in cards):
         raise InputError(
             f"{cards[0].place}: every serial ends in zeros, as {cards[0].serial} does, so a "

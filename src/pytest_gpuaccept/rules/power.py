@@ -112,9 +112,9 @@ def _against_floors(history: CardHistory, max_mhz: int) -> Iterator[Check]:
 
 
 def _may_be_at_rest(history: CardHistory) -> bool:
-    """Say whether a logged card may be idle, since nothing but its utilisation shows work.
+    """Say whether the card's log lacks both clock events and used memory, so that it may be idle.
 
-    Some drivers go on showing 100% after the work has ended.
+    Utilisation alone is no proof: some drivers go on showing 100% after the work has ended.
     """
     state = history.state
     unread = isinstance(state.clock_events, Absent) and isinstance(state.memory_used_mib, Absent)

@@ -34,7 +34,10 @@ _JUDGING_S, _ENDING_S, _KILL_S = 1.0, 2.0, 0.5  # kept back from the deadline
 
 
 class _Deadlines(Deadlines):
-    """The gate's timeouts, scaled to fit in `total_s`, which is never extended for a slow host."""
+    """The gate's timeouts, each cut to what is left of `total_s`.
+
+    A total above the default lengthens them in proportion. A slow host does not.
+    """
 
     def __init__(self, total_s: float) -> None:
         super().__init__(gate_only=True)

@@ -27,7 +27,7 @@ _HOST_COPY_NOISE = 0.015
 
 
 def gemm_ratio(given: StepInput) -> StepCheck:
-    """Compare the burn's speed with torch.matmul's, at the faster of two matrix shapes."""
+    """Check the burn's speed against torch.matmul's best, on the burn's shape or a square one."""
     lack = torch_peers.lack_of_peer("torch", "cuda")
     if lack:
         return not_measured(lack)

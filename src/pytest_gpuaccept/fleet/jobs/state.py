@@ -214,7 +214,7 @@ class Fleet:
         write_json(self.folder / PLAN_NAME, self.plan)
 
     def jobs(self) -> list[NodeJob]:
-        """Return each node's latest job."""
+        """Return each node's latest job, or a new, unsubmitted one if it has had none."""
         return [(self.history(node) or [self.next_job(node)])[-1] for node in self.plan.nodes]
 
     def history(self, node: Node) -> list[NodeJob]:

@@ -188,7 +188,10 @@ def _open_runs(standing: Standing) -> str | None:
 
 
 def _remembered(node: Metadata) -> list[RunRecord]:
-    """Read a node's uncleared runs from its annotation, or else infer one from its labels."""
+    """Read a node's uncleared runs from its annotation.
+
+    Without an annotation, infer a run if the node's labels say that it failed.
+    """
     if OPEN_RUNS in node.annotations:
         try:
             return msgspec.json.decode(node.annotations[OPEN_RUNS], type=list[RunRecord])

@@ -47,7 +47,7 @@ def plan_memory(*, large: bool) -> MemoryPlan:
 
 
 def _within_quota(nodes: list[NumaNode]) -> list[NumaNode]:
-    """Keep only a few cores of each node where a container's CPU quota is far under their number.
+    """Give the memory test fewer cores of each NUMA node under a container's small CPU quota.
 
     A spent quota stops every process, also those that feed the cards, whatever its priority. The
     soak's CPU load already takes nearly all of it.

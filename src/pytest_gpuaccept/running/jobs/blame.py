@@ -33,7 +33,10 @@ MACHINE_ERRORS = (_FABRIC_NOT_READY, _DRIVER_MISMATCH, _NO_FORWARD_COMPATIBILITY
 def record_error(
     rig: Rig, recorder: Recorder, duts: list[Dut], job: Job[Any], check: Check
 ) -> None:
-    """Record the check of a job that failed, unless a card was stopped or the run is ending."""
+    """Record a failed job's check, unless the run is ending or one of its cards is out of use.
+
+    A card that is lost or set aside has its own finding, which explains the failure.
+    """
     if rig.closing.is_set():
         return
     for dut in duts:

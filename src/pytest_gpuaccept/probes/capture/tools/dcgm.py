@@ -51,8 +51,8 @@ class DiagRun:
     def cards_of(self, result: DiagResult) -> list[int | None]:
         """Return the numbers of the cards that a result is about, or [None] for the whole machine.
 
-        A test's overall result is not charged to every card, and is dropped if it only repeats the
-        result of one card.
+        A result that is given for all cards goes to each that has none of its own. Any other
+        overall result is the machine's, and is dropped if it only repeats that of a card.
         """
         if result.gpu is not None:
             return [result.gpu]
