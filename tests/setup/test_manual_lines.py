@@ -21,7 +21,6 @@ from pytest_gpuaccept.probes.capture.series import dmon as dmon_reader
 from pytest_gpuaccept.probes.capture.series import query_csv
 
 AXPY = """
-import numpy as np
 from numba import cuda
 
 @cuda.jit
