@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import warnings
 
 import pytest
 from support.own_suite import outcomes, run_suite
@@ -79,6 +80,31 @@ def test_machine(machine):
     assert outcomes(done) == {"machine": "PASSED"}
 
 
+STARTS_A_JOB = '''
+import subprocess, sys
+import cuda.bindings
+
+JOB = """
+import time
+from cuda.bindings import driver
+driver.cuInit(0)
+assert driver.cuDevicePrimaryCtxRetain(0)[0] == 0
+time.sleep(4.5)  # long enough for a stranger to be noticed
+"""
+
+def test_starts_a_job(machine):
+    subprocess.run([sys.executable, "-c", JOB], check=True)
+
+def test_follows(gpu):
+    pass
+'''
+
+
+def test_a_process_that_a_test_of_the_machine_starts_is_no_stranger(tmp_path):
+    done = run_suite(tmp_path, STARTS_A_JOB, "--gpu-required", machine=["--gpus=1"])
+    assert outcomes(done) == {"starts_a_job": "PASSED", "follows[gpu0]": "PASSED"}
+
+
 @pytest.fixture
 def library(tmp_path, monkeypatch):
     """An empty module under the name of a CUDA library."""
@@ -96,3 +122,15 @@ def test_a_library_that_is_allowed_is_imported_as_ever(library):
         module = importlib.import_module(library)
     assert (calls, sys.meta_path) == ([False], finders)
     assert isinstance(module.__loader__, importlib.machinery.SourceFileLoader)
+
+
+def test_a_missing_library_is_missing_beside_a_finder_of_the_old_kind(monkeypatch):
+    class OldFinder:  # as in an old copy of `six`
+        def find_module(self, name, path=None):
+            return None
+
+    monkeypatch.setattr(sys, "meta_path", [OldFinder()])
+    with before_cuda_import(pytest.fail), warnings.catch_warnings():
+        warnings.simplefilter("ignore", ImportWarning)
+        with pytest.raises(ModuleNotFoundError):
+            importlib.import_module("pycuda")

@@ -41,6 +41,8 @@ class _WatchingFinder:
         if name not in _CUDA_LIBRARIES:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):  # an old kind, which Python tolerates
+                continue
             spec = finder.find_spec(name, path, target)
             if spec is None:
                 continue

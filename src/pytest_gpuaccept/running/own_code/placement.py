@@ -91,6 +91,8 @@ class Placement:
             why = self._why_not_launch(launches_on)
             if why:
                 return why
+        for dut in launches_on:
+            dut.runs_foreign_code = True  # so that a process which the test starts is no stranger
         if own is not None:
             own.runs_foreign_code = True
             self._steering.begin(own)
