@@ -209,12 +209,24 @@ LVM = mounted("ext4", "/sys/block/dm-0") | {
     "/sys/block/nvme0n1/nvme0n1p2/partition": 2,
     "/sys/block/dm-0/slaves/nvme0n1p2": "->/sys/block/nvme0n1/nvme0n1p2",
 }
+BTRFS = {
+    "/proc/self/mountinfo": "1 0 0:31 /@ / rw - btrfs /dev/mapper/root rw",
+    "/dev/dm-0": "",
+    "/dev/mapper/root": "->/dev/dm-0",
+    "/sys/fs/btrfs/1a/devices/sdb": "->/sys/block/sda",
+    "/sys/fs/btrfs/2b/devices/dm-0": "->/sys/block/dm-0",
+}
 
 
 @pytest.mark.parametrize(
     ("files", "outcome"),
     [
         (LVM | SSD | HARD_DISK, "pass"),
+        (LVM | SSD | HARD_DISK | BTRFS, "pass"),
+        (
+            LVM | SSD | HARD_DISK | BTRFS | {"/sys/fs/btrfs/2b/devices/sda": "->/sys/block/sda"},
+            "fail",
+        ),
         (LVM | SSD | HARD_DISK | {"/sys/block/dm-0/slaves/sda": "->/sys/block/sda"}, "fail"),
         (mounted("ext4") | SSD | HARD_DISK, "fail"),
         (mounted("ext4") | drive("sda", 1, "QEMU"), "not-available"),

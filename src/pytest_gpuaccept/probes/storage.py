@@ -63,8 +63,24 @@ def file_system_of(folder: Path) -> FileSystem:
             found, deepest = mount, point
     if found is None:
         return FileSystem()
-    drives = tuple(dict.fromkeys(_drives_under(_in_sysfs(found[1]))))
+    devices = [_in_sysfs(found[1])]
+    if found[3] == "btrfs":
+        devices = _btrfs_members(found[4])
+    drives = tuple(dict.fromkeys(drive for each in devices for drive in _drives_under(each)))
     return FileSystem(found[3], drives, deepest, device=found[1], source=found[4])
+
+
+def _btrfs_members(source: str) -> list[Path]:
+    """List the block devices of the Btrfs file system that was mounted from this one.
+
+    Its mount has a made-up device number, which leads nowhere in sysfs.
+    """
+    name = Path(os.path.realpath(system_path(source))).name  # /dev/mapper/root is dm-0
+    for file_system in entries(system_path("/sys/fs/btrfs")):
+        members = entries(file_system / "devices")
+        if any(member.name == name for member in members):
+            return members
+    return []
 
 
 def _in_sysfs(device: str) -> Path:
@@ -74,7 +90,7 @@ def _in_sysfs(device: str) -> Path:
 def is_on_ssd(folder: Path, name: str = "The run's folder") -> Reading[bool]:
     """Say whether a folder lies on solid-state drives alone.
 
-    A container's overlay, ZFS and Btrfs do not lead to their drives. They are on SSDs, or on hard
+    A container's overlay and ZFS do not lead to their drives. They are on SSDs, or on hard
     disks, if the machine has no other kind. If it has both, the answer is unknown.
     """
     system = file_system_of(folder)
