@@ -203,7 +203,7 @@ def test_bad_input_is_refused_before_any_load(tmp_path, capsys):
     for option, words in [
         ("--only=gemm,gemn", "no step 'gemn'"),
         (f"--out={earlier}", "never overwritten"),
-        (f"--compare={earlier}", "not a hardware check"),
+        (f"--compare={earlier}", "not a hardware-check archive"),
     ]:
         assert main(["hardware-check", option]) == 4
         assert words in capsys.readouterr().err

@@ -85,7 +85,7 @@ def test_a_run_that_kept_no_inputs_gets_a_command_without_them(tmp_path):
     finding = unpacked(folder, 1, tmp_path / "there")
     options = ["--gpu-tier=gate", "--gpu-spec=delivery", "--gpu-max-temp=80"]
     assert command(finding, "In the same machine") == ["pytest", *options]
-    assert "also used order.toml, of which it kept no copy" in finding
+    assert "also used order.toml, but kept no copy" in finding
 
 
 @pytest.mark.parametrize("card", ["missing", "1650000000009"])

@@ -75,7 +75,7 @@ def test_a_run_is_not_taken_for_a_fleet_because_its_owner_added_a_plan(signed, v
         (lambda run: (run / "summary.md").unlink(), "summary.md was removed"),
         (lambda run: (run / "logs/manifest.json").touch(), "logs/manifest.json was added"),
         (lambda run: (run / "link").symlink_to("logs"), "link was added"),
-        (lambda run: renew_manifest(run, "summary.md"), "signature does not hold"),
+        (lambda run: renew_manifest(run, "summary.md"), "signature is not valid"),
         (lambda run: (run / "manifest.json.sig").unlink(), "not signed"),
     ],
 )

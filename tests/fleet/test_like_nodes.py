@@ -33,7 +33,9 @@ def surveyed(runs, **terms):
 def test_seven_cards_among_like_nodes_with_eight_are_no_pass(tmp_path, capsys):
     assert report(tmp_path, nodes(8, 7, 8, 8)) == 10
     assert verdicts(tmp_path / "page")["node01"] == "incomplete"
-    assert "only 7 of the 8 cards that like nodes have" in remarks(tmp_path / "page", "node01")
+    assert "only 7 of the 8 cards that comparable nodes have" in remarks(
+        tmp_path / "page", "node01"
+    )
     assert "31 of 32 known cards tested" in capsys.readouterr().out
 
 

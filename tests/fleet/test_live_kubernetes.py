@@ -292,7 +292,7 @@ def test_what_a_pod_cannot_take_is_refused_before_anything_is_made(site, fleet, 
     for option, why in {
         "--image=": "needs an --image",
         "--keep=/var/lib/runs": "--keep does nothing",
-        "--submit-option=[": "is no patch for a Job",
+        "--submit-option=[": "is not a valid patch for a Job",
         "--submit-option=spec: null": "removes the Job's container",
         "--context=absent": "no context to use",
         f"--gpu-spec={large}": "at most 900 KiB",
@@ -348,7 +348,7 @@ def test_ipc_lock_is_refused_unless_the_pod_runs_as_root(fleet, tmp_path):
         return fleet("run", "--nodes=gpu1", "--dry-run", f"--submit-option={patch}", f"--out={out}")
 
     code, printed = rendered("", tmp_path / "nobody")
-    assert (code, "only root would get" in printed) == (4, True)
+    assert (code, "takes effect only for root" in printed) == (4, True)
     code, printed = rendered(", runAsUser: 0, runAsNonRoot: false", tmp_path / "root")
     assert (code, "IPC_LOCK" in printed) == (0, True)
 

@@ -196,6 +196,6 @@ def test_wrong_values_stand_until_a_named_repair_and_a_clean_test(capsys):
     replaying_ranks(Fabric(3).journal())
     assert fleet(*again) == 1
     assert verdicts(OUT) == {"n0": "pass", "n1": "fail", "n2": "pass"}
-    assert "--gpu-repair named none" in remarks(OUT, "n1")
+    assert "--gpu-repair named no repair" in remarks(OUT, "n1")
     assert fleet(*again, "--gpu-repair=new cable <n1>") == 0
     assert "Repaired before a retest: new cable <n1>" in read_page(OUT).text

@@ -253,7 +253,7 @@ def test_a_listed_node_with_no_serials_keeps_the_fleet_from_passing(runs, out, t
     [
         (lambda lines: lines[:-1], "is cut off"),
         (lambda lines: [*lines[:-1], lines[-1][:5]], "is cut off"),
-        (lambda lines: [], "is not of the run"),
+        (lambda lines: [], "are from different runs"),
         (lambda lines: [*lines[:3], b"\0\0\0\n", *lines[4:]], "says incomplete"),
         (lambda lines: [x.replace(b'"pass"', b'"fail"') for x in lines], "says fail"),
     ],

@@ -38,7 +38,7 @@ GH200 = {"name": "GH200 480GB", "pci_device_id": 0x2342, "capability": (9, 0), "
         ({"vram_mib": 20480}, "warn", "20.0 GiB of memory, not 10 or 12"),
         ({"vram_mib": 8192}, "warn", "8.0 GiB"),
         (GH200, "warn", "68 SMs"),
-        (UNREAD, "not-available", "Nothing was read"),
+        (UNREAD, "not-available", "gave no readings"),
         ({"name": "Graphics Device"}, "not-available", "not in the card table"),
         ({"vgpu": True, "sm_count": 8}, "not-available", "vGPU"),
         (LAPTOP | {"capability": (6, 1)}, "not-available", "laptop"),

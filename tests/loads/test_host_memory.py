@@ -160,7 +160,7 @@ def test_no_node_gives_more_than_its_part_and_misplaced_pages_are_not_timed(host
         worker.close()
     assert (999 in first.remote) == os.path.exists("/proc/self/numa_maps")  # noqa: PTH110
     large = NodeShare(absent.node, GIB)
-    assert "another node's" in why_untimed(large, MemoryRound({}, remote=(999,)))
+    assert "another NUMA node" in why_untimed(large, MemoryRound({}, remote=(999,)))
     assert "too little" in why_untimed(absent, MemoryRound({}))
     assert why_untimed(large, MemoryRound({})) == ""
 

@@ -30,7 +30,7 @@ def test_delivery_fails_a_worn_port_and_the_certificate_lists_all(tmp_path, tree
     assert (done.code, done.result["reason"]) == (1, "network.errors")
     assert rows(done, "network.errors") == {"mlx5_0:1": "pass", "mlx5_1:1": "fail"}
     assert "FAIL network.errors on mlx5_1:1: link_downed stood at 200" in done.output
-    assert "taken for uncabled: mlx5_2:1" in " ".join(done.result["not_tested"])
+    assert "assumed to have no cable: mlx5_2:1" in " ".join(done.result["not_tested"])
     for words in ("ConnectX-7", "within a NUMA node", "possible, by nvidia-peermem", "&lt;b&gt;"):
         assert words in done.certificate
 

@@ -60,7 +60,7 @@ def test_roce_planes_pass_beside_the_ports_that_are_always_disabled(tmp_path, ma
     order = ordering(tmp_path, "roce_gbps = 200")
     done = run(tmp_path, *GATE, order, machine=machine("b300-roce-planes"))
     assert (done.check("network.roce")["value"], findings(done)) == (8, set())
-    assert "uncabled" not in " ".join(done.result["not_tested"])
+    assert "no cable" not in " ".join(done.result["not_tested"])
 
 
 @pytest.mark.parametrize("has_rdma", [True, False])
@@ -83,7 +83,7 @@ def test_a_pod_without_counters_is_proved_by_the_log_or_told_how(tmp_path, machi
 def test_a_port_that_once_had_a_link_is_named(tmp_path, machine, spec, outcome):
     done = run(tmp_path, *GATE, *spec, machine=machine("ib-port-polling"))
     assert findings(done) == of_network(done, outcome) == {("network.link", "mlx5_6:1")}
-    assert "uncabled" not in " ".join(done.result["not_tested"])
+    assert "no cable" not in " ".join(done.result["not_tested"])
 
 
 def test_health_names_a_port_that_once_had_a_link(machine):
@@ -94,4 +94,4 @@ def test_health_names_a_port_that_once_had_a_link(machine):
 def test_a_spare_port_that_was_never_cabled_is_no_finding(tmp_path, machine):
     done = run(tmp_path, *GATE, "--gpu-spec=delivery", machine=machine("ib-spare-port-uncabled"))
     assert findings(done) == set()
-    assert "taken for uncabled: mlx5_8:1" in " ".join(done.result["not_tested"])
+    assert "assumed to have no cable: mlx5_8:1" in " ".join(done.result["not_tested"])

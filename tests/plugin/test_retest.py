@@ -321,7 +321,7 @@ def test_on_simulated_cards_it_fails_until_the_riser_is_mended(tmp_path):
         "soak",
         "new riser",
     )
-    assert "It runs the gate on every card, and then loads their links" in mended.output
+    assert "It runs the gate on every card, and then a load on the links" in mended.output
     made = {entry["check"]["name"] for entry in mended.entries("check")}
     assert made >= {"pcie.bandwidth", "pcie.replays", "run.retest"}
     assert not made & {"memory.pattern", "resnet.speed", "host.memory"}

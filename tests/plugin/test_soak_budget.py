@@ -82,4 +82,4 @@ def test_frozen_soak_is_incomplete(tmp_path, arguments, step):
     time.sleep(12)
     frozen.process.send_signal(signal.SIGCONT)
     assert frozen.wait().code == 10
-    assert "stood still" in frozen.check("run.soak")["seen"]
+    assert "was stalled" in frozen.check("run.soak")["seen"]

@@ -119,11 +119,11 @@ def test_a_virtual_function_is_not_counted_beside_its_adapter(four):
 @pytest.mark.parametrize(
     ("port", "device", "slot", "words"),
     [
-        ({"rate": "200 Gb/sec (2X NDR)"}, {}, {}, "at 200 Gb/s; like ports run at 400"),
+        ({"rate": "200 Gb/sec (2X NDR)"}, {}, {}, "at 200 Gb/s; comparable ports run at 400"),
         ({"state": "2: INIT"}, {}, {}, "subnet manager"),
         ({}, {"current_link_width": 8}, {}, "PCIe Gen 5 x8, though"),
         ({}, pcie(16, which=["current"]), {}, "PCIe Gen 4 x16, though"),
-        ({}, pcie(16, which=["current"]), pcie(16), "carries 252 of the port's 400"),
+        ({}, pcie(16, which=["current"]), pcie(16), "carries only 252 of the port's 400"),
         ({}, {"current_link_width": 0, "current_link_speed": "Unknown"}, {}, ""),
         ({}, {}, pcie(16, 32), ""),  # a guest's made-up port
         (DOWN, {"current_link_width": 8}, {}, ""),
@@ -230,7 +230,7 @@ def test_a_sub_device_is_known_by_its_pci_function_whatever_its_name(four):
         add_planes(four, f"mlx5_{number}", f"a{number}", [UP] * 3 + [DOWN if number == 2 else UP])
     assert names(in_use(four)) == {f"mlx5_{number}:1" for number in range(4)}
     assert findings(four) == {
-        ("network.link", "mlx5_2:1"): "It has a link on 3 planes; like ports on 4."
+        ("network.link", "mlx5_2:1"): "It has a link on 3 planes; comparable ports have 4."
     }
 
 

@@ -265,7 +265,10 @@ def test_nodes_vote_as_cards_do(digests, lost_vote, verdict, signs):
 
 @pytest.mark.parametrize(
     ("stage", "near_limit", "words"),
-    [("sum", (), "earlier sums had repeated"), ("gradients", (1,), "GPU 1.*try half the batch")],
+    [
+        ("sum", (), "earlier all-reduces were reproduced"),
+        ("gradients", (1,), "GPU 1.*try half the batch"),
+    ],
 )
 def test_bench_stops_at_a_difference_and_says_what_else_may_explain_it(stage, near_limit, words):
     found = Replayed(

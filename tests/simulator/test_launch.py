@@ -134,7 +134,7 @@ def test_a_program_that_cannot_start_leaves_nothing(tmp_path, state_folders):
         ("--fault=hang@soon", "NAME[:GPU][@SECONDS]"),
         ("--fault=hang@-1", "NAME[:GPU][@SECONDS]"),
         ("--oddity=mig@5", "not of the form NAME[:GPU]"),
-        ("--fault=no-driver:1", "of the whole machine"),
+        ("--fault=no-driver:1", "applies to the whole machine"),
         ("--gpus=0 --fault=hang", "needs --gpus=1"),
         ("--gpus=1 --fault=p2p-corruption", "needs --gpus=2"),
         (" ".join(f"--fault=hang@{second}" for second in range(17)), "15 different times"),

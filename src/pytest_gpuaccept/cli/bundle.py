@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", required=True, choices=_PYTHONS, help="the nodes' Python")
     add("--driver", metavar="VERSION", help="the nodes' driver; 580 or newer allows CUDA 13")
     add("--arch", choices=("x86_64", "aarch64"), default="x86_64", help="default: %(default)s")
-    add("--out", type=Path, metavar="FILE", help="default: a name that says what it is for")
+    add("--out", type=Path, metavar="FILE", help="the archive; by default named for its target")
 
 
 @as_input_errors()

@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("list", _list, "the GPU nodes and their cards"),
         ("run", _run, "run one acceptance job on each node, and write the fleet's page"),
         ("network", _run, "test the network between the nodes, and name the bad port"),
-        ("status", _status, "say how a fleet stands; it submits nothing"),
+        ("status", _status, "show a fleet's progress, without submitting any job"),
         ("collect", _collect, "bring back the runs that have ended, and write the page"),
         ("cancel", _cancel, "stop a fleet's jobs"),
         ("report", _report, "write one page from any runs and fleets, without a scheduler"),
@@ -85,7 +85,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("folders", type=Path, nargs="+", metavar="DIR", help="runs, fleets, or folders of them")
     add("--out", type=Path, required=True, metavar="DIR")
     add("--packing-list", "--gpu-packing-list", action="append", type=Path, metavar="FILE")
-    add("--nodes", action="append", metavar="LIST", help="the host names that must be among them")
+    add("--nodes", action="append", metavar="LIST", help="host names that must each have a run")
     add(
         "--gpu-spec",
         action="append",
@@ -253,7 +253,7 @@ def _own_terms(specs: list[str] | None) -> dict[str, str]:
     others = [key for key in terms if not key.startswith("limits.fleet.")]
     if others:
         raise InputError(
-            f"{others[0]} is unused: fleet report tests no node again, and its spec can only "
+            f"{others[0]} is unused: fleet report does not retest nodes, so its spec can only "
             f"set the severity of, or waive, {', '.join(ADJUSTABLE_FLEET_CHECKS)}."
         )
     return terms

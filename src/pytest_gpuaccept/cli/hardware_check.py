@@ -171,4 +171,6 @@ def _recording_in(path: Path) -> Recording:
         return msgspec.json.decode(text, type=Recording)
     except (OSError, EOFError, KeyError, tarfile.TarError, msgspec.DecodeError) as error:
         why = str(error).partition("\n")[0]
-        raise InputError(f"{path} is not a hardware check with a recording: {why}") from error
+        raise InputError(
+            f"{path} is not a hardware-check archive with recorded driver replies: {why}"
+        ) from error

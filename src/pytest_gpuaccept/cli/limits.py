@@ -56,7 +56,7 @@ def _limits(model: Model, training: Training) -> dict[str, Limit]:
     )
     limits = {name: x for load in all_loads() for name, x in load.floors(card, training)}
     if model.pcie_lanes:
-        origin = "card table; x4 also fails where the port offers more"
+        origin = "card table; x4 also fails if the slot offers more lanes"
         limits["pcie.width"] = Limit(at_least=4, warn_below=model.pcie_lanes, origin=origin)
     return {name: limits[name] for name in CATALOGUE if name in limits}
 

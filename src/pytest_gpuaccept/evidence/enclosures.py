@@ -61,7 +61,7 @@ def _why_left_out(path: Path, run: Path) -> str:
     if path.name.startswith("."):
         return "it is hidden"
     if path == run / EARLIER_NAME and (path / JOURNAL_NAME).is_file():
-        return "it is the run before this retest, which can make its own bundle"
+        return "it is the run before this retest; make a separate bundle from it"
     if path.is_dir():
         return ""
     if not is_regular_file(path):

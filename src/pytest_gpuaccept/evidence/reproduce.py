@@ -26,7 +26,10 @@ def how_to_reproduce(
 ) -> Iterator[str]:
     """Yield the lines of finding.txt that say what to run. `kept` names the enclosed inputs."""
     if checks and all(check.name.startswith("fleet.") for check in checks):
-        yield "The card's own run did not show this: it shows beside like cards of other machines."
+        yield (
+            "The card's own run did not show this. "
+            "It was found by comparison with cards in other machines."
+        )
         return
     if result.scope == "custom":
         yield "The owner's own tests found this. They are not enclosed, so ask for them."
@@ -60,7 +63,7 @@ def how_to_reproduce(
         options = [f"{option}={value}" for option, value in limits.items()]
         yield f"  This card, in any machine: {shlex.join(command + options)}"
     if lost:
-        yield f"  The run also used {', '.join(lost)}, of which it kept no copy."
+        yield f"  The run also used {', '.join(lost)}, but kept no copy."
 
 
 def _enclosed(folder: str, kept: Collection[str]) -> str:

@@ -38,7 +38,9 @@ class Rejected(Exception):
 
 def check_signable(folder: Path) -> None:
     """Raise an InputError if a signature here would break another, or overwrite a user's file."""
-    refuse_signed(folder.resolve().parent, "it covers this folder already, so sign a copy")
+    refuse_signed(
+        folder.resolve().parent, "that signature already covers this folder, so sign a copy"
+    )
     if has_foreign_manifest(folder):
         path = folder / MANIFEST_NAME
         raise InputError(f"{path} was not written by gpuaccept, and would be overwritten: move it.")
@@ -166,7 +168,7 @@ def _signer(manifest: bytes, signature: bytes, allowed: str) -> str:
             answer = _ssh_keygen("verify", "-n", NAMESPACE, "-I", name, *files, given=manifest)
             if not answer.returncode:
                 return name
-    raise Rejected(f"the signature does not hold for {MANIFEST_NAME} ({_stderr_of(answer)})")
+    raise Rejected(f"the signature is not valid for {MANIFEST_NAME} ({_stderr_of(answer)})")
 
 
 def _changes(folder: Path, signed: dict[str, str]) -> Iterator[str]:

@@ -83,7 +83,7 @@ def _without_reading(check: Check, asked: Limit) -> Check:
     """Mark a check "not-run" if the spec bounds it but it has no number. A failure is kept."""
     if check.outcome in ("fail", "not-run"):
         return check
-    why = f"{asked.origin} sets a limit ({asked}), but there is no reading to hold to it"
+    why = f"{asked.origin} sets a limit ({asked}), but there is no reading to compare with it"
     return replace(check, outcome="not-run", seen=": ".join(filter(None, (why, check.seen))))
 
 

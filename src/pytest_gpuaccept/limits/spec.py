@@ -207,7 +207,9 @@ def _order(settings: dict[str, SpecSetting]) -> Order:
     if "ram_cap_gib" in values and "ram_per_vram" not in values:
         settings["ram_cap_gib"].refuse("ram_cap_gib caps ram_per_vram, which is not set.")
     if "arm_cuda" in values and not {"cpu", "cuda"} & values.keys():
-        settings["arm_cuda"].refuse("arm_cuda stands in for cpu or cuda, and neither is set.")
+        settings["arm_cuda"].refuse(
+            "arm_cuda replaces cpu or cuda on an Arm host, but neither is set."
+        )
     words = values.get("model")
     if words:
         if "exact_name" in values:

@@ -101,7 +101,7 @@ def model(value: object) -> str:
     except InputError as error:
         problem = str(error)
         if "card table" in problem:
-            problem += " For a card that the table lacks, set exact_name to the name in nvidia-smi."
+            problem += " For a model that is not listed, set exact_name to the name in nvidia-smi."
         raise InputError(problem) from None
     return label(value)
 

@@ -22,7 +22,7 @@ from .protocols import SoakView
 _NAME = "host.arithmetic"
 _REPORT_S = 0.25
 _MOST_WORKERS = 128
-_NOT_OURS = Absent("unsupported", "The CPU is loaded only where the whole machine is this run's")
+_NOT_OURS = Absent("unsupported", "The CPU is loaded only when this run has the whole machine")
 
 
 def churn(reports: int | None = None) -> Generator[int, None, None]:

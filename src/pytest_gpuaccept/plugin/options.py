@@ -67,9 +67,9 @@ def add_options(parser: pytest.Parser) -> None:
     add("--gpu-select", metavar="LIST", help="cards by NVML index or UUID prefix")
     add("--gpu-wait", type=_amount, metavar="SECONDS", help="wait this long for a busy card")
     add("--gpu-out", metavar="DIR", help="the run's folder (gpuaccept-results/HOST-TIME)")
-    add("--gpu-keep", type=int, metavar="N", help="delete all but the last N finished runs like it")
+    add("--gpu-keep", type=int, metavar="N", help="keep only the last N finished runs of this kind")
     add("--gpu-baseline", metavar="RUN", help="fail figures over 10%% worse than in that run")
-    retest = "after a repair: the shortest run that can clear that run's findings"
+    retest = "after a repair: run the shortest test that can clear RUN's findings"
     add("--gpu-retest", metavar="RUN", help=retest)
     repair = "what was repaired before this run; without it, a card with wrong data stays failed"
     add("--gpu-repair", metavar="TEXT", help=repair)
@@ -131,7 +131,7 @@ def refuse_for_acceptance(config: pytest.Config, *, shipped: bool) -> None:
         if config.getoption(attribute, None):
             refuse([flag], f"cannot go with an acceptance run: it {why}")
     if config.pluginmanager.has_plugin("html") and not config.pluginmanager.has_plugin("metadata"):
-        refuse(["-p no:metadata"], "breaks report.html: add -p no:html to go without both")
+        refuse(["-p no:metadata"], "breaks report.html: add -p no:html to turn off both plugins")
     if shipped:
         renamed = [f"-o {x}" for x in config.option.override_ini or () if x.startswith("python_")]
         refuse(renamed, "cannot go with the shipped suite: it leaves tests out unrecorded")

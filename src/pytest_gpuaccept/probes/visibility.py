@@ -121,7 +121,7 @@ def _selected(
 ) -> list[Visible]:
     words = re.findall(r"[^,;\s]+", select)
     if not words:
-        raise InputError(f"--gpu-select names no card. {_inventory(cards)}")
+        raise InputError(f"The card selection names no card. {_inventory(cards)}")
     given = {visible.index: visible for visible in reversed(allowed)}
     chosen = []
     for word in words:
@@ -131,7 +131,9 @@ def _selected(
             restriction = "this job's cgroup"
             if variable is not None:
                 restriction = f"{VARIABLE}={variable!r}"
-            raise InputError(f"--gpu-select names {word!r}, which {restriction} does not allow")
+            raise InputError(
+                f"The card selection names {word!r}, which {restriction} does not allow"
+            )
         if not instance:
             wanted = given[wanted.index]
         chosen.append(wanted)
@@ -141,11 +143,13 @@ def _selected(
 def _by_word(cards: Sequence[Card], word: str) -> Visible:
     number = re.fullmatch(r"(?:gpu)?([0-9]{1,3})", word, re.I)
     if not number:
-        return _only_match(cards, word, "--gpu-select")
+        return _only_match(cards, word, "The card selection")
     for card in cards:
         if card.index == int(number[1]):
             return _whole(card)
-    raise InputError(f"--gpu-select names {word!r}, which is no card here. {_inventory(cards)}")
+    raise InputError(
+        f"The card selection names {word!r}, which is no card here. {_inventory(cards)}"
+    )
 
 
 def _only_match(cards: Sequence[Card], prefix: str, where: str) -> Visible:

@@ -32,7 +32,7 @@ class Absent(Struct, frozen=True, omit_defaults=True, tag="absent"):
         return self.why in ("unsupported", "denied")
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(f"an absent reading is neither true nor false: {self}")
+        raise TypeError(f"a missing reading cannot be used as true or false: {self}")
 
     def __str__(self) -> str:
         return self.detail or _WORDS[self.why]

@@ -28,7 +28,10 @@ def baseline_spec(runs: Mapping[str, Result], margin_percent: float) -> str:
         raise InputError("some of these runs are simulated and some are real: give one kind.")
     is_own_suite = results[0].scope == "custom"
     if any((result.scope == "custom") != is_own_suite for result in results):
-        raise InputError("some of these runs ran custom tests, and some not: give one kind.")
+        raise InputError(
+            "some of these runs ran only your own tests (scope custom), "
+            "and others ran the shipped suite: give one kind."
+        )
     limits = dict(_bounds(results, margin_percent / 100))
     limits.update(_own_bounds(results, margin_percent / 100))
     if not limits:
@@ -50,7 +53,9 @@ def _require_good(name: str, result: Result) -> None:
     if result.verdict == "fail" or (result.verdict == "incomplete" and not only_skipped):
         raise InputError(f"{name} did not pass ({result.verdict}: {result.reason}): leave it out.")
     if result.scope == "custom" and not any(map(is_own_figure, result.measurements)):
-        raise InputError(f"{name} ran custom tests, but they recorded no figure: leave it out.")
+        raise InputError(
+            f"{name} ran only your own tests, and they recorded no figure: leave it out."
+        )
 
 
 def _order(results: Sequence[Result]) -> dict[str, object]:
@@ -172,12 +177,18 @@ def _comments(
         if name in limits:
             yield f"{name} is from your own tests, so this spec needs them in its run"
         elif len({figure.variant for figure in figures}) > 1:
-            yield f"{name} is left out: its tests have parameters. --gpu-baseline follows each"
+            yield (
+                f"{name} is left out: its tests have parameters. "
+                "--gpu-baseline compares each one separately"
+            )
     for name in CATALOGUE:
         variants = " and ".join(_setups(results, name))
         if not variants:
             continue
         if name in limits:
-            yield f"{name} holds only for their set-up: {variants}"
+            yield f"{name} applies only to these runs' set-up: {variants}"
         else:
-            yield f"{name} is left out: not all passed with one set-up ({variants})"
+            yield (
+                f"{name} is left out: the runs did not all pass it with the same "
+                f"set-up ({variants})"
+            )

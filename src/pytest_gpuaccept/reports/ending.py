@@ -147,4 +147,4 @@ def _omissions(result: Result, found: Sequence[Finding]) -> Iterator[str]:
     for omission in left[:_MOST_OMISSIONS]:
         yield f"NOT RUN {omission_details(omission)}. {omission.advice}".rstrip()
     if len(left) > _MOST_OMISSIONS:
-        yield "NOT RUN: more checks, for other reasons that the certificate gives."
+        yield "NOT RUN: more checks. The certificate lists them, with the reasons."

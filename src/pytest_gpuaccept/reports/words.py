@@ -186,7 +186,7 @@ def readiness(result: Result) -> str:
     if result.verdict == "incomplete":
         return "Not known. Required checks have not run."
     if result.scope != "soak" or result.cards_tested < result.cards_expected:
-        return "Not known. It takes the whole suite, with a soak, on every card."
+        return "Not known. To find out, run the whole suite, with a soak, on every card."
     answer = "Yes, in this rehearsal" if result.source == "simulation" else "Yes"
     waived = " and with the waivers shown" if any(c.waiver for c in result.checks) else ""
     unjudged = ""

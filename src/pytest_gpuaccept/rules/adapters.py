@@ -160,7 +160,7 @@ def firmware(ports: Sequence[AdapterPort]) -> Iterator[Check]:
         versions = Counter(x.adapter.firmware for x in read.values() if x.kind == each.kind)
         own = versions.pop(each.adapter.firmware)
         if own <= max(versions.values(), default=0):
-            seen = f"It has firmware {each.adapter.firmware}; like adapters have "
+            seen = f"It has firmware {each.adapter.firmware}; comparable adapters have "
             odd.append(Check(name=name, part=adapter, outcome="warn", seen=seen + _list(versions)))
     if read:
         found = _list(x.adapter.firmware for x in read.values())
@@ -189,7 +189,7 @@ def _slow_port(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) ->
     best = _fastest(x for x in ports if x.kind == each.kind)
     if not 0 < each.gbps < best:
         return
-    seen = f"It runs at {show(each.gbps)} Gb/s; like ports run at {show(best)}."
+    seen = f"It runs at {show(each.gbps)} Gb/s; comparable ports run at {show(best)}."
     if each.port.link_layer == "InfiniBand" and each.gbps <= _FALLBACK_GBPS:
         yield "fail", seen
     else:
@@ -199,7 +199,10 @@ def _slow_port(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) ->
 def _missing_planes(each: AdapterPort, ports: Sequence[AdapterPort]) -> Iterator[_Problem]:
     most = max(x.adapter.planes_up for x in ports if x.kind == each.kind)
     if 0 < each.adapter.planes_up < most:
-        yield "warn", f"It has a link on {each.adapter.planes_up} planes; like ports on {most}."
+        yield (
+            "warn",
+            f"It has a link on {each.adapter.planes_up} planes; comparable ports have {most}.",
+        )
 
 
 def _slow_slot(each: AdapterPort) -> Iterator[_Problem]:
@@ -212,7 +215,9 @@ def _slow_slot(each: AdapterPort) -> Iterator[_Problem]:
         now.generation < min(best.generation, slot.generation)
         or now.lanes < min(best.lanes, slot.lanes)
     ):
-        seen = f"Its adapter is on PCIe {now}, though it offers {best} and its slot {slot}."
+        seen = (
+            f"Its adapter is on PCIe {now}, though it supports {best} and its slot supports {slot}."
+        )
         # A slot that is wired with half of its lanes explains half, and no more.
         offered = pcie_gbps(min(best.generation, slot.generation), min(best.lanes, slot.lanes))
         if carries_gbps < _LEAST_OF_SLOT * min(8 * offered, each.gbps):
@@ -221,7 +226,7 @@ def _slow_slot(each: AdapterPort) -> Iterator[_Problem]:
             yield "warn", seen
     elif carries_gbps < (known(each.port.gbps) or 0):
         seen = (
-            f"Its adapter offers PCIe {best}, and is on {now}, which carries "
+            f"Its adapter supports PCIe {best}, but is on {now}, which carries only "
             f"{carries_gbps:.0f} of the port's {show(each.gbps)} Gb/s."
         )
         yield "warn", seen

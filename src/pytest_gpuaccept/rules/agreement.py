@@ -20,16 +20,16 @@ AGREEMENT = "training.agreement"
 _MOST_NAMED = 4
 
 _COMPARE_SOFTWARE = (
-    "Faulty cards do not err alike. Find what differs between the groups, such as a library, "
-    "a variable, the VBIOS or the CPU, make it the same, and run again."
+    "Faulty cards would not give identical wrong results. Find what differs between the groups, "
+    "such as a library, a variable, the VBIOS or the CPU, make it the same, and run again."
 )
 _RUN_THE_TRANSFORMER = (
     "Healthy cards are known to agree only on the transformer. Run again under PyTorch, "
-    "which trains it, and return a card that is the odd one there."
+    "which trains it, and return any card that still disagrees with the others."
 )
 _COMPARE_ANOTHER_CARD = (
     "Compare the fingerprint with that of one more card of this model, under the same software. "
-    "Return a card whose fingerprint stays the odd one."
+    "Return a card whose fingerprint still differs from the others'."
 )
 
 
@@ -63,9 +63,9 @@ def vote(
 
 
 def _check_in_group(ballot: Fingerprint, groups: dict[str, int], voters: int) -> Check:
-    sharing = f"{groups[ballot.digest]} of {voters} like cards"
+    sharing = f"{groups[ballot.digest]} of {voters} comparable cards"
     if len(groups) == 1:
-        seen = f"{ballot.model}: the same bits on {sharing}"
+        seen = f"{ballot.model}: identical results on {sharing}"
         return Check(name=AGREEMENT, outcome="pass", seen=seen)
     rival = next(digest for digest in groups if digest != ballot.digest)
     seen = f"{_describe(ballot)} on {sharing}, but {groups[rival]} others agree on {rival}"
@@ -74,7 +74,10 @@ def _check_in_group(ballot: Fingerprint, groups: dict[str, int], voters: int) ->
 
 def _check_outside_groups(ballot: Fingerprint, groups: dict[str, int], voters: int) -> Check:
     commonest = next(iter(groups))
-    seen = f"{_describe(ballot)}, where {groups[commonest]} of {voters} like cards have {commonest}"
+    seen = (
+        f"{_describe(ballot)}, "
+        f"where {groups[commonest]} of {voters} comparable cards have {commonest}"
+    )
     if ballot.must_agree:
         return Check(name=AGREEMENT, outcome="fail", seen=seen)
     return _undecided(seen, _RUN_THE_TRANSFORMER)

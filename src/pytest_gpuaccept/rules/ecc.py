@@ -91,7 +91,7 @@ def remapping(history: CardHistory) -> Check:
     name, state = "memory.remap", history.state
     if known(state.remap_failed):
         advice = "Return the card: it can no longer repair its memory."
-        seen = "A row could not be remapped, or another memory fault repaired"
+        seen = "A row could not be remapped, or another memory repair failed"
         return Check(name=name, outcome="fail", seen=seen, advice=advice)
     if known(state.remap_pending):
         advice = "Reset the card or reboot, then run again."

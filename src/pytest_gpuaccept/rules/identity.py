@@ -39,7 +39,9 @@ def judge_identity(card: Card) -> Check:
     if is_laptop(card):
         return check("not-available", f"The laptop {name} is not in the card table")
     if not findings:
-        return check("not-available", f"Nothing was read to compare with the name {name}")
+        return check(
+            "not-available", f"The card gave no readings that could confirm its name, {name}"
+        )
     return check("pass", f"{name}, by its {', '.join(words for _, words in findings)}")
 
 

@@ -76,10 +76,13 @@ def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors |
         seen = "EDAC has counted uncorrected errors of the host's memory in this boot"
         counted = replace(counted, outcome="fail", value=now.uncorrected, seen=seen)
     elif rise >= _STORM_ERRORS:
-        seen = "Corrected errors of the host's memory during this run, by EDAC's counters"
+        seen = "EDAC counted corrected errors in the host's memory during this run"
         counted = replace(counted, outcome="warn", seen=seen, advice=_WATCH_ADVICE)
     elif logged.outcome == "not-available":
-        seen = "The kernel log could not be read for machine checks. Corrected errors in this run"
+        seen = (
+            "The kernel log could not be read for machine checks, "
+            "so only EDAC's corrected errors in this run were counted"
+        )
         return replace(counted, seen=seen)
     check = worst(logged, counted)
     if not check.is_finding:
@@ -100,7 +103,7 @@ def mismatch(events: Iterable[KernelEvent]) -> Check | None:
     """Return a warning if the kernel module has refused a driver library of another version."""
     for event in events:
         if event.kind == "mismatch" and event.is_current:
-            seen = "The kernel module turned away a program whose driver library is another version"
+            seen = "The kernel module refused a program whose driver library is a different version"
             check = Check(name="driver.loaded", outcome="warn", seen=seen, advice=_MISMATCH_ADVICE)
             return replace(check, evidence=(event.line,))
     return None

@@ -12,11 +12,11 @@ from .history import CardHistory
 from .lowered_limit import not_run_if_power_limited
 from .warmth import WarmPeriod
 
-_LIMIT = Limit(at_least=0.9, origin="like cards")
-_ALONE = Absent("unsupported", "There is no like card to compare with")
-_NOT_LOADED_ALIKE = Absent("unsupported", "No like card was seen at like load and power")
+_LIMIT = Limit(at_least=0.9, origin="comparable cards")
+_ALONE = Absent("unsupported", "There is no comparable card to check it against")
+_NOT_LOADED_ALIKE = Absent("unsupported", "No comparable card was seen at a similar load and power")
 # In 19 healthy machines, the hottest card was up to 13 °C over the median of the others.
-_WARMER = Limit(warn_above=15, origin="like cards")
+_WARMER = Limit(warn_above=15, origin="comparable cards")
 _LIKE_POWER_SHARE = 0.9
 _LIKE_LIMIT_TOLERANCE = 0.03
 
@@ -33,7 +33,7 @@ def firmware(card: Card, cards: Iterable[Card]) -> Check:
     versions = [x.vbios for x in like if not isinstance(x.vbios, Absent)]
     others = sorted(set(versions) - {card.vbios})
     if any(versions.count(other) >= versions.count(card.vbios) for other in others):
-        seen = f"Like cards have VBIOS {', '.join(others)}"
+        seen = f"Comparable cards have VBIOS {', '.join(others)}"
         return Check(name=name, outcome="warn", value=card.vbios, seen=seen)
     return Check(name=name, outcome="pass", value=card.vbios)
 
@@ -93,7 +93,7 @@ def temperature(history: CardHistory, everyone: Iterable[CardHistory]) -> Check:
             others_c.append(theirs.temperature_c)
     if not gaps_c:
         return unmeasured(name, _NOT_LOADED_ALIKE)
-    seen = f"Like cards stood at {median(others_c):.0f} °C under the same load"
+    seen = f"Comparable cards were at {median(others_c):.0f} °C under the same load"
     return judge(name, round(median(gaps_c)), _WARMER, unit="°C over peers", seen=seen)
 
 

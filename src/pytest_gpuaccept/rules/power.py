@@ -32,8 +32,9 @@ _CAPPED = "The clock was near idle under load, which a power limit this low can 
 _RAISE_LIMIT = "Raise the power limit towards the card's default, and test again."
 _MAYBE_CAPPED = "The clock was near idle under load. The log has no power limit to rule out a cap"
 _MAYBE_AT_REST = (
-    "The clock was near idle at high utilisation. The log has neither flags nor memory.used, "
-    "to rule out a stale reading of a card at rest"
+    "The clock was near idle at high utilisation. "
+    "The log has neither throttle reasons nor memory.used, "
+    "so this may be a stale reading from an idle card"
 )
 _OF_UNKNOWN_MODEL = "The clock was near idle under load. The log does not give the card's model"
 _STUCK_GB10 = "The GB10 was held at a low clock under load"

@@ -118,8 +118,8 @@ class Baseline:
         if len(titles) > _MOST_NAMED:
             named += f" and {len(titles) - _MOST_NAMED} more"
         seen = (
-            f"--gpu-baseline: this run did not measure {named}, which {self.name} holds, in the "
-            "same way. If a figure was renamed, changed or dropped on purpose, save a new baseline"
+            f"--gpu-baseline: this run did not measure {named} in the same way as {self.name} did. "
+            "If a figure was renamed, changed or dropped on purpose, save a new baseline"
         )
         return [not_done(seen)]
 

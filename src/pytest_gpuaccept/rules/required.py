@@ -50,7 +50,7 @@ def lost_to_gaps(soak_s: float, gap_s: float) -> Check | None:
         name="run.soak",
         outcome="not-run",
         seen=(
-            f"The run stood still for {gap_s:,.0f} s and soaked for {soak_s:,.0f} s, "
+            f"The run was stalled for {gap_s:,.0f} s and soaked for {soak_s:,.0f} s, "
             "so over a tenth of the soak was lost"
         ),
         advice="Run it again, and keep the machine awake and the run's process from being stopped.",

@@ -120,12 +120,12 @@ def _costs(history: CardHistory, everyone: Sequence[CardHistory]) -> Iterator[tu
             least_power_w = _SAME_LOAD_POWER_SHARE * clocks.flagged_w.value
         own_mhz = clocks.baseline_mhz(least_power_w)
         if own_mhz is not None:
-            yield clocks.cost(own_mhz), "its own clock with no thermal flag"
+            yield clocks.cost(own_mhz), "its own clock when not thermally throttled"
         peers = (x for x in everyone if x is not history and are_alike(history, x))
         theirs = filter(None, (peer.regulation.by_load.get(load) for peer in peers))
         baselines_mhz = list(filter(None, (x.baseline_mhz(least_power_w) for x in theirs)))
         if baselines_mhz:
-            yield clocks.cost(median(baselines_mhz)), "like cards"
+            yield clocks.cost(median(baselines_mhz)), "comparable cards"
 
 
 def _held_at(mhz: int) -> str:

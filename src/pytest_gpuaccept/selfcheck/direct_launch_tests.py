@@ -34,7 +34,7 @@ def _device_of_new_array(library: Any) -> int:
 def test_lands_on_its_card(library: Any, gpu: Gpu) -> None:
     with AllocationWatch() as watch:
         device = _device_of_new_array(library)
-        assert watch.devices() == {device}, "an allocation on another card would go unseen"
+        assert watch.devices() == {device}, "an allocation on another card would not be detected"
     cuda = StartedCuda.find()
     assert cuda is not None
     assert cuda.uuids()[device] in str(gpu.dut.cuda_id)

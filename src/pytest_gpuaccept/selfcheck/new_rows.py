@@ -60,7 +60,7 @@ def offered_rows(folder: Path) -> str:
 def _why_unrepresentative(card: Card, model: Model, result: Result) -> str:
     """Return why this card's speeds are not typical of its model, or "" if they are."""
     if known(card.mig_enabled) or not measured.is_as_specified(card, model):
-        return "it is divided, or differs from the card table's board"
+        return "it is in MIG mode, or differs from its model's entry in the card table"
     checks = [check for check in result.checks if check.gpu == card.index]
     if not any(check.name == "power.limit" and check.outcome == "pass" for check in checks):
         return "its power limit is lowered or unknown"

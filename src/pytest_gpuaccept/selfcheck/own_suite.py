@@ -41,7 +41,9 @@ def own_timer(_: StepInput) -> StepCheck:
     agrees = all(abs(ratio - 1) <= _MOST_DIFFERENCE for ratio in ratios.values())
     seen = ", ".join(f"{ratio:.3f} of {name}'s time" for name, ratio in ratios.items())
     if "host" in clocks and cuda.version >= CONTEXT_EVENTS_SINCE:
-        return holds(False, f"the driver refused events of a whole context; {seen}", **ratios)
+        return holds(
+            False, f"the driver refused to record context-wide CUDA events; {seen}", **ratios
+        )
     return holds(agrees, f"by {clocks.pop()} clock: {seen}", **ratios)
 
 
@@ -104,5 +106,5 @@ def direct_launch(given: StepInput) -> StepCheck:
     libraries = [name for name in ("numba", "torch", "cupy") if any(name in x for x in passed)]
     seen = f"{len(passed)} tests under {' and '.join(libraries) or 'no library'} used their card"
     if len(given.cards) < 2 or not passed:
-        return not_measured(f"{seen}, but only a second card can show a wrong one")
+        return not_measured(f"{seen}, but it takes a second card to detect use of the wrong one")
     return holds(True, seen)

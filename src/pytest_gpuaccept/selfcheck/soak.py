@@ -97,7 +97,7 @@ def judge_training(result: Result, journal: Iterable[Entry | None]) -> StepCheck
     losses = (check.value for check in result.checks if check.name == LOSS)
     left = [value for value in losses if isinstance(value, float)]
     if not left:
-        return not_measured("the soak has no proof of learning")
+        return not_measured("the soak did not check that the training loss falls")
     fall_backs = [note.text_with_card for note in fallbacks_in(journal)]
     seen = "; ".join([f"{max(left):.2f} of the first loss is left", *fall_backs])
     return holds(max(left) <= _MOST_LOSS_LEFT and not fall_backs, seen, loss_left=max(left))
@@ -135,6 +135,6 @@ def judge_agreement(result: Result) -> StepCheck:
             groups[each.conditions].append(each)
     compared = [group for group in groups.values() if len(group) > 1]
     if not compared:
-        return not_measured("it needs two like cards that repeated their training")
+        return not_measured("it needs two comparable cards that reproduced their training")
     seen = ", ".join(f"GPU {x.gpu}: {x.digest}" for group in compared for x in group)
     return holds(all(len({x.digest for x in group}) == 1 for group in compared), seen)

@@ -33,7 +33,7 @@ def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) ->
         machine = ctypes.CDLL(str(machine_library))
         machine.machine_open.restype = machine.machine_is_due.restype = ctypes.c_bool
         if not machine.machine_open():
-            raise RuntimeError("the stand-ins cannot map the simulated machine")
+            raise RuntimeError("the simulator's libraries cannot map the simulated machine's state")
         waiting = _raise_due(machine, xids)
         # A second fork, so that the command has no child that it did not start.
         _fork(lambda: _watch(command_pid, folder, machine, waiting))

@@ -92,7 +92,7 @@ def _place(kind: Kind, request: str, gpu_count: int) -> Placed:
         if not on_all:
             gpus = gpus[:1]
     elif not condition.concerns_cards:
-        raise InputError(f"{option}: {name} is of the whole machine, so leave out :{gpu}")
+        raise InputError(f"{option}: {name} applies to the whole machine, so leave out :{gpu}")
     elif int(gpu) >= gpu_count:
         raise InputError(f"{option}: there is no GPU {gpu} among {gpu_count}; they count from 0")
     else:

@@ -78,7 +78,7 @@ def _setup(request: Request, capability: tuple[int, int] | None) -> TrainingSetu
     if framework is None:
         raise not_installed(capability, request.framework)
     if xla and framework == "torch":
-        _note("XLA is part of TensorFlow; these cards train with PyTorch, without it")
+        _note("XLA is not used: it is part of TensorFlow, and these cards train with PyTorch")
     suits_nhwc = request.device == "cpu" or (framework == "torch" and request.use_fp16)
     data_format = request.data_format or "NCHW"
     if suits_nhwc and not request.data_format:
@@ -145,7 +145,9 @@ def _follow(
             return report
         if isinstance(report, Smoke):
             if not report.error <= report.tolerance:
-                raise CudaError(f"a matrix times its inverse is wrong by {report.error:.2g}")
+                raise CudaError(
+                    f"a matrix times its inverse differs from the identity by {report.error:.2g}"
+                )
             version = report.versions[setup.framework]
             _say(printout.heading(request, setup, version, _steps(request, setup)))
             _say(["Running warm up"])

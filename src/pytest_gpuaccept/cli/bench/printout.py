@@ -72,7 +72,7 @@ def expectation(cards: list[Card], request: Request, setup: TrainingSetup, measu
     each, basis = min(filter(None, found))  # replicas wait for the slowest
     total = each * len(cards)
     if len(cards) > 1:
-        basis += f", times {len(cards)} cards; healthy machines scale to 0.44 of it or more"
+        basis += f", times {len(cards)} cards; healthy machines reach at least 0.44 of this total"
     line = f"expected images/sec: about {total:.0f} ({basis})"
     if setup.device == "gpu":
         line += f"; measured: {measured / total:.0%} of that"

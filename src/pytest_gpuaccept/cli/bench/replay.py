@@ -29,22 +29,24 @@ class ReplayFollower:
                 cards = ", ".join(self._labels[replica] for replica in difference.replicas)
                 raise CudaError(f"on {cards}, {difference}{self._doubt(found, difference)}")
             if self._first:
-                raise CudaError(f"{difference}, though earlier sums had repeated")
+                raise CudaError(f"{difference}, though earlier all-reduces were reproduced exactly")
             if not self._sums_differed:
                 self._sums_differed = True
-                yield f"Note: {difference}, which may be NCCL's order of adding."
+                yield f"Note: {difference}, perhaps because NCCL added them in a different order."
 
     def _doubt(self, found: Replayed, difference: Difference) -> str:
         """Return a sentence on what, other than the card, may have caused a difference, or ""."""
         if not self._first:
-            return ". No cycle had repeated, so a library may be at fault"
+            return ". No cycle of steps had yet been reproduced, so a library may be at fault"
         if set(found.near_memory_limit) & set(difference.replicas):
             return ". TensorFlow may have run short of memory, so try half the batch"
         return ""
 
     def closing_lines(self) -> Iterator[str]:
-        yield f"Replay: {self._verified} steps gave the same bits again"
+        yield f"Replay: {self._verified} steps were reproduced bit for bit"
         if self._first:
             yield "Fingerprint of seed {}: {} ({})".format(*self._first)
         else:
-            yield "Note: no whole cycle was repeated; give more --num_batches."
+            yield (
+                "Note: the run was too short to replay a whole cycle of steps. Raise --num_batches."
+            )

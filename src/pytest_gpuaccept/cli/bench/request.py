@@ -91,11 +91,11 @@ _VALUED = {
     "optimizer": (_one_of("sgd", "momentum"), "sgd or momentum"),
     "momentum": (_number(float, 0, 1), "Nesterov's, for --optimizer=momentum"),
     "init_learning_rate": (_number(float, 0, 1e30), "the learning rate, which stays constant"),
-    "weight_decay": (_number(float, 0, 1), "of all weights but the batch norms'"),
+    "weight_decay": (_number(float, 0, 1), "applies to all weights except batch norm's"),
     "variable_update": (_one_of("replicated", "parameter_server"), "both train as replicated"),
     "display_every": (_number(int, 1, 1e9), "steps between lines"),
     "framework": (_one_of("tensorflow", "torch"), "tensorflow or torch; by default what suits"),
-    "replay_seed": (_number(int, 0, 1e9), "replay this seed's steps, and stop at a wrong bit"),
+    "replay_seed": (_number(int, 0, 1e9), "replay this seed's steps; stop if a result differs"),
 }
 # The transformer takes only these flags, and those with a value here only at that value.
 _FOR_TRANSFORMER = {

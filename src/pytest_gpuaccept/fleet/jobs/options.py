@@ -118,14 +118,18 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "deadline-minutes": "time limit of each job; default from the test's length",
         "max-wait-minutes": "longest wait in the queue; default a day",
         "max-ready-minutes": "fail a node that takes longer from submission to its first GPU work",
-        "max-startup-percent": "fail a node if more of its job's time passes before that work",
+        "max-startup-percent": "fail a node whose first GPU work starts over P%% into its job",
     }.items():
         metavar = "P" if "percent" in name else "M"
         add(f"--{name}", type=amount, metavar=metavar, help=summary)
 
     add = parser.add_argument_group("the jobs").add_argument
     add("--sample", type=count, metavar="N", help="htcondor, vertex: N jobs, on any nodes")
-    add("--keep", metavar="DIR", help="leave each result here on its node, for fleet classad")
+    add(
+        "--keep",
+        metavar="DIR",
+        help="keep each node's result in DIR on that node, for fleet classad",
+    )
     add(
         "--submit-option",
         action="append",

@@ -39,5 +39,5 @@ def _untested_nodes(
             idle = [n for n in range(arrival.rails) if node not in rails[n].tries]
             if not idle or not evidence.ended:
                 continue
-            why = f"it had no partner on rail {', '.join(map(str, idle))}"
+            why = f"no other node was paired with it on rail {', '.join(map(str, idle))}"
         yield untested((node,), f"{node} was not fully tested: {why}")

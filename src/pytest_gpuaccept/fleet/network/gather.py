@@ -94,7 +94,10 @@ def journal_of(jobs: list[NetworkJob]) -> list[NetworkEntry]:
         if entries:
             receipt = read_receipt(output)
             if receipt is None or receipt.token != job.attempt.token:
-                raise InputError(f"{output} has no receipt of this job, so it may be any job's.")
+                raise InputError(
+                    f"{output} has no receipt from this job, "
+                    "so it may be the output of another job."
+                )
             copies.append(entries)
     if not copies and job.resumes and jobs[:-1]:
         return journal_of(jobs[:-1])

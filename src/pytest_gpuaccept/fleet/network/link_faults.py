@@ -61,7 +61,7 @@ class LinkFaults:
                 kind, who = "port", f"{node}, {self._port_names(node, numbers)}"
             text = (
                 f"{who}: {describe_symptom(symptom, tries, gbps, rail)}, "
-                f"with each of {partners}, which passed with others"
+                f"with each of {partners}, which passed with other nodes"
             )
             outcome: Outcome = "fail"
             if symptom == "slow":
@@ -204,7 +204,7 @@ class LinkFaults:
     def _all_alike(self, number: int, slowest_gbps: float) -> str:
         where = f"Rail {number}'s ports" if len(self.rails) > 1 else "The ports"
         return (
-            f"{where} are alike, at about {show(self.rails[number].typical_gbps)} Gb/s "
+            f"{where} all run at about {show(self.rails[number].typical_gbps)} Gb/s "
             f"(the slowest {show(slowest_gbps)}), where {self._expected()}"
         )
 

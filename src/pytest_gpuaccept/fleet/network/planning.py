@@ -103,7 +103,10 @@ def _settings(given: argparse.Namespace, spec: Spec) -> NetworkSettings:
     default_mib = _CPU_MIB if device == "cpu" else _DEFAULTS.message_bytes >> 20
     mib = given.network_mib or default_mib
     if mib > _MAX_MIB:
-        raise InputError(f"--network-mib is at most {_MAX_MIB}: a rank holds three messages.")
+        raise InputError(
+            f"--network-mib is at most {_MAX_MIB}: "
+            "each rank keeps three messages of that size in memory."
+        )
     if given.network_port and not 1024 <= given.network_port <= 65536 - COORDINATORS:
         raise InputError(f"--network-port is from 1024 to {65536 - COORDINATORS}.")
     overrides = {x: spec.overrides[x] for x in (INTEGRITY, BANDWIDTH) if x in spec.overrides}

@@ -48,7 +48,10 @@ def together_findings(
         outcome, doubt = slowness(run.gbps, [run], ordered_gbps=ordered_gbps, tries_needed=1)
         is_collapse = run.gbps < _LEAST_OF_PAIR * _pair_gbps(rails)
         if outcome == "warn" and is_collapse and SOCKETS not in run.transports:
-            outcome, doubt = "not-run", "A bad link and others' traffic would both explain it"
+            outcome, doubt = (
+                "not-run",
+                "The cause could be either a bad link or other jobs' traffic",
+            )
         yield make_finding(settings, "all", "slow", run.nodes, [], joined(text, doubt), outcome)
 
 

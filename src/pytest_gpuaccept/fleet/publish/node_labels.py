@@ -147,7 +147,7 @@ def _reason_to_keep(old: Mapping[str, str], new: Mapping[str, str]) -> str:
     if old.get("date", "").isdecimal() and int(old["date"]) > int(new["date"]):
         return "its labels are from a later run"
     if old.get("certified") == "true" and new["verdict"] == "pass" and new["certified"] != "true":
-        return "it is certified already, and this run's pass is of a scope that does not certify"
+        return "it is certified already, and this run passed at a scope too small to certify a node"
     return ""
 
 

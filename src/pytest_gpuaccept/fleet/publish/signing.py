@@ -35,7 +35,7 @@ from .outputs import REPORT_NAME, judge_folders
 
 _OBJECTIONS = {
     "SIMULATED": "a run in it is simulated",
-    "CUSTOM": "a run in it is custom, which is not a full acceptance test",
+    "CUSTOM": "a run in it ran custom tests, which are not a full acceptance test",
     "NETWORK ONLY": "only the network of a node was tested, which is not a full acceptance test",
     "SAMPLE": "it is a sample, which says nothing of other cards",
 }
@@ -108,7 +108,7 @@ def verify_fleet(folder: Path, signers: Path) -> tuple[str, list[str], int]:
         sources = read_sources(folder)
         away = outside(folder, (*sources.folders, *sources.packing_lists))
         if away:
-            raise Rejected(f"its page rests on {away[0]}, which is not signed with it")
+            raise Rejected(f"its page uses {away[0]}, which the signature does not cover")
         claim, fleet_report = _claim_and_report(folder, sources)
     except InputError as error:
         raise Rejected(f"what was signed is not a fleet's report: {error}") from None

@@ -68,7 +68,7 @@ def swap_line(swap: Swap) -> str:
     if swap.removed and swap.fitted:
         return f"{where}: card {swap.removed} was replaced by card {swap.fitted}."
     if swap.fitted:
-        return f"{where}: card {swap.fitted} is there now. Before, it was not found."
+        return f"{where}: card {swap.fitted} is there now, where no card was found before."
     return f"{where}: card {swap.removed} is no longer found."
 
 

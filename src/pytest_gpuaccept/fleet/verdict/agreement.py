@@ -45,7 +45,10 @@ def hold_votes(reports: Sequence[NodeReport], terms: Mapping[str, str]) -> None:
             if id(run) in found:
                 run.add_comparison(found[id(run)])
         if id(report) not in found and must_pass(_NAME, terms) and report.verdict == "pass":
-            seen = "The spec asks for a vote, which needs another node that trained the same way"
+            seen = (
+                "The spec asks to compare training results, "
+                "which needs another node that trained the same way"
+            )
             advice = "Test more nodes with the same cards, driver and framework."
             check = Check(name=_NAME, outcome="not-run", seen=seen, advice=advice)
             report.add(check, "The node could not be compared with others")

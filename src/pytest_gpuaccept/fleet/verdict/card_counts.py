@@ -26,7 +26,7 @@ def compare_card_counts(reports: Sequence[NodeReport]) -> None:
             count = _count(report)
             usual = _usual_count(count, nodes_with)
             if usual > count and not _has_stated_count(report):
-                seen = f"It has only {count} of the {usual} cards that like nodes have"
+                seen = f"It has only {count} of the {usual} cards that comparable nodes have"
                 check = Check(name="fleet.cards", outcome="not-run", seen=seen, advice=_ADVICE)
                 report.add(check, "A card may be missing")
                 report.cards_present = usual

@@ -220,7 +220,7 @@ def _result_from_journal(folder: Path, claimed: Result) -> Result:
     if problem is not None:
         raise InputError(f"{folder} cannot be relied on: {problem}.")
     if (rebuilt.hostname, rebuilt.started) != (claimed.hostname, claimed.started):
-        raise InputError(f"{path} is not of the run in its {JOURNAL_NAME}.")
+        raise InputError(f"{path} and its {JOURNAL_NAME} are from different runs.")
     if claimed.ending != "in-progress" and rebuilt.verdict != claimed.verdict:
         found = "is cut off" if rebuilt.ending in CUT_OFF else f"says {rebuilt.verdict}"
         raise InputError(
@@ -233,7 +233,7 @@ def _result_from_journal(folder: Path, claimed: Result) -> Result:
 def _checked_receipt(job: NodeJob, receipt: Receipt | None, result: Result) -> Receipt:
     """Return the job's receipt. Raise InputError unless it shows that this job made the result."""
     if receipt is None:
-        raise InputError("Its output has no receipt, so it may be any job's.")
+        raise InputError("Its output has no receipt, so it may come from another job.")
     if receipt.token != job.attempt.token:
         raise InputError(f"Its output is another job's, which ran on {receipt.machine}.")
     if job.node.pinned and receipt.machine.lower() != job.node.name.lower():

@@ -45,7 +45,7 @@ def judge_integrity(result: DiskPass, *, is_named: bool) -> Check:
     if result.is_on_network:
         facts.append("over a network, not on this machine's disks")
     if not result.is_direct:
-        facts.append("with the cache dropped, since it cannot be bypassed")
+        facts.append("with the page cache dropped, since direct I/O is not available")
     return Check(name=INTEGRITY, outcome="pass", seen=", ".join(facts))
 
 

@@ -167,7 +167,7 @@ def why_untimed(share: NodeShare, first: MemoryRound) -> str:
     if share.size_bytes < _LEAST_TIMED_BYTES or share.core_bytes < _LEAST_TIMED_CORE_BYTES:
         return f"Only {share.size_bytes // MIB} MiB could be spared, too little to time"
     if share.node.number in first.remote:
-        return "The kernel gave its cores another node's memory"
+        return "The kernel allocated the test's memory on another NUMA node"
     return ""
 
 

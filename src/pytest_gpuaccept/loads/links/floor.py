@@ -45,7 +45,7 @@ def best_link_floor(card: Card, *, collective: bool) -> Limit:
     """
     model = model_of(card)
     if model is None:
-        return no_floor("the card is not in the table")
+        return no_floor("this model is not in gpuaccept's card table")
     if model.capability >= (10, 0):
         each_link_gbps = 50.0
     else:

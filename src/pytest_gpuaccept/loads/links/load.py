@@ -132,5 +132,7 @@ class Collectives(Load):
                 self.recorder.write(Software(versions={"NCCL": result.version}))
             else:
                 self.shared.links.sum_went_by_copies = True
-                self.recorder.not_tested(f"NCCL: sums over the cards went by copies. {result.why}.")
+                self.recorder.not_tested(
+                    f"NCCL: the all-reduce used plain copies instead. {result.why}."
+                )
         return duts, results

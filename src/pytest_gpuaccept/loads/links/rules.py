@@ -23,7 +23,7 @@ _PEER_AT_FAULT = Absent("not-run", "Its copies were slowed by the card at their 
 _WHOLE_BOARD = 8  # the results behind the switched all-reduce floor; fewer cards reach less
 _AS_SENT = Limit(at_most=0, origin="what was sent")
 _CHECK_THE_HOST = (
-    "These cards sum through the host, whose CPU and settings decide the speed. Unset "
+    "These cards' all-reduce goes through the host, whose CPU and settings decide the speed. Unset "
     "NCCL_SHM_DISABLE, end other work, check the BIOS's NUMA settings, and run again."
 )
 

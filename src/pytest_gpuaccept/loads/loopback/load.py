@@ -21,7 +21,8 @@ _STEP = "All-reduce through the adapters"
 _OWN_PROCESS = Role("loopback", warm_up=KERNELS.warm_up)
 _HUNG = (
     "The ports may not reach each other, or NCCL may need this network's settings, such as "
-    "NCCL_IB_GID_INDEX. If they are apart by design, set network_loopback = false in a spec."
+    "NCCL_IB_GID_INDEX. If they are on separate networks by design, "
+    "set network_loopback = false in a spec."
 )
 
 

@@ -98,7 +98,7 @@ def speed(
     idle = [near for near in by_card if not any(each in busy for each in near)]
     names = ", ".join(dict.fromkeys(each.name for near in idle for each in near))
     if names:
-        seen = f"{seen}, but not through {names}, which a card is nearest to"
+        seen = f"{seen}, but not through {names}, the nearest to one of the cards"
         return replace(check, outcome="not-run", seen=seen, advice=_OTHER_WAY, cause="set-up")
     return check
 
@@ -106,7 +106,11 @@ def speed(
 def why_impossible(cards: Sequence[Card], ports: Sequence[AdapterPort]) -> Absent | None:
     if len(cards) > 1 and len({each.adapter.name for each in ports}) > 1:
         return None
-    return Absent("unsupported", "It needs two cards, and two RDMA adapters in use nearest them")
+    return Absent(
+        "unsupported",
+        "This check needs two cards, "
+        "and two active RDMA adapters that are each the nearest to a card",
+    )
 
 
 def used(crossed: Mapping[str, int], card_bytes: int) -> set[str]:
@@ -128,7 +132,7 @@ def _floor(cards: Sequence[Card], busy: Sequence[AdapterPort], host: Host) -> Li
         share, way = _DIRECT_SHARE, "with GPUDirect RDMA"
     else:
         share, way = _THROUGH_HOST_SHARE, "through the host"
-    origin = f"{share} of the {offered:.3g} GB/s on offer to each card, {way}"
+    origin = f"{share} of the {offered:.3g} GB/s available to each card, {way}"
     expected = share * offered
     return Limit(
         at_least=round(_FAILS_UNDER * expected, 2) or None,

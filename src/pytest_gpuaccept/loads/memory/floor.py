@@ -26,7 +26,10 @@ def published_memory_floor(card: Card) -> Limit:
         return no_floor(reason)
     peaks = peaks_of(card)
     if not peaks.mem_gbps:
-        return no_floor("the card is not in the table, and does not report its clock and bus")
+        return no_floor(
+            "this model is not in gpuaccept's card table, "
+            "and the card does not report its memory clock and bus width"
+        )
     basis = f"the peak of {show(peaks.mem_gbps)} GB/s ({peaks.source})"
     if peaks.model is None:
         return share_of(peaks.mem_gbps, basis, fail=0.45, warn=0.55)

@@ -31,7 +31,10 @@ def published_flops_floor(card: Card, precision: str) -> Limit:
     if precision != "fp32":
         return no_floor(f"too few {precision} results are published")
     if not peaks.fp32_tflops:
-        return no_floor("the card is not in the table, and does not report its SMs and clock")
+        return no_floor(
+            "this model is not in gpuaccept's card table, "
+            "and the card does not report its SMs and clock"
+        )
     basis = f"the fp32 peak of {show(peaks.fp32_tflops)} TFLOPS ({peaks.source})"
     if peaks.slot_powered and peaks.tensor_tflops:  # a T4 may fall to 0.37 of its boost clock
         return share_of(peaks.fp32_tflops, basis, fail=0.30)

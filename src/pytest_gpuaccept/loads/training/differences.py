@@ -17,7 +17,7 @@ REPLAY = "training.replay"
 STEPS_OF_PROOF = 100  # that one card must repeat under TensorFlow
 
 NOT_VERIFIED_ADVICE = (
-    "TensorFlow is not known to repeat itself on every GPU, so the card may be sound. "
+    "TensorFlow is not known to give reproducible results on every GPU, so the card may be sound. "
     "To verify training, run again under PyTorch, in an environment without TensorFlow."
 )
 _CARD_OR_LIBRARY = (
@@ -25,11 +25,13 @@ _CARD_OR_LIBRARY = (
     "or under another release of the framework."
 )
 _CARD_OR_MEMORY = (
-    "Either the card computed wrongly, or TensorFlow changed an algorithm for want of memory. "
-    "Run again with half of this batch_size in a spec's [resnet], or under PyTorch."
+    "Either the card computed wrongly, or TensorFlow changed an algorithm because memory was "
+    "short. Run again with half of this batch_size in a spec's [resnet], or under PyTorch."
 )
-_ALL_AT_ONCE = "Cards rarely fail in one step. Suspect their power supply, or the software."
-_LINKS_OR_LIBRARY = "Either a link between the cards or the library that sums is at fault."
+_ALL_AT_ONCE = (
+    "Several cards rarely fail at the same step. Suspect their power supply, or the software."
+)
+_LINKS_OR_LIBRARY = "Either a link between the cards or the all-reduce library is at fault."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,14 +65,17 @@ def judge_difference(model: str, difference: Difference, run: Circumstances) -> 
     if difference.stage == "sum":
         return _judge_sum(found, difference, run)
     if not run.is_proven and not run.any_cycle_repeated:
-        seen = f"Training is not verified: no cycle repeated, here or on a like card. {found.seen}"
+        seen = (
+            "Training is not verified: "
+            f"no cycle of steps was reproduced on this card or a comparable one. {found.seen}"
+        )
         return replace(
             found, outcome="warn", seen=seen, cause="software", advice=NOT_VERIFIED_ADVICE
         )
     if not is_of_one_card(difference, run.cards):
         return _undecided(found, "All cards differed at once", _ALL_AT_ONCE)
     if not run.same_training_repeated:
-        why = "No cycle of this training repeated, here or on a like card"
+        why = "No cycle of this training was reproduced on this card or a comparable one"
         return _undecided(found, why, _CARD_OR_LIBRARY)
     if run.is_proven:
         return found
@@ -79,12 +84,12 @@ def judge_difference(model: str, difference: Difference, run: Circumstances) -> 
 
 def _judge_under_tensorflow(found: Check, run: Circumstances) -> Check:
     if run.repeated_steps < STEPS_OF_PROOF:
-        why = f"Neither this card nor a like one repeated {STEPS_OF_PROOF} steps"
+        why = f"Neither this card nor a comparable one reproduced {STEPS_OF_PROOF} steps"
         return _undecided(found, why, _CARD_OR_LIBRARY)
     if run.differed_at_larger_batch:
         return replace(found, seen=f"{found.seen}, a second time and at half the batch")
     if run.was_near_memory_limit:
-        why = "Memory may have been short, and it did not differ again at half the batch"
+        why = "Memory may have been short, and the results did not differ again at half the batch"
         return _undecided(found, why, _CARD_OR_MEMORY)
     return replace(found, seen=f"{found.seen}, with memory to spare")
 
@@ -99,9 +104,11 @@ def _judge_sum(found: Check, difference: Difference, run: Circumstances) -> Chec
     if not run.same_training_repeated:
         if may_be_the_order:
             return replace(found, outcome="not-available")
-        return _undecided(found, "No cycle repeated on these cards together", _LINKS_OR_LIBRARY)
+        return _undecided(
+            found, "No cycle of steps was reproduced on these cards together", _LINKS_OR_LIBRARY
+        )
     if may_be_the_order:
-        return _undecided(found, "Other sums did repeat", _LINKS_OR_LIBRARY)
+        return _undecided(found, "Other all-reduces were reproduced exactly", _LINKS_OR_LIBRARY)
     return replace(found, name="collective.integrity")
 
 

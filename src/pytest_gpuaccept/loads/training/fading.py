@@ -18,7 +18,7 @@ FEWEST_WINDOWS, KEPT_WINDOWS = 6, 120
 _LEAST_SHARE = 0.9
 _HOLDS = Limit(at_least=_LEAST_SHARE, origin="its own early speed")
 _HOST_HOLDS = Limit(warn_below=_LEAST_SHARE, origin=_HOLDS.origin)
-_NOT_THE_CARDS = Limit(origin="no floor: the host set the pace throughout")
+_NOT_THE_CARDS = Limit(origin="no floor: the host was the bottleneck throughout")
 _CARDS_OR_HOST = "Either the cards or the host slowed. Stop other programs, and run again."
 
 _TimedWindow = tuple[float, Mapping[int, Sample | None]]  # its speed, and each card's sample

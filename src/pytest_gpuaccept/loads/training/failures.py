@@ -105,7 +105,7 @@ def without_nccl(error: Exception) -> str:
     """Return the note that says that NCCL failed, and that copies sum the gradients instead."""
     return (
         f"gradients are summed by plain copies, because NCCL failed: {cause_of(error)}. "
-        "In a container, a larger /dev/shm usually mends that (Docker's --shm-size=1g)"
+        "In a container, a larger /dev/shm usually fixes that (Docker's --shm-size=1g)"
     )
 
 

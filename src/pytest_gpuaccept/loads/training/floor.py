@@ -110,7 +110,10 @@ def _predicted_resnet_floor(
     peaks = peaks_of(card)
     predicted = _predicted(card, framework, precision)
     if not predicted:
-        return no_floor("the card is not in the table, and does not report its clocks and bus")
+        return no_floor(
+            "this model is not in gpuaccept's card table, "
+            "and the card does not report its clocks and bus width"
+        )
     basis = f"{predicted:.0f} images/s predicted for {framework} {precision}"
     fail, warn = (0.30, 0.50) if peaks.slot_powered else (0.45, 0.70)
     usual_batch = min(_SMALLEST_PUBLISHED_BATCH, default_batch(card, precision))

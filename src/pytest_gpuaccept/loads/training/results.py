@@ -20,8 +20,8 @@ class Difference(Struct, frozen=True):
     def __str__(self) -> str:
         where = f"at step {self.step} of seed {self.seed}"
         if self.stage == "sum":
-            return f"{where} each card's gradients repeated but their sum did not"
-        return f"{where} the {self.stage} differed from those of the same step before"
+            return f"{where} each card reproduced its gradients, but their sum differed"
+        return f"{where} the {self.stage} differed from an earlier run of the same step"
 
 
 class Replayed(Struct, frozen=True, kw_only=True):

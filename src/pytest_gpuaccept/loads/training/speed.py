@@ -99,7 +99,7 @@ class SpeedRule:
         while_busy = {x: timings[x].effort.while_busy(speed) for x, speed in alike.items()}
         is_excused = check.is_finding and not peers.spread(card, self.model, while_busy).is_finding
         if is_excused or timings[card].effort.is_starved:
-            seen = f"{self.model} was not compared: the card waited for the host"
+            seen = f"{self.model} was not compared: the card waited for the host to supply work"
             return Check(name=check.name, outcome="not-available", seen=seen)
         return check
 

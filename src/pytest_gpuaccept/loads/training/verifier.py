@@ -22,15 +22,15 @@ from .results import Difference, Replayed
 
 VERIFIED = "training.verified"
 SUMS_NEVER_REPEAT = (
-    "The sum of gradients over the cards never repeated, as on healthy machines whose NVSwitch "
-    "adds in any order. So each card trained alone."
+    "The sum of gradients over the cards was never reproduced exactly. That also happens on "
+    "healthy machines whose NVSwitch may add in any order. So each card trained alone."
 )
 
 _Setting = tuple[str, int]  # the conditions, and how many cards train together
 
 _FIGURE_EVERY_S = 60
 _NO_PEER = Check(
-    name=AGREEMENT, outcome="not-available", seen="No like card repeated the same training"
+    name=AGREEMENT, outcome="not-available", seen="No comparable card reproduced the same training"
 )
 
 
@@ -144,7 +144,7 @@ class Verifier:
             if dut in undecided:
                 check = undecided[dut]
             elif steps[dut]:
-                seen = f"{self._total[dut]:,} steps gave the same bits again"
+                seen = f"{self._total[dut]:,} steps were reproduced bit for bit"
                 check = Check(name=REPLAY, outcome="pass", seen=seen)
             else:
                 check = unverified(dut)
@@ -171,7 +171,10 @@ class Verifier:
     def _cast(self, dut: DutView, trained: Trained, conditions: str, found: Replayed) -> None:
         is_near_limit = bool(found.near_memory_limit)
         if not found.may_vote:
-            text = f"{trained.name} against like cards: memory ran short, which can change bits."
+            text = (
+                f"{trained.name} against comparable cards: memory ran short, "
+                "which can change the results."
+            )
             self._recorder.not_tested(text, dut.index)
             return
         if is_near_limit and self._recorder.tier == "soak":

@@ -23,7 +23,10 @@ def transformer_floor(card: Card, shape: DecoderShape) -> Limit:
     peaks = peaks_of(card)
     tflops = peaks.fp32_tflops if shape.precision == "fp32" else peaks.tensor_tflops
     if not tflops:
-        return no_floor("the card is not in the table, and does not report its SMs and clock")
+        return no_floor(
+            "this model is not in gpuaccept's card table, "
+            "and the card does not report its SMs and clock"
+        )
     at_peak = tflops * 1e12 / shape.flops_a_token
     basis = f"{show(at_peak)} tokens/s at the peak of {show(tflops)} TFLOPS ({shape.variant})"
     share = _WARN_SHARE[shape.precision]

@@ -165,7 +165,7 @@ class Transformer(Load):
             self._verifier.take([dut], _TRAINED, window.replayed)
             progress.add(window.replayed)
             if window.is_shrunk:
-                note = f"The transformer was cut to {window.shape.variant}: memory was short"
+                note = f"The transformer was reduced to {window.shape.variant}: memory was short"
                 self.recorder.note(note, dut.index)
             if not math.isfinite(window.loss):  # if the card is the cause, replay or vote shows it
                 seen = f"The transformer's loss became {window.loss}"

@@ -194,13 +194,18 @@ class _CaptureReader:
             self.notes.append(f"{name}: nvidia-smi's table was not read, since the file {reason}.")
             return []
         if not all(table.lists_processes for table in found):
-            self.notes.append(f"{name}: the table stops before its processes, so may lack cards.")
+            self.notes.append(
+                f"{name}: nvidia-smi's table ends before its process list, so cards may be missing."
+            )
         return found
 
     def _apply_tables(self) -> None:
         """Merge the tables' cards with the dumps' by PCI address: a table has no UUIDs."""
         if self._tables and not self._dumps_read:
-            self.notes.append("The table shows no clocks, links or row remaps. nvidia-smi -q does.")
+            self.notes.append(
+                "nvidia-smi's default table shows no clocks, links or row remaps. "
+                "nvidia-smi -q does."
+            )
             self._dumps_read = 1
         for table in self._tables:
             self._drivers.append(table.driver)
@@ -339,6 +344,6 @@ def _what_it_is_instead(text: str, dumps: list[Element], is_report: bool) -> str
     # It is often the shell's or dmesg's own error, which says why the command saved nothing.
     first_line = text.lstrip()[:100].partition("\n")[0].rstrip()
     return (
-        "is neither the output of nvidia-smi nor a kernel log, nor of a tool that is read. "
-        f"It begins {first_line!r}"
+        "is neither the output of nvidia-smi nor a kernel log, "
+        f"nor the output of another supported tool. It begins {first_line!r}"
     )

@@ -183,7 +183,7 @@ class _Scan:
             raise self._found.refusals[0]
         if any(table.cards for table in self._tables.values()) or self._burn:
             limits = f"{MAX_BYTES >> 20} MiB or {MOST_LINES:,} lines"
-            raise Unreadable(f"is too large: beside its series, the limit is {limits}")
+            raise Unreadable(f"is too large: apart from its time series, the limit is {limits}")
         return self._found
 
     def _suspect_rows_without_header(self) -> None:

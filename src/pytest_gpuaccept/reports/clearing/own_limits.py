@@ -66,7 +66,7 @@ def misses(
         if again is None:
             # A result keeps one failure of a name, so a test's other parameters may have failed.
             if figure in failed or is_own_figure(figure):
-                yield f"it did not hold {title} to that limit"
+                yield f"it did not check {title} against that limit"
         elif figure in failed and limit.outcome(again.value) == "fail":
             yield f"it passed {title} at {show(again.value)}, which {limit.in_words}"
 

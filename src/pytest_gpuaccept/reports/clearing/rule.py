@@ -141,7 +141,10 @@ def shortfalls(
         yield from _misses_of_own_limit(failure, later)
     yield from laxer_limits(run, check, later, whole_spec=not elsewhere)
     if not later.repair and lacks_repair(failure, later.cards):
-        yield "wrong data clears only with a new card or a repair, and --gpu-repair named none"
+        yield (
+            "a card that gave wrong data must be replaced or repaired, "
+            "and --gpu-repair named no repair"
+        )
 
 
 def left_undone(run: RunRecord, later: RunRecord) -> Iterator[str]:
@@ -168,7 +171,7 @@ def lesser_test(run: RunRecord, later: RunRecord, needed: Scope) -> Iterator[str
     elif later.soak_s < LOAD_SHARE * run.soak_s:
         yield f"it soaked for {duration(later.soak_s)}, and not {duration(run.soak_s)}"
     elif later.given_s - later.gap_s < LOAD_SHARE * run.budget_s:
-        yield f"it stood still for {duration(later.gap_s)} of its {duration(later.given_s)}"
+        yield f"it was stalled for {duration(later.gap_s)} of its {duration(later.given_s)}"
 
 
 def _less_real(run: RunRecord, later: RunRecord) -> Iterator[str]:

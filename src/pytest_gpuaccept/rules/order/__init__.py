@@ -72,12 +72,15 @@ def unseen_from_container(spec: Spec) -> list[str]:
         "Secure Boot": order.secure_boot_off,
         "Docker's storage": order.docker_disk_gb or order.docker_ssd,
         "free space on its root partition": order.root_free_gb,
-        "whether its containers are given every card": order.containers,
+        "whether containers on the host can use every card": order.containers,
     }
     unseen = ", ".join(thing for thing, is_asked in asked.items() if is_asked)
     if not unseen:
         return []
-    return [f"The host, which a container does not show: {unseen}. Run the gate there for these."]
+    return [
+        f"The host, which a container does not show: {unseen}. "
+        "Run the gate on the host to check these."
+    ]
 
 
 def _origin(spec: Spec, check: str) -> str:

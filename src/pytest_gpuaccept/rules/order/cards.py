@@ -55,7 +55,7 @@ def _lanes_for_speed(tflops_per_lane: float, origin: str, card: Card, state: Sta
         return unmeasured("", Absent("unsupported", "The card table lacks its speed or its lanes"))
     tflops = peaks_of(card).fp32_tflops or 0.0
     need = min(math.ceil(tflops / tflops_per_lane), model.pcie_lanes)
-    words = f"{origin}: a lane for each {show(tflops_per_lane)} of its {show(tflops)} TFLOPS"
+    words = f"{origin}: one PCIe lane for each {show(tflops_per_lane)} of its {show(tflops)} TFLOPS"
     return judge("", state.pcie_width, Limit(warn_below=need, origin=words), unit="lanes")
 
 

@@ -148,7 +148,7 @@ def _cpu_name(ordered: str, origin: str, name: Reading[str]) -> Check:
     if words and words <= _words(name):
         name = ordered
     elif name.startswith(ARM_CORES_ONLY):  # several makers' chips have the same cores
-        why = f"The CPU names only its cores ({name}), so order it by those"
+        why = f"The CPU reports only its core type ({name}), so give that as cpu in the spec"
         return unread(Absent("unsupported", why))
     return judge("", name, Limit(equals=ordered, origin=origin))
 

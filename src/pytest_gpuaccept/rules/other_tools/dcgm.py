@@ -115,7 +115,7 @@ def _without_reason(result: DiagResult, others: Iterable[DiagResult]) -> Check:
     if all(x.outcome == "not-run" or x.name == "fabric.ready" for x in reasons):
         return replace(check, outcome="not-run", seen=reasons[0].seen, cause="set-up")
     if result.is_of_all:
-        seen = f"{check.seen} on all cards, but gives a reason only for another"
+        seen = f"{check.seen} on all cards, but gives a reason only for another card"
         return replace(check, outcome="warn", seen=seen)
     return check
 

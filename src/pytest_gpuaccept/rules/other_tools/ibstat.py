@@ -17,7 +17,7 @@ def links(ports: Sequence[AdapterPort], order: Order) -> list[Check]:
     for each in ports:
         like = [x.port.has_link for x in ports if (x.kind, x.number) == (each.kind, each.number)]
         if not each.port.has_link and not each.port.lost_link and sum(like) * 2 > len(like):
-            seen = f"It has no link, though {sum(like)} of {len(like)} like ports have one"
+            seen = f"It has no link, though {sum(like)} of {len(like)} comparable ports have one"
             advice = "If it is meant to be in use, check its cable and switch port."
             checks.append(
                 Check(name="network.link", part=each.name, outcome="warn", seen=seen, advice=advice)

@@ -61,7 +61,7 @@ class SoakRun:
         if not alone:
             recorder.not_tested(
                 "Power steps and long host loads: other cards of this machine are busy or not "
-                "selected, and a tripped supply would take their work down too."
+                "selected, and tripping the power supply would stop their work too."
             )
         phases = (phase for phase in self._loads if alone or not phase.swings_power)
         slots, self.loaded = plan_soak(seconds, len(duts), phases), duts
@@ -191,7 +191,7 @@ class SoakRun:
     def _run_slot(self, slot: Slot, upcoming: SoakPhase | None) -> None:
         self._slot, self._least_s, self._first_result_at = slot, slot.phase.least_s, {}
         if self._is_unsafe():
-            self._recorder.not_tested("Later power steps: another process came to use a card.")
+            self._recorder.not_tested("Later power steps: another process began to use a card.")
             return
         if upcoming and slot.phase.share:
             self._loads[upcoming].prepare()

@@ -91,8 +91,8 @@ class PortWatch:
         dark = [name for name, port in at_start.items() if not (port.has_link or port.lost_link)]
         if dark:
             self._recorder.not_tested(
-                f"Ports with no link at the start, taken for uncabled: {', '.join(dark)}. "
-                "Order the ports in a spec to require them."
+                f"Ports with no link at the start, assumed to have no cable: {', '.join(dark)}. "
+                "List the ports in a spec to require them."
             )
         return adapters.links(ports, self._order)
 

@@ -95,7 +95,7 @@ class Expectation:
             raise TypeError(f"{name}: give close_to= to compare an array, or one number of it")
         reading, limit = _python_scalar(value), self._limit()
         if isinstance(reading, str) and self.has_range:
-            raise TypeError(f"{name}: only a number can be held to a bound, not {value!r}")
+            raise TypeError(f"{name}: only a number can be compared with a bound, not {value!r}")
         if isinstance(reading, bool) and not self.has_bounds:
             limit = replace(limit, equals=True)
         return self._advised(judge(name, reading, limit, unit=self.unit, severity=self.severity))

@@ -111,7 +111,9 @@ class Steering:
             cuda.release(device)
             if not cuda.has_context(device) and cuda.current_context() == context:
                 cuda.make_current(None)
-                self._obstacle = "Its card is in exclusive mode, and went to the test's worker"
+                self._obstacle = (
+                    "Its card is in exclusive mode, and was handed to the test's worker process"
+                )
 
     def _ids_beside(self, dut: Dut) -> list[str]:
         """Return the CUDA ids of the other cards, but not of MIG instances.

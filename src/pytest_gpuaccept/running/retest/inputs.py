@@ -48,7 +48,7 @@ def with_inputs_of(
     if "order.serials" in names and not lists:
         raise InputError(f"{folder} kept no copy of its packing list: give --gpu-packing-list.")
     if any(word.startswith("--gpu-baseline") for word in start.command) and not asked.baseline:
-        raise InputError(f"{folder} was held to a baseline: give the same --gpu-baseline.")
+        raise InputError(f"{folder} was compared with a baseline: give the same --gpu-baseline.")
     settings = replace(asked, spec=specs or None, packing_list=lists or None)
     return replace(settings, **_limit_options(start, settings))
 

@@ -130,7 +130,7 @@ class RetestPlan:
             where = words.subjects(check.subject for check in failed if check.name == name)
             yield f"  To clear: {name} on {where}"
         if self._standing.unfinished:
-            yield "  To make up for: the checks that did not run"
+            yield "  To complete: the checks that did not run"
         yield from (f"  {change}" for change in changes_since(self._last.result, self._fitted))
         yield f"  It runs {self._work()}, which takes {self._length()}."
 
@@ -244,7 +244,7 @@ class RetestPlan:
 
     def _work(self) -> str:
         if self.loads_links:
-            return "the gate on every card, and then loads their links"
+            return "the gate on every card, and then a load on the links between them"
         if self.scope in ("gate", "standard"):
             return f"the {self.scope} tier on every card"
         return f"the whole {self.scope} again"

@@ -39,7 +39,7 @@ _MACHINE = """$(sed -n 's/^Machine = "\\(.*\\)"$/\\1/p' "${_CONDOR_MACHINE_AD:-.
 _ENTER_RANK = f"""\
 mkdir {RANKS_NAME} && {find_number(_MACHINE)} && mkdir "{RANKS_NAME}/$number" || exit 4
 trap 'mv {OUTPUT_NAME} "{RANKS_NAME}/$number/"' EXIT"""
-_NOT_DEDICATED = "HTCondor's parallel universe cannot have it: it names no DedicatedScheduler"
+_NOT_DEDICATED = "HTCondor's parallel universe cannot use this node: it names no DedicatedScheduler"
 
 
 class HTCondor(Engine):
@@ -139,7 +139,7 @@ class HTCondor(Engine):
             return warning
         if node.status != "free":
             return f"the node is not free ({node.status})"
-        return "its GPUs are free, so look to its START policy and the job's requests"
+        return "its GPUs are free, so check its START policy and the job's requests"
 
 
 class HTCondorRanks(Allocation):

@@ -165,7 +165,7 @@ def _refuse_idle_capability(pod: Manifest) -> None:
     is_unprivileged = context.get("runAsNonRoot") or context.get("runAsUser")
     if is_unprivileged and any(name.upper().endswith("IPC_LOCK") for name in added):
         raise InputError(
-            "--submit-option adds IPC_LOCK, which only root would get. Put runAsUser: 0 and "
+            "--submit-option adds IPC_LOCK, which takes effect only for root. Put runAsUser: 0 and "
             "runAsNonRoot: false beside it, or leave it out if locked memory has no limit."
         )
 
@@ -199,7 +199,7 @@ def _patched(kubectl: Kubectl, job: Manifest, patch: str) -> Manifest:
             if not (pod["volumes"] and any(x["name"] == CONTAINER for x in pod["containers"])):
                 raise KeyError(CONTAINER)
         except EngineError as error:
-            raise InputError(f"--submit-option is no patch for a Job: {error}") from None
+            raise InputError(f"--submit-option is not a valid patch for a Job: {error}") from None
         except (KeyError, TypeError):
             raise InputError("--submit-option removes the Job's container or volumes.") from None
     return job
