@@ -197,7 +197,10 @@ def _unless_ditto(cell: str) -> str:
 
 
 def _owner(table: SheetTable, row: SheetRow, above: ListedCard) -> ListedCard:
-    """Return the node that a row belongs to, as a card with no serial of its own."""
+    """Work out which node a row belongs to, given `above`, the node of the rows before it.
+
+    The result is a ListedCard in which only the node's name and chassis serial are filled in.
+    """
     name = _unless_ditto(row.cell(table.node))
     serial = _unless_ditto(row.cell(table.node_serial))
     if _part(table, row) == "node":
@@ -285,12 +288,15 @@ def _serials(table: SheetTable, row: SheetRow, *, numeric: bool, in_body: bool) 
 
 
 def _is_serial(text: str) -> bool:
-    """Whether the text is a serial, and not a placeholder such as 'TBD', which is kept quoted."""
+    """Whether the text is a serial, and not a placeholder such as "TBD".
+
+    Placeholders are stored with quotes around them, which is how they are told apart.
+    """
     return text[0].isalnum() and bool(serial_key(text))
 
 
 def _merged(by_sheet: Iterable[Sequence[ListedCard]]) -> tuple[tuple[ListedCard, ...], ...]:
-    """Merge the sheets, and return the cards with serials and those with placeholders.
+    """Merge the sheets' cards into two tuples: those with serials, and those with placeholders.
 
     A card that another sheet repeats counts once. A repeat within one sheet is kept.
     """

@@ -101,7 +101,10 @@ def reconcile(packing_list: PackingList, machines: Sequence[DeliveredMachine]) -
 def _claims_by_identity(
     machines: Sequence[DeliveredMachine], by_node: dict[_Node, list[ListedCard]]
 ) -> _Claims:
-    """Match machines to nodes by a host name or chassis serial that is unique to both."""
+    """Match machines to the packing list's nodes by host name or chassis serial.
+
+    A name or serial is used only if exactly one machine and one node have it.
+    """
     listed: dict[object, list[_Node]] = defaultdict(list)
     for node, cards in by_node.items():
         for mark, _ in _identifiers(cards[0].node, cards[-1].node_serial or cards[0].node):
@@ -128,7 +131,10 @@ def _identifiers(name: str, chassis_serial: str | None) -> Iterator[tuple[object
 def _claims_by_cards(
     machines: Sequence[DeliveredMachine], by_serial: dict[str, ListedCard], earlier: _Claims
 ) -> _Claims:
-    """Match each machine that is still unmatched to the free node that lists most of its cards."""
+    """Match machines to the packing list's nodes by how many card serials they share.
+
+    The pairs that share most are matched first. Machines and nodes in `earlier` are left out.
+    """
     votes: Counter[tuple[int, _Node]] = Counter()
     for place, machine in enumerate(machines):
         if place in earlier:

@@ -84,7 +84,7 @@ def merge_shown(machines: Sequence[ShownParts]) -> ShownParts:
 
 
 def describe_matches(matches: Iterable[PartsMatch], listed: int) -> str:
-    """Say how many of the listed parts were found."""
+    """Return a phrase that says how many of the listed drives and adapters were found."""
     matches = list(matches)
     text = f"{sum(len(x.confirmed) for x in matches):,} of {listed:,} drives and adapters match"
     hidden = sum(len(x.hidden) for x in matches)

@@ -64,7 +64,11 @@ def node_label(row: SheetRow) -> str:
 
 
 def _is_page(heading: SheetRow, following: SheetRow, rows: Sequence[SheetRow]) -> bool:
-    """Whether rows with no proper heading row are a list of cards, and not a letterhead."""
+    """Whether `rows`, which have no column headings, list cards and are not a letterhead.
+
+    They do if `heading`, the title above them, is repeated in `following`, the next heading row.
+    They also do if more than one of them, and more than half, hold a GPU's serial.
+    """
     found = sum(any(map(holds_nvidia_serial, row.cells)) for row in rows)
     return heading.cells == following.cells or found > max(1, len(rows) // 2)
 

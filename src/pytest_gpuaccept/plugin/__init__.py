@@ -136,13 +136,16 @@ def machine(_gpuaccept_machine: Machine) -> Machine:
 
 @pytest.fixture(scope="session")
 def soak(_gpuaccept_soak: Soak) -> Soak:
-    """The telemetry of the soak. The first test to use this runs it, for the rest of the budget."""
+    """The telemetry of the soak, a long run of all cards under load.
+
+    The first test to use this runs the soak, for its share of the remaining time budget.
+    """
     return _gpuaccept_soak
 
 
 @pytest.fixture(scope="session")
 def soak_with(_gpuaccept_own_soak: OwnSoak) -> OwnSoak:
-    """Call this with a function, to soak every card with it in place of the shipped loads."""
+    """A callable that soaks every card with your own function, in place of the built-in loads."""
     return _gpuaccept_own_soak
 
 

@@ -150,9 +150,10 @@ class AcceptanceHooks(GpuHooks):
             self._terminal_stream.is_muted = was_muted
 
     def _judge_options(self) -> None:
-        """Record it if a --gpu-baseline was never used, or some of its figures were not measured.
+        """Record a check if a --gpu-baseline was never used, or some figures in it went unmeasured.
 
-        One from the project's configuration need not be used, since it also serves other tests.
+        A baseline that the project's configuration names may go unused, since it also serves other
+        tests. For that reason, limits that come only from the configuration are marked as used.
         """
         recorder, baseline = self._recorder, self._baseline
         typed = settings_of(self.config.option)

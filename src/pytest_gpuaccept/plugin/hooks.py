@@ -86,7 +86,10 @@ def tier_of(item: pytest.Item) -> Tier:
 
 
 def checks_of(item: pytest.Item) -> list[str]:
-    """Return the shipped checks that a test names in its body, or that it was added for."""
+    """Return the names of the catalogue's checks that appear as strings in a test's body.
+
+    For a test that `add_load_tests` generated, return the one check that it makes.
+    """
     if ADDED_FOR in item.stash:
         return [item.stash[ADDED_FOR]]
     code = getattr(getattr(item, "function", None), "__code__", None)
@@ -98,7 +101,11 @@ def checks_of(item: pytest.Item) -> list[str]:
 def own_outcome(
     report: pytest.TestReport, call: pytest.CallInfo[None], *, made_checks: bool
 ) -> tuple[Outcome, str] | None:
-    """Return the outcome and reason to record for a test itself; None if its checks cover it."""
+    """Return the outcome and reason to record for one phase of a test, apart from its checks.
+
+    Return None if there is nothing to add: the test's checks already give its outcome, or the phase
+    is a set-up or teardown that passed.
+    """
     error = call.excinfo
     if error:
         said = error.exconly().partition("\n")[0]
@@ -152,7 +159,7 @@ class GpuHooks:
 
     @cached_property
     def _placement(self) -> Placement | None:
-        """The object that assigns cards to tests, or None if there is no live card."""
+        """The object that assigns cards to tests; None for a capture, or with no card selected."""
         if not self.session.has_live_cards:
             return None
         turns, place = None, 0
@@ -227,7 +234,10 @@ class GpuHooks:
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[object], request: Any
     ) -> Generator[None, object, object]:
-        """Keep one test's busy card from being cached as the outcome of a shared fixture."""
+        """Tear down a fixture whose set-up was refused a card, so that the next test tries again.
+
+        pytest would otherwise cache the skip or failure for every test that shares the fixture.
+        """
         try:
             return (yield)
         except (NoCard, GpuRequired):
@@ -335,7 +345,7 @@ class GpuHooks:
         return [dut for dut in self._cards_of(item) if dut.unreachable is None]
 
     def _place(self, item: pytest.Item) -> str:
-        """Assign the test its cards. Return "", or why not if it needs a free card and has none."""
+        """Assign the test its cards. Return "", or the reason that it could not get a free card."""
         if self.session.in_shipped_test:
             return ""
         if uses(item, "any_gpu") and not uses(item, "gpu"):
@@ -387,7 +397,11 @@ class GpuHooks:
             self._end_test("unavailable", busy)
 
     def _refuse_missing_result(self, item: pytest.Item) -> None:
-        """Skip or fail a test whose checks could not be made, as on a busy card."""
+        """Skip the test if one of its checks has no result.
+
+        Outside an acceptance run, if another process is using the test's card, the card is reported
+        as unavailable instead, which fails the test under --gpu-required.
+        """
         __tracebackhide__ = True
         absent = self.session.missing_result()
         if absent is None:

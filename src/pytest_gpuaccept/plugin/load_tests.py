@@ -18,9 +18,9 @@ _TIERS_WITH_LOADS: tuple[Tier, ...] = ("standard", "soak")
 def add_load_tests(
     items: list[pytest.Item], shipped: list[pytest.Item], load_checks: list[str]
 ) -> None:
-    """Add to `items` a test of each of `load_checks` that the `shipped` tests leave out.
+    """Add a test to `items` for each check in `load_checks` that no test in `shipped` makes.
 
-    It goes after the last test of a load in its tier, and so before the final health checks.
+    Each new test follows its tier's last test of a load, and so precedes the final health checks.
     """
     for tier in _TIERS_WITH_LOADS:
         in_tier = [item for item in shipped if tier_of(item) == tier]
@@ -35,7 +35,7 @@ def add_load_tests(
 
 
 def _new_test(name: str, tier: Tier, beside: pytest.Item) -> pytest.Item:
-    """Return a test that makes one check, on every card or on the machine."""
+    """Return a new test that makes the named check, in the same module as the test `beside`."""
 
     def test(machine: Machine) -> None:
         if CATALOGUE[name].per == "gpu":

@@ -69,7 +69,7 @@ def needs_gpu(item: pytest.Item) -> bool:
 
 
 def needs_idle_cards(item: pytest.Item) -> bool:
-    """Say whether a test may launch CUDA work itself. Only `gpu_needs(idle=False)` denies it."""
+    """Say whether a test needs its cards idle: true unless it has `gpu_needs(idle=False)`."""
     for marker in item.iter_markers("gpu_needs"):
         if "idle" in marker.kwargs:
             return bool(marker.kwargs["idle"])

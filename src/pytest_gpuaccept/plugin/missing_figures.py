@@ -1,7 +1,8 @@
 """Finds the figures of a `--gpu-baseline` that this run should have measured, and did not.
 
-A figure is due if the test that measured it has passed, or no longer exists. One whose test was
-deselected or skipped is not. Under xdist, the test reports carry this to the controller.
+A figure is a measurement that a test saved in the baseline run. This run should measure it (it is
+"due") if that test passed, or no longer exists, but not if the test was deselected or skipped. The
+figures travel on the test reports, so that under xdist they reach the controller.
 """
 
 from collections.abc import Generator, Iterable
@@ -20,7 +21,11 @@ _FIGURES = "gpuaccept_baseline_figures"
 
 
 class DueFigures:
-    """The hooks that add to each test's report the figures that were due, and those compared."""
+    """Hooks that attach two lists of the baseline's figures to each test's report.
+
+    "due" lists those that the run should have measured, and "compared" those that it did measure
+    and compare with the baseline.
+    """
 
     def __init__(self, config: pytest.Config, session: Session, baseline: Baseline) -> None:
         self._config, self._session, self._baseline = config, session, baseline
@@ -86,7 +91,7 @@ def _was_deleted_from(file: Path, folders: Iterable[Path]) -> bool:
 
 
 class MissingFigures:
-    """The hooks that add up what the reports of `DueFigures` say."""
+    """Collects from all test reports which baseline figures were expected, and which measured."""
 
     def __init__(self) -> None:
         self._due: set[str] = set()
@@ -99,5 +104,8 @@ class MissingFigures:
             self._compared.update(figures["compared"])
 
     def checks(self, baseline: Baseline) -> list[Check]:
-        """Return a not-run check if a figure was due, and no test of the run measured it."""
+        """Return a not-run check if no test measured a baseline figure that the run should have.
+
+        Those are the figures that the baseline has for tests that passed, or that no longer exist.
+        """
         return baseline.not_measured(self._due - self._compared)

@@ -172,7 +172,8 @@ class SuiteSummary:
     def _unused(self) -> list[Check]:
         """Return a check for each option or spec limit that had no effect.
 
-        One from a file counts only if all tests ran, since it may be meant for the others.
+        A spec limit, or an option from the project's configuration, is reported only if no test was
+        deselected and all passed, since it may be meant for a test that did not run.
         """
         config, typed = self._config, settings_of(self._config.option)
         all_ran = self._outcomes == {"passed"} and not _selects(config)
@@ -200,7 +201,11 @@ class SuiteSummary:
 
 
 def is_part_of_configured(config: pytest.Config, option: str) -> bool:
-    """Say whether only some tests were selected, and the option is not on the command line."""
+    """Say whether an option may be meant for tests that this run leaves out.
+
+    That is so if the option was not typed on the command line, and the run selects tests by path,
+    or with an option such as -k, -m or --lf.
+    """
     is_typed = bool(settings_of(config.option).given(option))
     return not is_typed and (bool(config.option.file_or_dir) or _selects(config))
 

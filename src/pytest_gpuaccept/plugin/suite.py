@@ -26,7 +26,10 @@ def is_shipped_test(item: pytest.Item) -> bool:
 
 
 def _certificate_row(item: pytest.Item) -> tuple[str, int | None] | None:
-    """Return the name and card of a user's test. A shipped test has no row of its own."""
+    """Return the name and card under which the certificate lists a user's test.
+
+    Return None for a built-in test, of which the certificate lists only the checks.
+    """
     if is_shipped_test(item):
         return None
     return row_name(item), gpu_of(item)

@@ -45,7 +45,10 @@ def gpus_on_bus() -> Reading[tuple[PciGpu, ...]]:
 
 
 def gpu_on_link(address: str) -> str | None:
-    """Return the address of the card that this PCIe port leads to, or that has this function."""
+    """Return the PCI address of the GPU that `address` belongs to, or None.
+
+    `address` may be the PCIe port directly above the GPU, or any function of the GPU's own device.
+    """
     for gpu in known_or(gpus_on_bus(), ()):
         port_names = [port.name for port in _ports_above(gpu.pci)[:1]]
         if address in port_names or address.partition(".")[0] == gpu.pci.partition(".")[0]:

@@ -35,7 +35,10 @@ def positive(reading: Reading[Number]) -> Reading[Number]:
 
 
 def with_module(card: Card, number: Reading[int]) -> Card:
-    """Record an SXM module's position on its baseboard. A PCIe card's 0 or 1 is ignored."""
+    """Return the card with `number` as its position on an SXM baseboard.
+
+    The position is unsupported for a PCIe card, although the driver reports 0 or 1 for it.
+    """
     if not is_module(card):
         return replace(card, module=UNSUPPORTED)
     return replace(card, module=positive(number))
@@ -57,10 +60,10 @@ def core_temperature_c(reading: Reading[int], *, vgpu: bool) -> Reading[int]:
 
 
 def or_flags(flag: Reading[bool], *newer: Reading[bool]) -> Reading[bool]:
-    """Return True if any of these fault flags is set.
+    """Combine fault flags with a logical OR, where some may be unreadable.
 
-    Otherwise return the error of a flag that could not be read, since it may be set, or else
-    `flag`.
+    Return True if any is set. Otherwise, if reading one gave an error, return that error, since
+    that flag may be set. Otherwise return `flag`.
     """
     flags = (flag, *newer)
     if any(each is True for each in flags):

@@ -28,9 +28,10 @@ _SIMULATED_PX = 32
 
 
 class ReplayPlan(Struct, frozen=True, kw_only=True):
-    """How training is repeated for verification: the seeds, and the steps in a cycle.
+    """The seeds and cycle length for checking that training repeats bit for bit.
 
-    Short cycles also keep the gradients, and so the power, high.
+    A cycle trains `cycle_steps` steps from a seed's initial weights, and later cycles of that seed
+    must match the first. Short cycles also keep the gradients, and so the power draw, high.
     """
 
     seed: int = 0  # the first

@@ -1,4 +1,4 @@
-"""Judges the speed of training, for any model: against its floor, and against like cards."""
+"""Judges each card's training speed against its minimum (its floor) and comparable cards."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ Timings = Mapping[CardHistory, TimedTraining]
 
 
 def timing_on_cpu(speed: float, variant: str) -> TimedTraining:
-    """Return the speed of a simulated card, with no floor, since it really trained on the CPU."""
+    """Wrap a simulated card's training speed, with no minimum, since it trained on the CPU."""
     floor = Limit(origin="no floor: a simulated card trains on the CPU")
     return TimedTraining(speed, variant, floor, Effort(busy_share=0))
 
@@ -59,9 +59,10 @@ class SpeedRule:
         again: Callable[[], Timings],
         reference: tuple[str, Callable[[], Timings]] | None = None,
     ) -> Iterator[tuple[CardHistory, Check]]:
-        """Yield two checks for each card: its speed against its floor, and against its peers.
+        """Yield two checks of each card's speed: against its floor, and against the other cards.
 
-        `again` and `reference` measure again, and are called only if some card is slow.
+        `first` holds the measured speeds. `again` repeats that measurement, and `reference` is the
+        name and timing function of another way to train. Both are called only if some card is slow.
         """
         best = dict(first)
 
@@ -109,7 +110,7 @@ def _speeds_of(timings: Timings) -> dict[CardHistory, float]:
 
 
 def _is_under_built_in_limit(check: Check, spec: Spec) -> bool:
-    """Say whether a speed misses a built-in limit that no spec has changed or waived."""
+    """Say whether the check found a speed below a default limit that no spec changes or waives."""
     if not check.is_finding or check.lacks_limit or isinstance(check.value, str):
         return False
     under_spec = spec.apply(check)
@@ -117,10 +118,11 @@ def _is_under_built_in_limit(check: Check, spec: Spec) -> bool:
 
 
 def _blame_for_floor(check: Check, timing: TimedTraining, spec: Spec) -> Check:
-    """Adjust the check of a speed under its floor, according to the likely cause.
+    """Turn the check of a speed below its floor into not-run if the card may not be the cause.
 
-    A failure that waiting for the host explains becomes not-run. So does a warning far below its
-    level.
+    If the speed while the card was busy would have had a better outcome, the check blames the host,
+    and a failure becomes not-run. Otherwise a warning becomes not-run if the speed is under the
+    share `timing.incomplete_below` of the warning limit.
     """
     limit, speed, effort = check.limit, check.value, timing.effort
     assert limit is not None
@@ -145,11 +147,10 @@ def _comparable(card: CardHistory, timings: Timings) -> list[CardHistory]:
 
 
 def _blame_for_spread(check: Check, card: CardHistory, timings: Timings) -> Check:
-    """Turn the check of a card slower than its peers into not-run, unless its clock shows why.
+    """Turn the check of a card that is slower than its peers into not-run, if no cause shows.
 
-    A lower clock or throttling confirms that the card is at fault.
-
-    Each process tunes its own kernels, so equal clocks leave the software in doubt.
+    The outcome stands if a lower SM clock explains the gap, or if the card throttled and not all of
+    its peers did. Otherwise the software may be the cause, as each process tunes its own kernels.
     """
     assert isinstance(check.value, float)
     effort = timings[card].effort

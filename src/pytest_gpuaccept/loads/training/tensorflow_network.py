@@ -14,7 +14,7 @@ Tensor = Any
 
 
 class _Forward:
-    """One pass through the network, which takes its weights in the layer table's order."""
+    """One forward pass of ResNet-50, which slices each layer's weights from the flat arrays."""
 
     def __init__(
         self, layers: Layers, kernels: Tensor, norms: Tensor, setup: TrainingSetup
@@ -75,9 +75,11 @@ def max_pool_by_slices(x: Tensor, data_format: str) -> Tensor:
 
 
 def gradient_graph(setup: TrainingSetup) -> Any:
-    """Trace (kernels, norms, images, labels) -> (loss, statistics, the two scaled gradients).
+    """Return a TensorFlow graph function that computes ResNet-50's loss and gradients.
 
-    It holds no state and names no device, so it is traced once for all replicas.
+    It takes (kernels, norms, images, labels), where the first two are the flat arrays of weights.
+    It returns the loss, the batch norms' means and variances, and the loss-scaled gradient of each
+    array. It holds no state and names no device, so one trace serves all replicas.
     """
     dtype = tf.float16 if setup.precision == "fp16" else tf.float32
     layers = Layers(setup.blocks)

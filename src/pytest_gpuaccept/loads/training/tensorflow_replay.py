@@ -14,11 +14,12 @@ _CPU_STEERING = ("TF_NUM_INTRAOP_THREADS", "TF_ENABLE_ONEDNN")
 
 
 def is_near_memory_limit(device: str) -> bool:
-    """Say whether a GPU's allocator has had over half of its limit in use.
+    """Say whether TensorFlow's peak memory use on this GPU is over half of what it may allocate.
 
-    Where a convolution's workspace does not fit, TensorFlow takes another algorithm, and counts
-    nothing. That changes the bits only if the workspace fits at other times. The workspace and all
-    else in use are then each within the peak, so under half of the limit there is room for both.
+    If so, a result that does not repeat may be no fault of the card. When a convolution's workspace
+    does not fit, TensorFlow silently takes another algorithm, so results vary if it fits only some
+    of the time. A workspace that once fitted is no larger than the peak, and nor is all else in
+    use. So while the peak is under half of the limit, there is always room for both.
     """
     peak_bytes = tf.config.experimental.get_memory_info(device)["peak"]
     return bool(2 * peak_bytes > _memory_limits()[device])
@@ -26,7 +27,7 @@ def is_near_memory_limit(device: str) -> bool:
 
 @cache
 def _memory_limits() -> dict[str, int]:
-    """Return the bytes that each device's allocator may take. Only a session tells."""
+    """Return the bytes that TensorFlow may allocate on each device, as a v1 Session lists them."""
     with tf.compat.v1.Session(graph=tf.Graph()) as session:
         devices = session.list_devices()
     return {x.name[x.name.index("/device:") :]: x.memory_limit_bytes for x in devices}

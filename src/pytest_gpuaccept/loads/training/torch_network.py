@@ -12,7 +12,7 @@ Tensor = Any
 
 
 def views(layers: Layers, kernels: Tensor, norms: Tensor, data_format: str) -> list[Tensor]:
-    """Return the flat arrays as tensors, in the order of the built module's parameters."""
+    """Slice the two flat arrays of weights into a view for each parameter of `build`'s module."""
     *filters, matrix, bias, _ = kernels.split([*layers.kernel_sizes, network.PADDING])
     scales_and_offsets = iter(norms.split(layers.norm_sizes))
     tensors = []
@@ -26,7 +26,7 @@ def views(layers: Layers, kernels: Tensor, norms: Tensor, data_format: str) -> l
 
 
 def build(layers: Layers, kernels: Tensor, norms: Tensor, data_format: str) -> Any:
-    """Return a module whose weights change when the flat arrays do."""
+    """Return ResNet-50 as a module whose parameters share memory with `kernels` and `norms`."""
     device = kernels.device
     model = nn.Sequential(
         *_conv(network.STEM, device),

@@ -51,7 +51,7 @@ class Trained:
 
 @dataclass(frozen=True)
 class _Doubt:
-    """A step that did not repeat exactly, kept until there is enough evidence to judge it."""
+    """A training step that gave another result when repeated, kept until it can be judged."""
 
     subject: DutView | None  # a card, or the machine
     group: list[DutView]
@@ -82,7 +82,10 @@ class Verifier:
         self._ballots = BallotBox()
 
     def take(self, group: list[DutView], trained: Trained, found: Replayed) -> None:
-        """Add one replay report from a job, and record at once any failure that is certain."""
+        """Add a job's report of which training steps repeated exactly on the cards in `group`.
+
+        A mismatch that is already certain to be a failure is recorded at once.
+        """
         driver = known_or(self._machine.driver.version, "unknown")
         conditions = f"{_model_of(group[0])}; {found.conditions}; driver {driver}"
         setting = conditions, len(group)
@@ -100,13 +103,17 @@ class Verifier:
     def steps_short_of_proof(self, dut: DutView) -> int:
         """Return how many more steps must repeat exactly before a mismatch may fail this card.
 
-        That applies only to TensorFlow, which is not known to repeat itself on every GPU.
+        This applies only to TensorFlow, which is not known to be deterministic on every GPU.
         """
         with self._lock:
             return max(0, STEPS_OF_PROOF - self._most_steps_of_proof(dut))
 
     def needs_half_batch(self, group: list[DutView], batch_size: int) -> bool:
-        """Say whether to train again at half the batch, as low memory may explain a mismatch."""
+        """Say whether to train these cards again at half of `batch_size`.
+
+        That is so if a step did not repeat while memory was nearly full, which can change
+        TensorFlow's algorithms, and the card has had no mismatch at a larger batch.
+        """
         with self._lock:
             return batch_size > 1 and any(
                 doubt.was_near_memory_limit and not self._at_larger_batch(doubt)
@@ -123,15 +130,20 @@ class Verifier:
                     self._recorder.measure(VERIFIED, self._total[dut], dut.index)
 
     def withdraw_doubtful_votes(self) -> set[int]:
-        """Withdraw the votes that a lack of memory may have split. Return their cards' indexes."""
+        """Discard the results on which cards disagree, where a card was short of memory.
+
+        Return the indexes of the cards whose results were discarded. TensorFlow may choose other
+        algorithms when memory is short, so such a disagreement shows no fault.
+        """
         return self._ballots.withdraw_if_memory_may_explain()
 
     def judge(
         self, duts: list[DutView], unverified: Callable[[DutView], Check]
     ) -> Iterator[tuple[Check, DutView | None]]:
-        """Yield each card's replay and agreement checks, for the training since the last call.
+        """Yield two checks for each card: that its training repeated, and matched the other cards'.
 
-        `unverified` gives the check for a card that has no verified step.
+        They cover the training since the last call. A mismatch that belongs to no one card is
+        yielded with None. `unverified` gives the check for a card that has no verified step.
         """
         self.write_figures(list(self._steps))
         for fingerprint in self._ballots.of_seed(0):  # every node trains on it, so a fleet can vote
@@ -218,7 +230,10 @@ class Verifier:
         return failures
 
     def _judge_doubts(self) -> dict[DutView | None, Check]:
-        """Return the worst check of the steps that did not repeat, by card (None: the machine)."""
+        """Judge the steps that did not repeat, and return each card's worst check.
+
+        The key None holds the check for mismatches that belong to no one card.
+        """
         checks: dict[DutView | None, Check] = {}
         for doubt in self._doubts.values():
             check = self._judge_doubt(doubt)
@@ -244,7 +259,10 @@ class Verifier:
         return replace(check, seen=f"{check.seen}. To repeat it: {command} --num_batches=1000")
 
     def _at_larger_batch(self, doubt: _Doubt) -> list[_Doubt]:
-        """Return the same card's differences at a larger batch. Only TensorFlow needs them."""
+        """Return the same card's mismatches at batch sizes larger than this mismatch's.
+
+        There are none for a framework that is known to be deterministic.
+        """
         if doubt.trained.is_proven or doubt.subject is None:
             return []
         return [

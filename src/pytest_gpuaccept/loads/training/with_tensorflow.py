@@ -108,7 +108,11 @@ class _TensorFlowReplica:
         images.assign(noise + self._tints)
 
     def update(self, statistics: Tensor, of_kernels: Tensor, of_norms: Tensor) -> None:
-        """Update the weights. The learning rate undoes the gradients' scaling and summing."""
+        """Apply a Nesterov momentum step to the weights, and update the batch norms' averages.
+
+        The gradients `of_kernels` and `of_norms` are loss-scaled and summed over the replicas, so
+        the learning rate is divided by both factors.
+        """
         setup = self._setup
         scale = network.loss_scale(setup.precision) * setup.replicas
         self._averages.assign_sub((1 - network.NORM_DECAY) * (self._averages - statistics))
@@ -228,7 +232,7 @@ class _TensorFlowTrainer:
         return list(zip(*results, strict=True))
 
     def _update_each(self, statistics: list[Tensor], *gradients: list[Tensor]) -> None:
-        """Sum the gradients and apply them."""
+        """All-reduce the replicas' gradients, and update each replica's weights with the sums."""
         sums = [self._all_reduce(self._devices, each) for each in gradients]
         on_each(self._devices, _TensorFlowReplica.update, self._replicas, statistics, *sums)
         if self._checks_sum:

@@ -65,7 +65,10 @@ def devices_for(setup: TrainingSetup) -> list[Any]:
 
 
 def _recorded(work: Callable[[], None], device: Any, notes: list[str]) -> Callable[[], None]:
-    """Capture `work` as a CUDA graph and return a function that replays it; or `work` itself."""
+    """Capture `work` as a CUDA graph, and return a function that replays it.
+
+    Return `work` itself on the CPU, or if the capture fails, which is then added to `notes`.
+    """
     if device.type == "cpu":
         return work
     stream, graph = torch.cuda.Stream(device), torch.cuda.CUDAGraph()
@@ -95,8 +98,8 @@ def _recorded(work: Callable[[], None], device: Any, notes: list[str]) -> Callab
 def _abandon(pool: Any, device: Any) -> None:
     """Free the memory pool of a failed CUDA graph capture, which PyTorch would keep.
 
-    It has no public call for this. The first raises where PyTorch has ended the capture itself,
-    and then the pool is the graph's to release.
+    PyTorch has no public call for this. `_cuda_endAllocateToPool` raises if PyTorch has already
+    ended the capture, and the graph then releases the pool itself.
     """
     with suppress(AttributeError, RuntimeError):
         torch._C._cuda_endAllocateToPool(device.index, pool)

@@ -23,7 +23,7 @@ class DecoderSetup(Struct, frozen=True, kw_only=True):
 
     @property
     def framework(self) -> TrainingSetup:
-        """A TrainingSetup for PyTorch on this device, for helpers shared with ResNet."""
+        """PyTorch and the device as a TrainingSetup, which helpers shared with ResNet take."""
         return TrainingSetup(framework="torch", device=self.device)
 
 
@@ -44,9 +44,9 @@ class DecoderWindow(Struct, frozen=True, kw_only=True):
 
 
 def train(setup: DecoderSetup, steps: int | None = None) -> Generator[DecoderWindow, None, None]:
-    """Train the transformer, and yield its speed about once a second, without end.
+    """Train the transformer without end, and yield its speed and loss about once a second.
 
-    Given `steps`, train only so many, and yield each by itself.
+    Given `steps`, stop after that many steps, and yield a result for each step.
     """
     from pytest_gpuaccept.loads.training.backend import load_backend
 

@@ -1,6 +1,6 @@
-"""The speed below which the transformer's training warns.
+"""The transformer's floor: the training speed below which a card gets a warning.
 
-No real card has run this load, so a low speed fails none.
+A low speed never fails a card, because this load has not been measured on a real one.
 """
 
 from pytest_gpuaccept.limits.floors import exemption, no_floor, peaks_of, share_of

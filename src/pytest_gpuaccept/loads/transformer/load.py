@@ -86,14 +86,14 @@ class Transformer(Load):
         return bool(self._able())
 
     def prepare(self) -> None:
-        """Import PyTorch now, so that the cards do not stand idle for it."""
+        """Start a worker for each card early, so that no card idles while PyTorch is imported."""
         for _ in self._able():
             self.runner.prepare_worker(_role_for(self._setup))
 
     def soak(self, soak: SoakView) -> None:
         """Train on every card from the same seed, so that their results can be compared.
 
-        ResNet's `conclude` makes that comparison, for both models.
+        The ResNet load's `conclude` method compares them later, along with its own results.
         """
         self._setup = replace(self._setup, replay=replace(PLAN, seed=self._verifier.next_seed))
         if not soak.is_over():
@@ -109,7 +109,7 @@ class Transformer(Load):
             self._train(dut, take)
 
     def _is_torch_required(self, dut: DutView) -> bool:
-        """Say whether PyTorch is the framework in which this card trains."""
+        """Say whether this card trains ResNet-50 in PyTorch, so that PyTorch must work on it."""
         asked = self.recorder.spec.training
         framework = choose_framework(known(dut.card.capability), asked.framework)
         return framework == "torch" and dut not in self.shared.untrainable
@@ -200,7 +200,10 @@ def transformer_job(setup: DecoderSetup, *, optional: bool) -> Job[DecoderWindow
 
 
 def _role_for(setup: DecoderSetup) -> Role:
-    """Return a worker role for the transformer alone, since its deterministic mode is global."""
+    """Describe the transformer's worker processes, which no other load shares.
+
+    The transformer turns on PyTorch's deterministic mode, which affects the whole process.
+    """
     return Role(_ROLE, worker_environment(setup.framework), partial(warm_up, "torch"))
 
 

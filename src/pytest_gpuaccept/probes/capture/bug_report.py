@@ -58,7 +58,10 @@ def split_bug_report(text: str) -> FileParts:
 
 
 def _scanned_logs(body: str) -> list[Log]:
-    """Split the scan into its logs: the files of /var/log, then three boots, newest first."""
+    """Split a bug report's section of kernel log excerpts into one Log for each source.
+
+    The sources are files in /var/log, and then the journal of three boots, newest first.
+    """
     untitled, *rest = _SCANNED_LOG.split(body)
     logs = [Log(untitled.split("\n"), "archive")]
     for title, lines in zip(rest[::2], rest[1::2], strict=True):

@@ -260,10 +260,10 @@ class _CaptureReader:
                 self._drivers.append(Driver(problem="unknown", detail=f"of one card, {why}"))
 
     def _add_cards_of_the_log(self, *, has_readings: bool, is_listed: bool) -> None:
-        """Add the cards that only the log names.
+        """Add the cards that the kernel log names and no other source does.
 
-        An earlier boot may have had other cards, or other addresses, so a past event adds its
-        card only where nothing else names any.
+        An earlier boot may have had other cards or addresses, so past events are used only if
+        nothing else names any card.
         """
         logged = known_or(self._events, ())
         unstarted = {x.pci for x in logged if x.kind == "init-failed" and x.is_current}
@@ -320,7 +320,10 @@ def _split(text: str, file: LongFile, understood: set[int], is_report: bool) -> 
 
 
 def _numbered(snapshots: list[CardSnapshot], is_known: bool) -> list[CardSnapshot]:
-    """Number the cards as nvidia-smi would if the list is complete, and else as UNNUMBERED."""
+    """Index the cards by position if `is_known`, and otherwise give each the index UNNUMBERED.
+
+    Positions match nvidia-smi's indexes only if the list is known to hold every card.
+    """
     numbered = []
     for place, (card, state) in enumerate(snapshots):
         index = place if is_known else UNNUMBERED

@@ -45,11 +45,11 @@ class ReportedCards:
         return bool(devices)
 
     def spare(self, addresses: set[str]) -> None:
-        """Stop expecting these cards, which the driver ignored on purpose as unsupported."""
+        """Leave these addresses out of `cards`: the driver ignored them as unsupported models."""
         self._spared |= addresses
 
     def cards(self) -> dict[str, Card]:
-        """Return the cards that nvidia-smi should have listed, by address."""
+        """Return the cards from lspci and /proc that nvidia-smi should list too, by PCI address."""
         id_counts = Counter(self._on_bus.values())
         expected = [address for address in self._on_bus if self._is_expected(address, id_counts)]
         addresses = {*self._in_proc, *expected} - self._spared
@@ -67,7 +67,10 @@ class ReportedCards:
             self.silent.add(address)
 
     def _is_expected(self, address: str, id_counts: Counter[Reading[int]]) -> bool:
-        """Whether nvidia-smi should list this card: it may be a VM's or another container's."""
+        """Whether nvidia-smi should list the card that lspci shows at this address.
+
+        It need not list one that belongs to a VM or another container, or an old display card.
+        """
         driver, device_id = self._bound_to.get(address), self._on_bus[address]
         if driver is not None:
             return driver == "nvidia" and not self._in_proc  # a container's /proc has only its own

@@ -69,7 +69,12 @@ def read_logs(logs: list[Log]) -> Logged:
 
 
 def _dated(found: list[tuple[str, KernelEvent]], is_covered: bool) -> Iterator[KernelEvent]:
-    """Yield the events, marking those from an earlier boot or before the driver last loaded."""
+    """Yield the events of all logs, marking those from an earlier boot or driver load.
+
+    `found` pairs each event with its log's origin. An event from an archive, such as kern.log, is
+    dropped if this boot's log has it too. It is marked as past if an earlier boot's log has it, or
+    if `is_covered`: this boot's log goes back to the driver's load, and so has every current event.
+    """
     logged = {(origin, _message(event)) for origin, event in found}
     for origin, event in found:
         if origin == "earlier-boot":

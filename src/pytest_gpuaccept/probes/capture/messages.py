@@ -47,7 +47,10 @@ def is_message(line: str) -> bool:
 
 
 def split_messages(text: str) -> tuple[Messages, str]:
-    """Return the messages, and the text without them."""
+    """Parse nvidia-smi's error messages in the text.
+
+    Return them, and the text without the messages about lost cards and corrupt InfoROMs.
+    """
     last_answer = max((match.start() for match in _ANSWER.finditer(text)), default=0)
     failure = _DRIVER_FAILURE.search(text, last_answer)
     passed = _DRIVER_FAILURE.search(text, 0, last_answer)

@@ -84,7 +84,7 @@ class _Session:
         self._before_reboot: list[Log] = []
 
     def take(self, raw: str, line: str) -> bool:
-        """Add the line to the output or to a log. Return whether it is understood."""
+        """Store a line as a command's output or in a log. Return whether it is recognised."""
         if self._within != "xml" and is_log_line(line):
             return self._take_log_line(raw)
         understood = self._is_output(raw, line)
@@ -132,7 +132,7 @@ class _Session:
         return self._within == "table" and fits_a_table(line)
 
     def _begin(self, command: str) -> None:
-        """Handle a typed command. One that prints a log, or reboots, starts a new Log."""
+        """Note a command typed at a prompt. `reboot`, or one like `dmesg`, starts a new Log."""
         logs, self._within = self.parts.logs, None
         if _REBOOT.match(command):
             self._before_reboot = logs.copy()

@@ -224,7 +224,10 @@ def _clock_events(gpu: Fields) -> Reading[int]:
 
 
 def _combined(total: int, parts: Sequence[Reading[int]]) -> Reading[int]:
-    """Return the total, unless no part was read, or it is 0 and reading a part gave an error."""
+    """Return `total`, the sum of the ECC counts in `parts`, or the reason that it is unknown.
+
+    It is unknown if no count could be read, or if it is 0 and reading some count failed.
+    """
     reasons = [part for part in parts if isinstance(part, Absent)]
     spoilt = any(why != NOT_CAPTURED and not why.by_design for why in reasons)
     if len(reasons) == len(parts) or (spoilt and not total):

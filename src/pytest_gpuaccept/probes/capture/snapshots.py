@@ -31,7 +31,7 @@ def why_lost(state: State) -> Absent | None:
 
 
 def _other_than(healthy: str) -> Callable[[str, str], str]:
-    """Return a function that picks, of two readings, one that is not `healthy` if it can."""
+    """Return a function that picks the worse of two readings: the first, unless it is `healthy`."""
 
     def worse(one: str, other: str) -> str:
         if one == healthy:

@@ -54,7 +54,11 @@ class EventReader:
         return self._driver.left_alone
 
     def reset_counts(self, *, alike_kept: int) -> None:
-        """Restart the counts of repeats, so that an old flood cannot hide a new event like it."""
+        """Forget how often each event has repeated, so that its next repeats are kept again.
+
+        The first `alike_kept` repeats are then all kept. Without this, a flood of old events could
+        cause a new one of the same kind to be dropped.
+        """
         self._seen.clear()
         self._alike_kept = alike_kept
 

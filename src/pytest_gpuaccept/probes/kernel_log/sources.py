@@ -110,7 +110,7 @@ class Dmesg:
         return news
 
     def close(self) -> None:
-        """Nothing stays open between reads."""
+        """Do nothing: each read runs dmesg anew, so nothing stays open."""
 
 
 Source = Kmsg | SystemdJournal | Dmesg  # `read` gives the whole lines that are new

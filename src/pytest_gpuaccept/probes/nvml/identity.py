@@ -101,7 +101,10 @@ def _margin_c(device: NvmlDevice, field: str) -> Reading[int]:
 
 
 def _with_kernel_identity(answered: Card, why: Absent) -> Card:
-    """Add a lost card's PCI address and UUID, which the kernel still knows."""
+    """Return a card that NVML cannot reach, with its PCI address and UUID from the kernel.
+
+    They are not looked up if access to the card was denied.
+    """
     card = unreachable(answered, why)
     if why.why == "denied":
         return card

@@ -40,7 +40,7 @@ class Memo(dict[K, V], Generic[K, V]):
 
 
 def words_of(cell: str) -> Reading[str]:
-    """Return the cell's text, or the reason for which it holds none."""
+    """Return the cell's text, or an absent reading for "N/A", an error message and the like."""
     element = Element("cell")
     element.text = cell
     words = Fields(element).text(".")

@@ -16,7 +16,7 @@ class Layout:
     split: Callable[[str], list[str]]
 
     def columns(self, *roles: Role) -> list[tuple[int, Field]]:
-        """List (column number, field) for the fields with these roles, preferred fields first."""
+        """List (column number, field) for the fields with these roles, in the order of FIELDS."""
         found = [(at, x) for at, x in enumerate(self.fields) if x and x.role in roles]
         return sorted(found, key=lambda column: _RANK[column[1].name])
 

@@ -1,4 +1,4 @@
-"""A series of readings, whose rows are read again each time that they are asked for."""
+"""Gives a telemetry log's rows as a time series, rereading them from the file on each use."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -52,7 +52,10 @@ class SeriesLog:
 
 
 def moments(table: LogTable) -> Iterator[list[CardSnapshot]]:
-    """Yield one snapshot of all cards for each reading in a log too short to be a series."""
+    """Yield the cards' snapshots from a log that has too few rows to be judged over time.
+
+    The first list holds each card's first row, the second each card's second row, and so on.
+    """
     for turn in range(max(card.count for card in table.cards)):
         rows = [card.first[turn] for card in table.cards if card.count > turn]
         yield list(_moments(table.layout, rows))

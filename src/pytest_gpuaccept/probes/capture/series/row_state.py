@@ -71,7 +71,7 @@ def _text(field: Field, cell: str) -> str:
 
 
 def _is_in_a_total(path: str, texts: dict[str, str]) -> bool:
-    """Whether another column counts these ECC errors too."""
+    """Whether the ECC count at this XML path is part of a total that the row also gives."""
     period, _, part = path.rpartition("/")
     totals = []
     if "_uncorrectable" in part:
@@ -120,9 +120,10 @@ def _with_inforom(state: State, cell: str) -> State:
 
 
 def _with_ecc(state: State) -> State:
-    """Use the lifetime ECC counts where the log lacks those since the driver loaded.
+    """Fill in missing volatile ECC counts (since the driver loaded) from the lifetime counts.
 
-    Both counts rise together. A lifetime count of uncorrected errors is used only if it is 0.
+    Corrected errors are copied, since both counts rise by the same amount during a log. Uncorrected
+    errors are copied only if there are none, since any others may be old.
     """
     if state.corrected_errors == NOT_CAPTURED:
         state = replace(state, corrected_errors=state.lifetime_corrected_errors)

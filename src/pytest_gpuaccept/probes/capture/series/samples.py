@@ -35,7 +35,7 @@ class LoggedRow(NamedTuple):
 
 @dataclasses.dataclass
 class _Progress:
-    """How far one card's rows have been read."""
+    """What SampleReader remembers of one card from one row of a telemetry log to the next."""
 
     gpu: int
     last: list[str]
@@ -152,7 +152,11 @@ class SampleReader:
         return time_s + step_s
 
     def _duration_s(self, card: CardRows) -> float:
-        """Return how long the card's rows took, or FEWEST_ROWS where that cannot be told."""
+        """Return the seconds that a card's rows span.
+
+        If the timestamps cannot tell, return FEWEST_ROWS, the least that does not count as a short
+        log.
+        """
         if self._time_at is None:
             return card.count * self._step_s
         try:
@@ -191,7 +195,10 @@ class SampleReader:
 
 
 def _sensor_columns(layout: Layout, first: list[str]) -> list[tuple[int, Field]]:
-    """Choose a column for each sensor: the most preferred one with a value in the first row."""
+    """Choose one column for each sensor, where a log may have several that report it.
+
+    A column with a value in the first row is preferred, and then the earliest in FIELDS.
+    """
     columns = sorted(layout.columns("sensor"), key=lambda x: known(words_of(first[x[0]])) is None)
     return list({field.sensor: (at, field) for at, field in reversed(columns)}.values())
 

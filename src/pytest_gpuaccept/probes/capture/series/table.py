@@ -94,9 +94,10 @@ class LogTable:
             self._refuse("runs backwards in time: sort it with the oldest row first")
 
     def _card_of_new(self, cells: list[str]) -> CardRows | None:
-        """Find or add the card for a row whose identifying columns have new values.
+        """Find or add the card for a row whose index, UUID or other identifiers are new.
 
-        They may belong to a known card, since a lost card shows errors in some of them.
+        The row may still be of a known card, since a lost card shows errors in place of some
+        identifiers. Return None if the row is blank or invalid.
         """
         try:
             if not "".join(cells).strip():
@@ -129,7 +130,10 @@ class LogTable:
         return bool(same) and all(same.values())
 
     def _looks_like(self, cells: list[str], first: list[str]) -> bool:
-        """Whether a line is a data row, in a log with no column that identifies the card."""
+        """Whether the cells are a data row, in a log that has no column to identify the card.
+
+        `first` is the log's first data row.
+        """
         if not "".join(cells).strip():
             return False
         if self._time_at is not None:

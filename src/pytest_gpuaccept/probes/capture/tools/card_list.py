@@ -95,9 +95,11 @@ def _snapshot(entry: _ListedCard, entries: list[_ListedCard]) -> CardSnapshot:
 
 
 def _has_switches(card: Card, entries: list[_ListedCard]) -> bool:
-    """Infer whether the board has NVSwitches, since the output does not say where links end.
+    """Infer from the cards' NVLink counts whether this card's board has NVSwitches.
 
-    Without switches, a card has all its links only while all four of the board have theirs.
+    `nvidia-smi nvlink -s` does not say where links end. A board without switches has four cards,
+    linked to each other. So there are switches if the model has more than four cards here, or if
+    only one to three of them have all their links up.
     """
     if not is_module(card) or capability_of(card) < (8, 0):
         return False
