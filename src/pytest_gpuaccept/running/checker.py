@@ -1,4 +1,4 @@
-"""Makes a built-in check by its name, by running its load or by judging the cards' readings."""
+"""Carries out a built-in check, given its name: runs its load, or judges the cards' readings."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -69,10 +69,11 @@ class Checker:
             self._captured = CapturedChecks(rig, recorder, capture)
 
     def make(self, name: str, dut: Dut | None, *, required: bool = False) -> list[Check]:
-        """Run the named check on a card, or on the machine if None. Record and return its results.
+        """Carry out the named check on a card (None: the machine); record and return its results.
 
-        A user's test makes it `required`. It is then judged on new readings, since the test may
-        have loaded the card, and if it cannot be made it is not-run instead of left out.
+        `required` says that a user's test asked for the check. The card and the kernel log are then
+        read again first, since the test may have loaded the card. A required check that cannot be
+        carried out is recorded as not-run, where any other is left out.
         """
         tier, gpu = self._recorder.tier, index_of(dut)
         loads = self.loads_of(name)
@@ -100,11 +101,11 @@ class Checker:
         return made
 
     def follow(self, soak: SoakRun) -> None:
-        """Use this soak from now on: for the checks that it saved, and the cards that it loaded."""
+        """Make this the soak that later checks take their saved results and loaded cards from."""
         self._soak = soak
 
     def loads_of(self, name: str) -> list[Load]:
-        """Return the loads of the current tier that produce this check."""
+        """Return the loads that produce this check, among those of the tier that is now running."""
         return [x for x in self._runner.loads if name in x.checks and x.tier == self._recorder.tier]
 
     def measure_again(self, name: str) -> list[Check]:
@@ -195,9 +196,10 @@ class Checker:
         return dut.unreachable is None
 
     def _captured_wear(self, name: str, dut: Dut) -> list[Check]:
-        """Return a capture's clock or fan findings of this name.
+        """Return the named clock or fan check of a card in a capture, if it warns or fails.
 
-        Passes are left out: those checks need a soak, and a capture shows only one moment.
+        A capture shows only one moment, and these checks need a soak to pass, so a pass is left
+        out. For a real card the list is empty.
         """
         history = dut.history
         found = (power.captured_clocks(history), thermal.fans(history))

@@ -27,18 +27,19 @@ class PendingFailures:
         self._reserved.update(names)
 
     def unreserve(self, names: Iterable[str]) -> None:
-        """Undo `reserve`, now that the test which asks for these checks begins."""
+        """Undo one `reserve` of each of these checks, as the test that asks for them begins."""
         self._reserved.subtract(names)
 
     def forget(self, check: Check) -> None:
-        """Drop a failure that its test has reported by itself."""
+        """Remove a failed check from the pending ones, because its own test has reported it."""
         with self._lock:
             self._pending = [other for other in self._pending if other != check]
 
     def take(self, test_checks: Iterable[Check], gpu: int | None) -> str:
-        """Remove and return, as text, the failures that the running test must report.
+        """Remove the pending failures that the running test must report, and return their text.
 
-        Those are its own checks, and any of its card or the machine that no later test asks for.
+        They are the failures of the test's own checks, and any other failure of its card or of the
+        machine, unless that check is reserved for a later test.
         """
         own = {(check.name, check.gpu) for check in test_checks}
         with self._lock:

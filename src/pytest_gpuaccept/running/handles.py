@@ -111,7 +111,10 @@ class _Handle:
         return worst(*bounded, *(check for check in made if not check.lacks_limit))
 
     def _hold_to_bounds(self, shipped: Check, expected: Expectation) -> Check:
-        """Judge a built-in check by the test's bounds, measuring again if it is too slow."""
+        """Judge a built-in check's value by the bounds that the test passed to `check`.
+
+        A speed below the test's `at_least` is measured once more, and the better result counts.
+        """
         __tracebackhide__ = True
         if not expected.is_too_slow(shipped):
             return expected.bound(shipped)

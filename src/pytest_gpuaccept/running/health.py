@@ -34,9 +34,10 @@ _JUDGING_S, _ENDING_S, _KILL_S = 1.0, 2.0, 0.5  # kept back from the deadline
 
 
 class _Deadlines(Deadlines):
-    """The gate's timeouts, each cut to what is left of `total_s`.
+    """The gate tier's timeouts for a health check that must end within `total_s` seconds.
 
-    A total above the default lengthens them in proportion. A slow host does not.
+    Each timeout is cut to the time that remains. If `total_s` is above the default, each is first
+    lengthened in proportion. Unlike in a run, slow work on the host does not postpone the end.
     """
 
     def __init__(self, total_s: float) -> None:
@@ -80,7 +81,10 @@ def read_health(spec: Spec, select: str | None, deadline_s: float) -> Result:
 
 
 def _break_off(recorder: Recorder, why: str) -> None:
-    """Mark the checks that have not been made as not run, for this reason. Failures stand."""
+    """Record that the health check ended early, and why, so that it cannot pass.
+
+    Failures that are already recorded still count.
+    """
     recorder.write(e.Event(what="set-aside", text=why))
     recorder.record(unused.not_done(why), None)
 
@@ -126,7 +130,7 @@ def _make_checks(checker: Checker, rig: Rig, recorder: Recorder) -> None:
 
 
 def _needs(spec: Spec, gpus: tuple[int, ...]) -> tuple[e.Requirement, ...]:
-    """Return the gate's checks, less those that load a card or claim it."""
+    """Return the checks that a health check requires: the gate's that only read the cards."""
     left_out = {"gpu.idle", *(name for load in all_loads() for name in load.checks)}
     return tuple(
         x for x in required("gate", gpus, ordered_checks(spec, None)) if x.name not in left_out

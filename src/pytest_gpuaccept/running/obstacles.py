@@ -1,6 +1,7 @@
 """Finds, without loading a card, what will keep a burn, standard run or soak from passing.
 
-A run says these in its first minute, and `gpuaccept doctor` before it.
+An example is a missing library. A run reports these problems in its first minute, and `gpuaccept
+doctor` reports them without a run.
 """
 
 import os
@@ -62,7 +63,11 @@ def read_installation(rig: Rig, workers: Workers, *, trains: bool = True) -> Ins
 def obstacles_to_loads(
     rig: Rig, workers: Workers, runner: Runner, spec: Spec, found: Installation
 ) -> list[Problem]:
-    """Return the problems that will stop a load: in the installation, or found by a load."""
+    """Return the problems that will keep a load from running.
+
+    They are faults in the installation `found`, a training framework that does not work, and
+    whatever each load's own `obstacles` reports.
+    """
     obstacles = [problem for problem in problems(found) if problem.stops in ("burn", "standard")]
     if found.trains and not obstacles:  # else the framework would only fail for the same reason
         obstacles += _obstacles_to_training(rig, workers, spec)

@@ -32,7 +32,10 @@ def record_opening(
     capture: Capture | None,
     packing_list: PackingList | None,
 ) -> None:
-    """Record the checks that the run must make, and what is known to keep it from passing."""
+    """Write to the journal the checks that the run needs for a pass, and its opening notes.
+
+    The notes tell of what is already known to prevent a pass, or to go untested.
+    """
     spec = recorder.spec
     if start.scope != "custom":
         ordered = ordered_checks(spec, packing_list)
@@ -66,7 +69,10 @@ def record_opening(
 def note_obstacles(
     rig: Rig, recorder: Recorder, workers: Workers, runner: Runner, start: Start
 ) -> None:
-    """Record a note for each problem that will stop a load. This can take seconds."""
+    """Record a note for each problem, such as a missing library, that will prevent a load.
+
+    This can take seconds, since it may import the training framework in a worker.
+    """
     found = read_installation(rig, workers, trains=start.scope != "burn")
     obstacles = obstacles_to_loads(rig, workers, runner, recorder.spec, found)
     if not rig.closing.is_set():  # else we ended the search's workers ourselves

@@ -1,4 +1,4 @@
-"""Builds the objects that work on a rig, and gives each the others that it needs."""
+"""Builds the kernel log watch, sampler, runner and checker for a set of cards, and links them."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from .recorder import Recorder
 
 @dataclass(frozen=True)
 class Parts:
-    """A rig, and the objects that watch, load and check its cards."""
+    """The cards under test (the rig), with the objects that monitor, load and check them."""
 
     rig: Rig
     kernel_log: LogWatch
@@ -37,7 +37,10 @@ def start_parts(
     packing_list: PackingList | None = None,
     capture: Capture | None = None,
 ) -> Parts:
-    """Build the parts, and begin to sample the cards. They work until the rig is closed."""
+    """Build the kernel log watch, sampler, runner and checker for the rig, and start sampling.
+
+    The sampling goes on until the rig is closed.
+    """
     kernel_log = LogWatch(rig.discovery, recorder)
     sampler = Sampler(rig, recorder, deadlines, kernel_log)
     runner = Runner(rig, recorder, workers, deadlines, sampler, last_tier)

@@ -138,7 +138,7 @@ class Progress:
         self._shown: Future[None] | None = None
 
     def start(self) -> None:
-        """Begin to show the entries, once the caller has printed its opening lines."""
+        """Start showing progress. Call this once the run's opening lines have been printed."""
         # Later, the opening notes would land between the first test's name and its outcome.
         while self._shares_lines and not self._entries.empty():
             entry = self._entries.get()

@@ -84,7 +84,11 @@ def _lock(folder: Path, kind: int, held: ExitStack) -> None:
 
 
 def _like_runs(folder: Path, ours: Start) -> Iterator[tuple[str, Path]]:
-    """Yield the start time and folder of this user's other finished, unsigned runs of this kind."""
+    """Yield the start time and folder of each run beside `folder` that may be pruned.
+
+    Such a run is this user's, has finished, is unsigned, and has the same host name, source and
+    scope as `ours`.
+    """
     for other in folders_in(folder.parent):
         with suppress(InputError, OSError, ValueError):
             if other == folder or other.is_symlink() or other.stat().st_uid != os.geteuid():

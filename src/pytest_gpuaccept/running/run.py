@@ -149,7 +149,11 @@ class Run(Session):
     def note_unused(
         self, left_out: Iterable[Check], *, soaks: bool, trains: bool, has_soak_tier: bool
     ) -> None:
-        """Record the options and spec entries that these tests will not use. They bar a pass."""
+        """Warn now of the options and spec entries that the collected tests will not use.
+
+        Each is recorded as a not-run check at the end, so that the run cannot pass while it ignores
+        something that was asked for. `left_out` holds such checks that the caller has found.
+        """
         spec = self.recorder.spec
         if self.retest and self.retest.is_short:  # the first run has used the rest of the spec
             return
@@ -260,7 +264,11 @@ class Run(Session):
         return {**versions, **self._versions, "Python": platform.python_version()}
 
     def _record_undone(self, *, completed: bool) -> None:
-        """Record the tests that did not run, a soak that was too short, and unused settings."""
+        """Record, at the run's end, what was asked for and not done.
+
+        That is the tests that did not run, and the settings that nothing used. The soak's length is
+        also judged against the spec's minimum, if it has one.
+        """
         recorder = self.recorder
         why = "It was deselected" if completed else "The run stopped first"
         for name, gpu in filter(None, self.unrun.values()):

@@ -111,7 +111,7 @@ class Session:
 
     @cached_property
     def _parts(self) -> Parts:
-        """Find the cards and begin to watch them."""
+        """The rig, sampler, runner and checker. First use finds the cards and starts sampling."""
         self._rig = Rig(
             self.recorder,
             self.workers,
@@ -148,7 +148,11 @@ class Session:
             self.checker.measure_again(name)  # the better figure stands
 
     def obstacle(self, gpu: int | None, *, per_card: bool) -> str:
-        """Return why a test of this card, or of the machine, cannot run; empty if it can."""
+        """Return why a test cannot run, such as a card that does not answer, or "" if it can.
+
+        `gpu` is the index of the test's card, if it has one. `per_card` says that the test needs
+        one.
+        """
         missing = self.rig.no_gpu()
         if missing is not None:
             return f"no GPU: {missing.seen}"
@@ -162,9 +166,10 @@ class Session:
         return f"GPU {gpu} does not answer: {why}"
 
     def missing_result(self) -> Check | None:
-        """Return a check that keeps the running test from passing because it has no result.
+        """Return a check that shows the running test to lack a result, or None if there is none.
 
-        That is one that did not run, or the first if none was available. Otherwise return None.
+        That is the first of the test's checks that did not run or, if all of its checks were not
+        available, the first of those.
         """
         checks = self.test_checks
         if not all(check.outcome == "not-available" for check in checks):
@@ -191,9 +196,11 @@ class Session:
         return self.budget.take(self.spent_s)
 
     def _shipped_soak_s(self) -> float:
-        """Return the shipped soak's share of the budget, or the spec's minimum if that is longer.
+        """Return the built-in soak's seconds: its share of the time budget.
 
-        The other checks' time is not known in advance, and too short a soak would fail hours later.
+        Where the budget covers the spec's minimum soak, the soak lasts at least that minimum.
+        Otherwise slow checks before it could leave too little, and the run would be refused a pass
+        hours later.
         """
         share_s = self.take_soak_time()
         minimum_s = self.recorder.spec.minimum_soak_s
@@ -202,9 +209,10 @@ class Session:
         return share_s
 
     def judge_gaps(self, samples: SoakSamples, *, from_budget: bool) -> None:
-        """Record a check that bars a pass if the run was suspended for too much of the soak.
+        """Record a check that prevents a pass if the run was suspended for too much of the soak.
 
-        A soak whose time came from the budget has also lost the gaps that came before it.
+        `from_budget` says that the soak's length came from the time budget. Suspensions before the
+        soak then count too, since they used up time that it would have had.
         """
         gap_s = samples.gap_s
         if from_budget:
@@ -218,7 +226,10 @@ class Session:
         return OwnSoak(self, None)
 
     def judge_readings(self) -> None:
-        """Judge every card's health and heat now, and count a failure against the running test."""
+        """Judge every card's health and temperature now, and add the checks to the running test's.
+
+        Any failure that is already on record for a card is added too.
+        """
         for dut in self.rig.duts:
             for name in (*watch.HEALTH, *watch.HEAT):
                 self.test_checks += self.checker.make(name, dut)
@@ -234,6 +245,9 @@ class Session:
 
     @property
     def spent_s(self) -> float:
-        """The seconds of the time budget used so far, without finding and waiting for the cards."""
+        """The seconds of the time budget used so far.
+
+        The time spent finding the cards, or waiting for them to be free, does not count.
+        """
         waited_s = self._rig.waited_s if self._rig else 0.0
         return self.recorder.elapsed_s - self.recorder.gaps.first_sample_s - waited_s

@@ -61,7 +61,7 @@ class Settings:
 
     @property
     def last_tier(self) -> Tier:
-        """The last tier that the run goes through. A burn counts as a short soak."""
+        """The last tier that the run reaches: gate, standard or soak. For a burn, it is soak."""
         if self.tier == "gate" or self.tier == "standard":
             return self.tier
         if self.capture:
@@ -79,7 +79,7 @@ class Settings:
         return None
 
     def given(self, *names: str) -> list[str]:
-        """Return the flags, such as "--gpu-hours", of those named fields that the user set."""
+        """Return the flag, such as "--gpu-hours", of each of the named fields that is set."""
         return [f"--gpu-{x.replace('_', '-')}" for x in names if getattr(self, x) is not None]
 
     def validate(self) -> None:

@@ -35,9 +35,9 @@ def open_cards(
     *,
     skip_lost: bool = False,
 ) -> Iterator[tuple[Rig, Runner]]:
-    """Claim the selected cards, or the first `count` of them, and yield their rig and a runner.
+    """Claim the selected cards, or the first `count` of them, and yield a Rig and a Runner.
 
-    A count of 0 needs no driver.
+    With `count=0`, the driver is not called, and the runner can run jobs only on the host.
     """
     capture = _NO_CARDS if count == 0 else None
     with tempfile.TemporaryDirectory(prefix="gpuaccept-") as scratch:

@@ -47,7 +47,10 @@ def tensor_core_exactness(_: StepInput) -> StepCheck:
 
 
 def freivalds_margin(_: StepInput) -> StepCheck:
-    """Check that rounding uses at most half of the tolerance of the CPU's check of a product."""
+    """Check that a healthy card's rounding errors use at most half of the allowed error.
+
+    The allowance is that of Freivalds' check, by which the CPU verifies a card's matrix product.
+    """
     shares = {}
     for precision in precisions_of(Device()):
         with Device() as device:

@@ -23,7 +23,11 @@ _SLOWING = ("throttle.", "gpu.idle")  # checks whose warnings mean that a speed 
 
 
 def offered_rows(folder: Path) -> str:
-    """Return the new rows as CSV with comments, or "" if the folder has no soak's journal."""
+    """Return the speeds of a hardware check's soak as CSV rows to add to limits/measured.csv.
+
+    Of several cards of one model, the slowest gives the row. Comment lines say why a card gave
+    none. Return "" if `folder` holds no readable journal of a soak.
+    """
     builder = ResultBuilder()
     try:
         journal = list(read_journal(folder / "soak"))
@@ -100,7 +104,10 @@ def _rows(card: Card, model: Model, result: Result) -> Iterator[MeasuredSpeed]:
 
 
 def _training_rows(row: MeasuredSpeed, card: Card, result: Result) -> Iterator[MeasuredSpeed]:
-    """Yield the row with its framework and batch, if the card trained with the default setup."""
+    """Yield a training speed's row, with the framework, its release and the batch size filled in.
+
+    Yield nothing unless the card trained with a framework's default setup.
+    """
     for framework in FRAMEWORK_NAMES:
         setup, release = default_setup(card, framework), result.software.get(framework)
         if release and setup.device == "gpu" and setup.variant == row.variant:

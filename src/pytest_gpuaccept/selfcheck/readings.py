@@ -102,7 +102,10 @@ def smi_agreement(given: StepInput) -> StepCheck:
 
 
 def disagreements(saved: dict[str, object], live: dict[str, object]) -> list[str]:
-    """Describe each steady value that nvidia-smi gave and that our probes read differently."""
+    """Describe each value on which nvidia-smi's output (`saved`) and our probes (`live`) differ.
+
+    Only values that do not vary from moment to moment, such as the serial number, are compared.
+    """
     return [
         f"{name}: nvidia-smi gives {saved[name]}, the probes {live[name]}"
         for name in _STEADY

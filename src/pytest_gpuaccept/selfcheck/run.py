@@ -32,7 +32,8 @@ def run_steps(
 ) -> Iterator[StepCheck]:
     """Run the steps in order and yield each one's check, going on past any failure.
 
-    `patience` multiplies the time allowed, and so do rounds of more than a second.
+    The time limits are multiplied by `patience`, and by `given.round_s`, the seconds of one round
+    of a speed comparison, if that is above 1.
     """
     stretch, duts = patience * max(1, given.round_s), rig.duts
     ends = time.monotonic() + stretch * _STEPS_BUDGET_S
@@ -73,7 +74,7 @@ def _attempt(
     deadline_s: float,
     hurried: bool,
 ) -> StepCheck:
-    """Run one step in a new worker, on as many of the `selected` cards as it is given.
+    """Run one step in a new worker, on the first `len(given.cards)` of the `selected` cards.
 
     `hurried` says that the step has less than its usual time, so a timeout does not fail it.
     """

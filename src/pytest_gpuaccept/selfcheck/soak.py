@@ -81,7 +81,10 @@ def judge_memory_heat(journal: Iterable[Entry | None]) -> StepCheck:
 
 
 def training_margin(given: StepInput) -> StepCheck:
-    """Judge the soak's training. Training again would spend most of a minute on tuning cuDNN."""
+    """Check that the loss in the soak's training fell well below its limit, with no fallback.
+
+    This reads the soak's results, since training again would spend most of a minute tuning cuDNN.
+    """
 
     def judge(result: Result) -> StepCheck:
         return judge_training(result, read_journal(given.folder / "soak"))
@@ -112,9 +115,10 @@ def resnet_agreement(given: StepInput) -> StepCheck:
 
 
 def judge_repeats(result: Result) -> StepCheck:
-    """Check that replayed training gave the same bits, on each card and summed over cards.
+    """Check that the training steps which the soak repeated gave bit-identical results.
 
-    This is stricter than an acceptance run, which only warns where nothing repeats.
+    That must hold on each card, and for the gradients summed over cards. This is stricter than an
+    acceptance run, which only warns if results never repeat.
     """
     checks = [x for x in result.checks if x.name == REPLAY]
     odd = [x.seen for x in checks if x.outcome in ("warn", "fail", "not-run")]
@@ -128,7 +132,10 @@ def judge_repeats(result: Result) -> StepCheck:
 
 
 def judge_agreement(result: Result) -> StepCheck:
-    """Check that like cards gave the same ResNet-50 fingerprint in the soak's standard tier."""
+    """Check that comparable cards gave the same hash of their ResNet-50 training results.
+
+    Cards are comparable if they are of one model, and used the same shapes and software versions.
+    """
     groups = defaultdict(list)
     for each in result.fingerprints:
         if each.model == "ResNet-50":

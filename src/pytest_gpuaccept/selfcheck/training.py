@@ -33,7 +33,7 @@ def _images_per_s(setup: TrainingSetup, given: StepInput) -> list[float]:
 
 
 def replay_ratio(given: StepInput) -> StepCheck:
-    """Compare the speed of replayed ResNet-50 with that of the same model tuned and unchecked."""
+    """Compare ResNet-50's training speed with and without the check that steps repeat exactly."""
     lack = lack_of_peer("torch", _DEVICE)
     if lack:
         return not_measured(lack)
@@ -46,7 +46,7 @@ def replay_ratio(given: StepInput) -> StepCheck:
 
 
 def transformer_ratio(given: StepInput) -> StepCheck:
-    """Compare the speed of the replayed transformer with that of the same model unchecked."""
+    """Compare the transformer's training speed with and without the check that steps repeat."""
     lack = lack_of_peer("torch", _DEVICE)
     if lack:
         return not_measured(lack)
@@ -62,7 +62,7 @@ def transformer_ratio(given: StepInput) -> StepCheck:
 
 
 def resnet_ratio(given: StepInput) -> StepCheck:
-    """Compare the speed of our replayed ResNet-50 with that of torchvision's."""
+    """Compare the training speed of our ResNet-50, with its checks on, with torchvision's."""
     lack = lack_of_peer("torchvision", _DEVICE)
     if lack:
         return not_measured(lack)

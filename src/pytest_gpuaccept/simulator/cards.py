@@ -76,8 +76,9 @@ def set_uuid(part: Part, text: str) -> None:
 def set_memory(card: Part, total_mib: int, free_mib: int | None = None) -> None:
     """Set the memory size that the card reports, and how much of it a program can allocate.
 
-    What is allocated comes from the host's RAM. So without `free_mib`, a large card shows CUDA
-    only `DEFAULT_VRAM_MIB`, as if the driver had reserved the rest.
+    Allocations come from the host's RAM. So without `free_mib`, a card of more than 1 GiB shows
+    CUDA only `DEFAULT_VRAM_MIB`, as if the driver had reserved the rest. A smaller card shows CUDA
+    all of its memory.
     """
     backed = free_mib is not None or total_mib <= LARGEST_WHOLLY_FREE_MIB
     cuda_mib = total_mib if backed else DEFAULT_VRAM_MIB
@@ -108,7 +109,10 @@ def derive_fields(card: Part, gpu_count: int) -> None:
 
 
 def _fit_nvlinks_to_model(card: Part) -> None:
-    """Give a card on switches all the links of its model, unless a fault has taken some down."""
+    """Raise the NVLink count of a card on NVSwitches to the number that its model has.
+
+    The number of active links rises with it, unless a fault has taken some down.
+    """
     links = card.nvlink
     for model in boards_named(card.name.decode(errors="replace"))[:1]:
         if links.switched and model.nvlink_links > links.count:

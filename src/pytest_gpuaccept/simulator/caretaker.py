@@ -22,7 +22,10 @@ _POLL_S, _XID_POLL_S = 0.1, 0.02
 
 
 def start_caretaker(folder: Path, machine_library: Path, xids: Sequence[Xid]) -> None:
-    """Start the process, and return once the Xids that are there from the start are logged."""
+    """Start the background process that logs Xids on time and later removes the state folder.
+
+    Return once it has logged the Xids that are scheduled for the machine's start.
+    """
     command_pid = os.getpid()
 
     def detach() -> None:
@@ -55,7 +58,7 @@ def _fork(work: Callable[[], None]) -> int:
 
 
 def _raise_due(machine: ctypes.CDLL, xids: Sequence[Xid]) -> Sequence[Xid]:
-    """Log the Xids that are due, and return the rest."""
+    """Log the Xids whose scheduled time has come, and return those that are still to come."""
     while xids and machine.machine_is_due(ctypes.c_double(xids[0].at_s)):
         machine.machine_raise_xid(xids[0].gpu, xids[0].code, xids[0].text.encode())
         xids = xids[1:]

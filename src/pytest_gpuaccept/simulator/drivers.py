@@ -1,4 +1,4 @@
-"""What each branch of NVIDIA's driver has, and the NVML stand-in that is built to match."""
+"""Knows each NVIDIA driver branch's CUDA version and NVML calls, and builds a stand-in to match."""
 
 import re
 from pathlib import Path

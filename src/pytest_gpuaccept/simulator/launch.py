@@ -51,7 +51,10 @@ def _find_program(name: str) -> str:
 def fill_state_folder(
     folder: Path, blueprint: Blueprint, libraries: Sequence[Path], extra_files: Path | None
 ) -> None:
-    """Fill the state folder. The machine's clock starts as this returns."""
+    """Write a simulated machine's libraries, /sys and /proc files, and shared state into `folder`.
+
+    The machine's clock, by which faults begin, starts as this returns.
+    """
     (folder / "lib").mkdir()
     for library in libraries:
         (folder / "lib" / library.name).symlink_to(library)

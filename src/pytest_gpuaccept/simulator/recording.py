@@ -137,7 +137,10 @@ def _card(recorded: Card, state: State) -> Part:
 
 
 def _live_card(recorded: Card, state: State) -> Part:
-    """Build a simulated card that responds to load. What the capture lacks is made healthy."""
+    """Build a simulated card from a captured one, but idle and able to respond to load.
+
+    Readings that the capture lacks take a healthy card's values.
+    """
     if recorded.name != NOT_CAPTURED and isinstance(recorded.name, Absent):
         return _card(recorded, state)  # nothing can be known of it
     card = cards.healthy_card(recorded.index)

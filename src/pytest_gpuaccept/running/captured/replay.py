@@ -25,7 +25,11 @@ class LogReplay:
     """Judges one telemetry log row by row, in memory that does not grow with its length."""
 
     def __init__(self, dumped: Mapping[int, CardHistory], load: LoadKind) -> None:
-        """`dumped` is what the rest of the capture says of each card, such as its limits."""
+        """Start with no rows read.
+
+        `dumped` maps each card's index to its readings from the capture's other files, such as its
+        power limit. `load` is the kind of load that the cards were under while the log was written.
+        """
         self._dumped, self._load = dumped, load
         self.histories: dict[int, CardHistory] = {}
         self.timeline = TimelineBuilder()
@@ -98,7 +102,10 @@ class LogReplay:
                 self._look_for_silence(gpu)
 
     def _judge_alone(self, sample: Sample) -> None:
-        """Judge one sample's hardware thermal slowdown by itself, where the rows are far apart."""
+        """Judge a sample on its own if it shows a hot card in hardware thermal slowdown.
+
+        This is for logs whose rows are too far apart to show whether a slowdown lasted.
+        """
         events, core_c = sample.clock_events or 0, sample.temperature_c or 0
         if core_c >= HOT_C and events & ClockEvent.HW_THERMAL:
             state = State(temperature_c=core_c, clock_events=events)

@@ -84,7 +84,10 @@ class SeriesJudge:
         return [x.index for x in self._rig.duts if x.index in replay.histories]
 
     def _plot(self, file: str, tool: str, replay: LogReplay) -> None:
-        """Write a log's plots to the journal, placed after any earlier log of the same cards."""
+        """Write a telemetry log's plots to the journal.
+
+        On the time axis, they start where any earlier log of the same cards ended.
+        """
         gpus = self._selected(replay)
         if not gpus:
             return
@@ -118,9 +121,10 @@ class SeriesJudge:
 
 
 def _at_any_interval(check: Check) -> Check:
-    """Turn a failed error rate into a warning if it would not fail with rows 10 s apart.
+    """Lower an error rate's failure to a warning, unless a tenth of that rate would fail too.
 
-    This is for a log without timestamps, whose rows are assumed to be 1 s apart.
+    This is for a log without timestamps. Its rates assume rows 1 s apart, but the rows may have
+    been as much as 10 s apart.
     """
     if check.name not in _RATES or check.outcome != "fail" or check.limit is None:
         return check

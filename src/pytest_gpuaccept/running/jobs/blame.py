@@ -71,7 +71,11 @@ def cuda_error(error: CudaError, name: str) -> Check:
 
 
 def check_for(job: Job[Any], error: Exception | None, cards: int, *, begun: bool) -> Check:
-    """Return the check that says why a job failed. `error` is None after a suspend."""
+    """Turn a failed job's error into a check that either fails or did not run.
+
+    `error` is None if the machine was suspended during the job. `cards` is how many cards the job
+    used, and `begun` says whether it had yielded a result.
+    """
     name = job.checks[0]
     if error is None:
         return replace(SUSPENDED, name=name)

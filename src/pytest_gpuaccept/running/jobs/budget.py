@@ -18,7 +18,7 @@ class Budget:
         self._later_soaks = 0
 
     def expect(self, soaks_in_test: int, later_soaks: int) -> None:
-        """Set how many soaks the next test starts, and how many the tests after it start."""
+        """Set how many soaks are still to share the budget: in the next test, and after it."""
         self._soaks_in_test = soaks_in_test
         self._later_soaks = later_soaks
 

@@ -84,7 +84,7 @@ class Runner:
         return SoakRun(self._view, loads, self._rig, self._recorder, self._workers, stop_at_failure)
 
     def measure(self, *loads: Load) -> None:
-        """Run the first kernel and then these loads, each unless it has run."""
+        """Run each of these loads that has not run yet, starting with the first-kernel test."""
         for load in (self.load(FirstKernel), *loads):
             if load not in self._measured:
                 self._measured.add(load)

@@ -163,7 +163,11 @@ class SoakRun:
         return beside(self._rig, self._recorder, self._workers, job, args, on_result, copies)
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
-        """Record a check that did not pass now, once. Save a pass to be recorded after the soak."""
+        """Record a check that did not pass, or save one that did for recording after the soak.
+
+        A not-available check is saved too. If the same outcome or a failure is already on record
+        for this check and card, nothing is recorded and that earlier check is returned.
+        """
         earlier = self._recorder.worst(check.name, index_of(dut))
         if check.outcome in ("pass", "not-available"):
             return self.hold_back(check, dut)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 class MachineForLoads:
-    """Implements `MachineView`."""
+    """Gives a load the host, the driver, the cards and their readings, as a `MachineView`."""
 
     def __init__(self, rig: Rig, sampler: Sampler) -> None:
         self._rig, self._sampler = rig, sampler
@@ -74,7 +74,7 @@ class MachineForLoads:
 
 
 class RunnerForLoads:
-    """Implements `RunView`."""
+    """Lets a load run jobs in workers and record checks, as a `RunView`."""
 
     def __init__(self, runner: Runner, rig: Rig, workers: Workers) -> None:
         self._runner, self._rig, self._workers = runner, rig, workers
@@ -122,7 +122,7 @@ class RunnerForLoads:
 
 
 def _as_dut(view: DutView) -> Dut:
-    """Return a card that a load hands back, with the type that it really has."""
+    """Cast the `DutView` that a load passed in back to the `Dut` that it is."""
     assert isinstance(view, Dut)
     return view
 

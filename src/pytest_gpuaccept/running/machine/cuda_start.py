@@ -15,12 +15,19 @@ _WITHOUT_MPS = {"CUDA_MPS_PIPE_DIRECTORY": ""}
 
 
 def start_worker(workers: Workers) -> Worker:
-    """Start the worker for this check. Call it early, so that Python starts meanwhile."""
+    """Start the worker process in which `judge_cuda_start` will initialise CUDA.
+
+    Call this early, so that the worker's Python starts while other checks run.
+    """
     return workers.start("cuda-start", _WITHOUT_MPS)
 
 
 def judge_cuda_start(rig: Rig, recorder: Recorder, worker: Worker, timeout_s: float) -> None:
-    """Initialise CUDA in the worker, and record a check or a note if that fails."""
+    """Initialise CUDA in the worker, and record nothing if that succeeds.
+
+    An error in the machine's set-up, such as a driver mismatch, or a worker that gives no answer,
+    is recorded as a check. Any other error is only a note.
+    """
     cuda_ids = [dut.cuda_id for dut in rig.answering if dut.cuda_id]
     if not cuda_ids:
         return

@@ -86,9 +86,10 @@ class Dut:
         self.worker = worker
 
     def begin_job(self, *, foreign: bool) -> None:
-        """Note that a job starts.
+        """Note that a job is starting on this card, and whose code it runs.
 
-        `foreign` code is a user's, which may start processes or cause Xids.
+        `foreign` is true for code other than a built-in load, such as a user's. That code may start
+        processes of its own, or cause Xid errors that are no fault of the card.
         """
         self.runs_foreign_code = foreign
         self.was_loaded |= not foreign

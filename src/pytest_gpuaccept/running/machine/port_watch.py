@@ -77,9 +77,10 @@ class PortWatch:
             return [history.check for history in self._histories if history.in_use]
 
     def _links(self) -> list[Check]:
-        """Judge the ports' links as they are now.
+        """Read the RDMA ports again, and judge their links.
 
-        One that went down is left to `network.errors`.
+        A link that went down during the run is left out, since `network.errors` reports it. Ports
+        that had no link at the start, and had not lost one, are listed as not tested.
         """
         at_start = {each.name: each.port for each in self.ports}
         now = (adapters.AdapterPort(x, y) for x in known_or(read_adapters(), ()) for y in x.ports)

@@ -150,7 +150,11 @@ class Rig:
                 self.set_aside(dut, why)
 
     def lose(self, dut: Dut, why: Absent, *, ask_again: bool = True) -> None:
-        """Record that the card has stopped answering, or that the driver has if none answers."""
+        """Stop using a card that no longer answers, and record a check that says why.
+
+        With `ask_again`, if no other card answers and a new process cannot reach the driver either,
+        the driver is blamed instead and every card's load is stopped.
+        """
         if self.closing.is_set():
             return  # we ended its worker ourselves
         dut.lose(why)

@@ -159,9 +159,10 @@ class Sampler:
             self._rig.record(check, dut)
 
     def _refresh_and_judge(self, dut: Dut) -> None:
-        """Read the card's full state when that is due, and judge its telemetry.
+        """Refresh the full state of a card that has been loaded, and judge its telemetry.
 
-        The full reading is slow, so it is taken less often as the run goes on.
+        The full reading is slow, so it is taken every 5 s at first, lengthening to every 30 s. A
+        snapshot of the state is also written to the journal at intervals.
         """
         rig, elapsed_s = self._rig, self._recorder.elapsed_s
         if dut.was_loaded or (rig.watching and dut.runs_foreign_code):

@@ -24,7 +24,10 @@ class EndedTest(NamedTuple):
 
 
 def call_once(packet: Packet, surroundings: Surroundings) -> Packet | EndedTest:
-    """Call the function in the worker."""
+    """Unpickle a user's function and call it once. This runs in the worker.
+
+    Return its pickled result, or an EndedTest if it called pytest's `fail`, `xfail` or `skip`.
+    """
     with surroundings.entered():
         result = _outcome(lambda: checked_call(packet.unpack()))
     if isinstance(result, EndedTest):

@@ -57,7 +57,11 @@ class Figures:
             self._recorder.listeners.append(self._listen)
 
     def add_own(self, check: Check) -> None:
-        """Record the value of a user's check as a measurement. Of repeated ones, keep the worst."""
+        """Record the number that a user's test passed to `check` as a measurement.
+
+        If the same check is repeated, the worst value is recorded, where its bounds or unit show
+        which direction is worse.
+        """
         value = check.value
         if isinstance(value, bool) or not isinstance(value, int | float) or is_declared(check.name):
             return
@@ -96,7 +100,10 @@ class Figures:
         return compared
 
     def behind_baseline(self, duts: list[Dut]) -> set[str]:
-        """Return the names of the new measurements that are worse than the baseline allows."""
+        """Return the names of the measurements that are worse than the baseline run's allow.
+
+        Only those that `judge_new` has not yet judged are compared, and nothing is recorded.
+        """
         with self._recorder.lock:
             figures = list(self._unjudged.values())
         checks = [(figure.name, self._judge(figure, duts)) for figure in figures]

@@ -11,13 +11,16 @@ _CUDA_LIBRARIES = ("numba.cuda", "torch", "cupy", "tensorflow", "jax", "pycuda",
 
 
 def has_cuda_library() -> bool:
-    """Say whether such a library has been imported already."""
+    """Say whether this process has imported a library that can use CUDA, such as PyTorch."""
     return any(sys.modules.get(name) is not None for name in _CUDA_LIBRARIES)
 
 
 @contextmanager
 def before_cuda_import(callback: Callable[[], None]) -> Iterator[None]:
-    """Call back before any such library is imported. If the callback raises, it is not."""
+    """Within the block, call `callback` just before a library that can use CUDA is imported.
+
+    If the callback raises, the import fails with that error.
+    """
     finder = _WatchingFinder(callback)
     sys.meta_path.insert(0, finder)
     try:
@@ -27,9 +30,10 @@ def before_cuda_import(callback: Callable[[], None]) -> Iterator[None]:
 
 
 class _WatchingFinder:
-    """Has the other finders find a CUDA library, and wraps its loader.
+    """An import hook that gives each CUDA library a `_WatchingLoader`.
 
-    The loader calls back, because a finder also answers those who only ask what is installed.
+    The callback is left to the loader because a finder is also called by code that only asks
+    whether a library is installed.
     """
 
     def __init__(self, callback: Callable[[], None]) -> None:
@@ -54,7 +58,7 @@ class _WatchingFinder:
 
 
 class _WatchingLoader:
-    """Calls back before the module is made, and leaves all else to the real loader."""
+    """Wraps a module's loader, to call `callback` just before the module is created."""
 
     def __init__(self, loader: Any, callback: Callable[[], None]) -> None:
         self._loader, self._callback = loader, callback

@@ -194,7 +194,8 @@ def _is_approx(value: object) -> bool:
 def _is_array(value: Any) -> bool:
     """Say whether this is an array of any library, or a list or tuple that holds one.
 
-    An array of one element does not count. Others cannot be compared as text, which omits elements.
+    An array of exactly one element is treated as a scalar. Arrays need their own comparison, since
+    the text of a large one omits elements.
     """
     if isinstance(value, list | tuple):
         return any(map(_is_array, value))

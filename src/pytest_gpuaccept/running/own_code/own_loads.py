@@ -199,9 +199,11 @@ class OwnLoads:
 
     @contextmanager
     def _watched(self, duts: list[Dut], of_test: list[Dut] | None = None) -> Iterator[list[Check]]:
-        """Restrict loads to these cards for the block, and yield a list that collects their checks.
+        """Within the block, load only `duts`, and yield a list that collects the checks recorded.
 
-        The cards' sensors and error counters are judged when the block ends.
+        The list gets the checks of the machine and of the cards `of_test`, which default to `duts`.
+        When the block ends, the sensors and error counters of `duts` are judged, and the list's
+        checks count towards the running test.
         """
         rig, checks = self._rig, list[Check]()
         subjects = {None, *(dut.index for dut in of_test or duts)}

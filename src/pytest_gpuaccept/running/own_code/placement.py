@@ -78,10 +78,12 @@ class Placement:
         launches_on: list[Dut],
         refuse: Callable[[str], None],
     ) -> str:
-        """Start a test of these cards, and direct CUDA calls in pytest's process to `own`.
+        """Start a test that uses `duts`, and direct CUDA calls in pytest's process to card `own`.
 
-        Once a CUDA library is imported, the cards of `launches_on` must be free: return "", or why
-        one is not. If the test imports the library itself, `refuse` is called then, and must raise.
+        `launches_on` are the cards on which the test may run kernels, so they must be free. If a
+        CUDA library has been imported already, return why one is not free, or "". Otherwise return
+        "", and check when the test imports such a library: if a card is not free then, `refuse` is
+        called with the reason, and must raise.
         """
         self._take(duts)
         if not has_cuda_library():
@@ -174,7 +176,11 @@ class Placement:
         return workers
 
     def _companions(self, dut: Dut, listed: Collection[int]) -> set[int]:
-        """Return the ids of this pytest run's other processes that are on the card."""
+        """Return the ids of this pytest run's processes on the card, which do not make it busy.
+
+        They are this process, the other xdist workers, and the processes that those have left on
+        the card. `listed` holds the process ids that the driver reports on it.
+        """
         others = self._turns.others(dut.index) if self._turns else {}
         found = {pid for holders in others.values() for pid in holders}
         found.update(pid for pid in others if pid in listed)

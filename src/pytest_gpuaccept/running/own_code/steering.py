@@ -53,7 +53,10 @@ class Steering:
         self._allocations = self._undo.enter_context(AllocationWatch())
 
     def hide_unselected(self) -> None:
-        """Show a test of all cards only the selected ones, unless CUDA has started already."""
+        """Limit CUDA_VISIBLE_DEVICES to the selected cards, for a test of the whole machine.
+
+        The variable is left alone if CUDA has already started in this process.
+        """
         self.end()
         selected = self._rig.answering
         if selected and StartedCuda.find() is None:
@@ -116,9 +119,9 @@ class Steering:
                 )
 
     def _ids_beside(self, dut: Dut) -> list[str]:
-        """Return the CUDA ids of the other cards, but not of MIG instances.
+        """Return the CUDA ids of the selected cards that answer, other than `dut`.
 
-        A process that is shown a MIG instance sees nothing else.
+        MIG instances are left out, because a process that is shown one sees no other device.
         """
         ids = (x.cuda_id for x in self._rig.answering if x is not dut)
         return [x for x in ids if x and not x.startswith("MIG-")]
@@ -140,10 +143,10 @@ class Steering:
         self._undo.callback(restore)
 
     def _switch(self, cuda: StartedCuda, dut: Dut) -> None:
-        """Make the card's CUDA context current, in this thread and in new ones.
+        """Make the card's primary context current, in this thread and in new ones.
 
-        If it has none, no context is current, and a launch on another card is reported by
-        `strayed`.
+        If the card cannot be opened, no context is made current, and `strayed` later reports any
+        use of another card. Device 0 needs none until it has one, since CUDA uses it by default.
         """
         context = None
         try:

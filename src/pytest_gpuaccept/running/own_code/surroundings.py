@@ -65,9 +65,11 @@ def coverage_configuration() -> str:
 
 
 def _follow_variables(variables: dict[str, str]) -> None:
-    """Copy the environment variables that changed in pytest's process since the last call.
+    """Apply to the worker the changes in pytest's environment variables since the last call.
 
-    Those that the worker's own code has set are kept.
+    A variable that pytest's process has set, changed or removed is overwritten or removed here. Any
+    other keeps its value, even one that the worker's own code has set. CUDA_VISIBLE_DEVICES is
+    never copied.
     """
     for name in (variables.keys() | _last_variables.keys()) - {VARIABLE}:
         if name not in variables:

@@ -44,7 +44,10 @@ class Turns:
             self._locks.popitem()[1].close()
 
     def publish(self, holders: dict[int, list[int]]) -> None:
-        """Write which of our processes remain on each card, for the other xdist workers to read."""
+        """Write `holders` to a file that the other xdist workers read.
+
+        It maps each card's index to the ids of this xdist worker's processes that remain on it.
+        """
         if holders != self._published:
             draft = self._file.with_suffix(".new")
             draft.write_bytes(msgspec.json.encode(holders))

@@ -41,7 +41,10 @@ class Deadlines:
 
     @property
     def reading_s(self) -> float:
-        """The timeout of one NVML reading. It leaves the other cards time to run their kernels."""
+        """The timeout of one NVML reading.
+
+        In a gate run it is short, so that one hung card leaves time to test the others.
+        """
         return self.within(self._timeouts.reading_s)
 
     @property
@@ -55,16 +58,17 @@ class Deadlines:
 
     @contextmanager
     def for_the_host(self) -> Iterator[None]:
-        """Keep slow work on the host, such as an import, from using up the overall deadline.
+        """Postpone the overall deadline by the time that the block takes beyond 4 s.
 
-        At most a usual import's time is charged for the block, which must not call the driver.
+        This is for work on the host, such as an import, whose slowness says nothing about a card.
+        The block must not call the driver.
         """
         left_s = self._deadline - time.monotonic()
         yield
         self._deadline = max(self._deadline, time.monotonic() + left_s - _USUAL_IMPORT_S)
 
     def relax(self) -> None:
-        """Remove the gate tier's overall deadline and short timeouts, before a user's own tests."""
+        """Switch to the long timeouts and drop the overall deadline, for a user's own tests."""
         self._timeouts, self._deadline = _FOR_LONGER_RUNS, math.inf
 
     @staticmethod

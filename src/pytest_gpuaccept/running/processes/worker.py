@@ -145,7 +145,7 @@ class Worker:
             raise
 
     def ask_to_stop(self) -> None:
-        """Ask the running generator to end after its next yield. Results on their way arrive."""
+        """Ask the worker's generator to end after its next yield. Results already sent arrive."""
         self._send(STOP)
 
     def kill(self) -> None:

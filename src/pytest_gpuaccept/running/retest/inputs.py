@@ -28,7 +28,11 @@ _OPTIONS = {
 def with_inputs_of(
     folder: Path, start: Start, result: Result, asked: Settings, scratch: Path
 ) -> Settings:
-    """Return the settings with that run's inputs, whose copies are unpacked into `scratch`."""
+    """Return the settings `asked`, with the specs, packing lists and limits of the run in `folder`.
+
+    The copies of those files that the run saved are unpacked into `scratch`. Raise InputError if
+    one is missing, or if that run had a baseline and `asked` has none.
+    """
     kept = kept_inputs(folder)
     for name, data in kept.items():
         path = scratch / name.lstrip("/")
@@ -54,7 +58,10 @@ def with_inputs_of(
 
 
 def refuse_laxer_baseline(result: Result, failures: Iterable[Check], asked: Settings) -> None:
-    """Raise InputError if this baseline is so lax that the earlier failures would pass it."""
+    """Raise InputError if a figure that failed earlier would pass against the retest's baseline.
+
+    Otherwise a slow card could be cleared just by choosing a slower baseline.
+    """
     baseline = read_baseline(asked)
     for check in failures:
         if baseline and baseline.would_pass(check, result):
@@ -65,7 +72,10 @@ def refuse_laxer_baseline(result: Result, failures: Iterable[Check], asked: Sett
 
 
 def _limit_options(start: Start, settings: Settings) -> dict[str, Any]:
-    """Return the earlier run's `count`, `max_temp` and speed floor, where options set them."""
+    """Return the `count`, `max_temp` and `min_images_per_sec` options that the earlier run had.
+
+    Each is recovered from that run's recorded terms, where it differs from what its specs say.
+    """
     terms, of_specs = start.terms or {}, read_spec(settings).terms
     return {
         option: kind(terms[key])

@@ -46,9 +46,11 @@ def read_fitted() -> Fitted:
 
 
 def is_same_machine(run: RunRecord, suspects: Collection[str], fitted: Fitted) -> bool:
-    """Say whether this is the machine of that earlier run.
+    """Say whether the machine described by `fitted` is the one on which `run` was made.
 
-    The cards that had no fault decide it where they can, since a container's host name changes.
+    It is if at least half of the run's cards other than the `suspects` are still here, or if both
+    the host name and one card match. A host name alone is weak evidence, since a container's
+    changes. Where every card is a suspect, or there is no driver, the name or one card is enough.
     """
     sound, here = run.cards - set(suspects), fitted.identities
     has_name, has_a_card = run.hostname == socket.gethostname(), bool(run.cards & here)

@@ -1,4 +1,4 @@
-"""Chooses what a retest must do, and judges at its end whether that cleared the earlier runs."""
+"""Chooses a retest's tiers and cards, and judges whether it cleared the earlier findings."""
 
 import copy
 import os
@@ -82,12 +82,12 @@ class RetestPlan:
 
     @property
     def is_short(self) -> bool:
-        """Whether it repeats only part of the earlier run, and keeps that run's other passes."""
+        """Whether the retest repeats only part of the earlier run, and keeps its other passes."""
         return self.scope != self._whole_scope
 
     @property
     def spec(self) -> Spec:
-        """The spec for the retest: the earlier run's, with no minimum soak if it is short."""
+        """The earlier run's spec, less its minimum soak if only part of that run is repeated."""
         spec = msgspec.structs.replace(self._spec, names=self._last.start.specs)
         if not self.is_short:
             return spec
@@ -100,7 +100,10 @@ class RetestPlan:
         return rule.LOAD_SHARE * max(run.record.soak_s for run in self._runs) + _MARGIN_S
 
     def start(self, start: e.Start) -> e.Start:
-        """Return the journal's Start entry, with the earlier runs and their passed checks added."""
+        """Return the journal's Start entry, with the retest's scope and its earlier runs added.
+
+        If only part of the earlier run is repeated, the results that carry over are added too.
+        """
         earlier_load_s = 0.0
         carried: tuple[Check, ...] = ()
         if self.is_short:
@@ -116,7 +119,7 @@ class RetestPlan:
         return msgspec.structs.replace(start, scope=self.scope, retest=retest, carried=carried)
 
     def enclose_in(self, folder: Path) -> None:
-        """Copy the earlier runs into the retest's folder."""
+        """Copy the folder of the run being retested, with any runs inside it, into `folder`."""
         try:
             shutil.copytree(self._last.folder, folder / enclosed.EARLIER_NAME, symlinks=True)
         except OSError as error:
@@ -135,9 +138,10 @@ class RetestPlan:
         yield f"  It runs {self._work()}, which takes {self._length()}."
 
     def judge(self, builder: ResultBuilder) -> Check | None:
-        """Return the `run.retest` check, which says whether the earlier findings are cleared.
+        """Return the `run.retest` check, which says whether this run cleared the earlier findings.
 
-        Return None if the only ones left have failed again in this run.
+        Return None if every uncleared failure has occurred again in this run, which then reports
+        it.
         """
         ended = copy.copy(builder)
         ended.end = e.End(how="completed")
@@ -197,7 +201,11 @@ class RetestPlan:
                 )
 
     def _shortest(self) -> tuple[e.Scope, bool]:
-        """Return the shortest scope that can clear every finding, and whether to add link tests."""
+        """Return the shortest scope that can clear every finding, and whether to add link tests.
+
+        A scope is gate, burn, standard or soak. Link tests are added only to a gate retest of a
+        longer run.
+        """
         here, needs = self._fitted.identities, set[e.Scope]({"gate"})
         loads_links = False
         if not self._last.record.cards >= here or self._lacks_soak():
@@ -271,7 +279,11 @@ class RetestPlan:
         return retest.changes
 
     def _sound_checks(self) -> Iterator[Check]:
-        """Yield the last run's checks beyond the gate that need no retest, with today's indexes."""
+        """Yield the earlier run's results that carry over, with the cards' present indexes.
+
+        They are its checks that ran and did not fail, except the built-in gate checks, which every
+        retest repeats.
+        """
         indexes = {identity_of(card): card.index for card in self._fitted.cards}
         moved = {gpu.index: indexes.get(identity(gpu), gpu.index) for gpu in self._last.result.gpus}
         for check in self._last.result.checks:
@@ -282,7 +294,7 @@ class RetestPlan:
 
 
 def _read_runs(folder: Path) -> list[PastRun]:
-    """Read the run in this folder and the earlier runs that it encloses, oldest first."""
+    """Read the run in this folder and the earlier runs copied into it by retests, oldest first."""
     last = _read_run(folder)
     for problem in enclosed.missing_evidence(folder, last.result):
         raise InputError(f"{folder} cannot be retested: {problem}.")

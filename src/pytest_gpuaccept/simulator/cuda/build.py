@@ -25,7 +25,10 @@ def libraries() -> list[Path]:
 
 
 def environment() -> dict[str, str]:
-    """Return the variables that the command needs, besides the library path."""
+    """Return the environment variables that a command needs to use the CUDA stand-ins.
+
+    The library path is left to the caller.
+    """
     # LD_PRELOAD has no way to quote a space or a colon, but it does search the library path.
     tap = str(_link_tap())
     if " " in tap or ":" in tap:

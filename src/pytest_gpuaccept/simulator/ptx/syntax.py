@@ -43,7 +43,7 @@ class Instruction:
         return self.types[-1]
 
     def has(self, *modifiers: str) -> str | None:
-        """Return the first of these modifiers that the instruction carries."""
+        """Return the first of these modifiers, such as "hi", that the instruction has, or None."""
         return next((each for each in modifiers if each in self.modifiers), None)
 
 
