@@ -69,7 +69,10 @@ def _install_beside(versions: Versions, folder: Path) -> None:
 
 
 def kernels_for(versions: Versions) -> list[str]:
-    """Return the pip requirements that compile our kernels, beside an image's own framework."""
+    """Return the pip requirements (numba-cuda and its CUDA packages) to add to a container image.
+
+    They are chosen to match the CUDA version of the PyTorch or TensorFlow already in the image.
+    """
     of_wheels = [major for major in (12, 13) if f"nvidia-cudnn-cu{major}" in versions]
     of_image = release(os.environ.get("CUDA_VERSION", ""))[:1]  # NVIDIA's images set it
     major = [*of_wheels, *of_image, cuda_major(versions) or 12][0]

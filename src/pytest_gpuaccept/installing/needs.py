@@ -11,7 +11,7 @@ from .extras import Extras, extras_for_burn, extras_for_gate
 
 
 class Level(IntEnum):
-    """How much of the CUDA stack is needed. Each level holds the ones before it."""
+    """How much of the CUDA stack a command needs installed. Each level includes the lower ones."""
 
     REPORTS = 0
     GATE = 1
@@ -85,7 +85,10 @@ def _of_gpuaccept(arguments: list[str]) -> Needs:
 
 
 def _only_directs_a_fleet(arguments: list[str]) -> bool:
-    """Say whether a `fleet` command needs no load here. Its nodes might share this environment."""
+    """Say whether this `gpuaccept fleet` command can do without CUDA packages on this machine.
+
+    A plain `run` or `network` cannot, since its nodes might use this same virtual environment.
+    """
     verb, *rest = arguments or ["--help"]
     options = {word.partition("=")[0] for word in rest}
     if verb in ("run", "network"):
@@ -127,7 +130,10 @@ def _split(arguments: list[str]) -> tuple[list[tuple[str, str]], list[str]]:
 
 
 def _has_own_tests(spec: str) -> bool:
-    """Look for a spec's `tests` by pattern, since Python 3.10 has no TOML reader."""
+    """Say whether a spec file sets `tests`, the paths of the user's own tests.
+
+    It searches with a regular expression, since Python 3.10 has no TOML reader.
+    """
     try:
         content = Path(spec).read_bytes().replace(b"\0", b"")  # as UTF-16 pads its letters
     except OSError:
@@ -136,7 +142,11 @@ def _has_own_tests(spec: str) -> bool:
 
 
 def _of_retest(run: Path) -> Needs:
-    """Return what a retest needs: as much as the first run, or all if its spec asks for a soak."""
+    """Return what must be installed to retest the machine of the earlier run in this folder.
+
+    That is what a gate or burn needs, if that run was one and its spec set no minimum soak time.
+    Otherwise it is the whole CUDA stack, with a training framework.
+    """
     try:
         scope = json.loads((run / "result.json").read_bytes())["scope"]
         with (run / "journal.jsonl").open("rb") as journal:

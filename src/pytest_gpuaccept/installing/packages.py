@@ -36,7 +36,7 @@ def cuda_major(versions: Versions) -> int | None:
 
 
 def installed_cuda_major() -> int | None:
-    """Return `cuda_major` of this environment, without listing every package."""
+    """Return the major version of the installed cuda-bindings, or None if it is not installed."""
     try:
         return cuda_major({"cuda-bindings": metadata.version("cuda-bindings")})
     except metadata.PackageNotFoundError:

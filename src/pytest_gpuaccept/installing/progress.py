@@ -23,10 +23,10 @@ def download_sizes(log: str) -> dict[str, float]:
 
 
 def progress_line(log: str, received: int, elapsed_s: float) -> str:
-    """Draw the bar. `received` is the bytes that have come in since uv started.
+    """Return the progress bar's text, from uv's log and the bytes `received` since uv started.
 
-    uv names each large file as it starts and as it ends. One can take minutes, so the network's
-    count moves the bar in between.
+    uv logs only the start and end of each large download, which can take minutes. In between, the
+    network interface's byte count moves the bar.
     """
     sizes = download_sizes(log)
     finished = set(re.findall(r"Downloaded (\S+)", log))

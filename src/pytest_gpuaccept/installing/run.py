@@ -148,7 +148,11 @@ def _refresh(venv: Path, needs: Needs) -> None:
 
 
 def _choose(was: Installed | None) -> tuple[Extras, int]:
-    """Return the full set of extras that suits this machine, and its number of cards."""
+    """Return all of the pip extras that suit this machine, and its number of cards.
+
+    GPUACCEPT_EXTRAS overrides the choice, and the number is then 0. If no card is visible now, a
+    choice that the earlier installation `was` made for cards is kept.
+    """
     words = os.environ.get("GPUACCEPT_EXTRAS")
     if words:
         refusal = unknown_extra(parse_extras(words), extras_of(CLONE))

@@ -46,9 +46,10 @@ class Peaks(NamedTuple):
 
 
 def tightened(card: Card, published: Limit, rows: list[MeasuredSpeed], *, fail: float) -> Limit:
-    """Return the published floor, raised where our own load was measured on this board.
+    """Return a speed floor from published figures, raised by our own measurements of this board.
 
-    Each bound becomes a fraction of the slowest measured speed, if that is higher.
+    `rows` are those measurements, slowest first. The failing bound rises to `fail` times the
+    slowest, and the warning bound to a fixed fraction of it. Neither is ever lowered.
     """
     if not rows or exemption(card):
         return published

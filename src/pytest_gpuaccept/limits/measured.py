@@ -47,7 +47,11 @@ class MeasuredSpeed(msgspec.Struct, frozen=True, kw_only=True):
 def measured_speeds(
     card: Card, load: str, variant: str = "", framework: str = "", batch: int | None = None
 ) -> list[MeasuredSpeed]:
-    """Return the rows for this board and today's version of the load, slowest first."""
+    """Return the rows of measured.csv that apply to this card and load, slowest first.
+
+    A row must match the board, the load's current version and its settings, and must not have been
+    measured under a higher power limit than the card's default.
+    """
     model = model_of(card)
     if model is None or not is_as_specified(card, model):
         return []
@@ -93,9 +97,10 @@ def as_csv(rows: Iterable[MeasuredSpeed]) -> str:
 
 
 def _has_power(card: Card, needed_w: int) -> bool:
-    """Whether the card's default power limit is at least that of the card that was measured.
+    """Whether the card's default power limit is at least `needed_w`.
 
-    A limit that the driver refuses to report may be lower, so it does not qualify.
+    A limit that a saved capture does not include counts as enough. One that the driver refuses to
+    report does not, since it may be lower.
     """
     default_w = card.default_power_limit_w
     return default_w == NOT_CAPTURED or known_or(default_w, 0.0) >= needed_w

@@ -26,7 +26,11 @@ _OFTEN_LEFT_OUT = re.compile(
 
 
 class Form(NamedTuple):
-    """The words of a board's name: all of them, those a user must give, and those allowed."""
+    """The sets of words by which a user's text is matched to one board's name.
+
+    `whole` is every word of the name. The text must hold all of `needed`, and may hold only words
+    in `allowed`, which adds the board's memory size and socket to the name.
+    """
 
     whole: frozenset[str]
     needed: frozenset[str]
@@ -42,7 +46,10 @@ class Form(NamedTuple):
 
 
 def matching(text: str, forms: Sequence[Form]) -> list[int]:
-    """Return the indexes in `forms` of the boards that the text could mean."""
+    """Return the indexes in `forms` of the boards that a model name typed by a user could mean.
+
+    If it is some board's complete name, boards that it matches only in part are left out.
+    """
     said = frozenset(_words(text))
     telling = {word for word in said if not _MEMORY_TYPE.match(word)}
     fitting = [n for n, form in enumerate(forms) if form.needed <= telling <= form.allowed]

@@ -50,9 +50,10 @@ def capability_of(card: Card) -> tuple[int, int]:
 
 
 def expected_links(card: Card, links: NvLinks, like_cards: int) -> Expected:
-    """Return how many NVLinks should be up, on a machine with `like_cards` of this model.
+    """Return how many of the card's NVLinks should be up, and whether that number is certain.
 
-    With no link up nothing is expected: the card may be unbridged, or alone in a guest.
+    `like_cards` is the number of cards of this model in the machine. If no link is up, none is
+    expected: the card may have no bridge, or be the only one in a virtual machine.
     """
     most = model_links(card)
     if not links.active or not most:

@@ -82,7 +82,7 @@ class Order:
     adapter_firmware: str | None = _key(read.text, "order.adapters", "Adapter firmware")
 
     def on(self, architecture: object) -> "Order":
-        """Return the order as it applies to a host of this architecture."""
+        """Return the order for this CPU architecture: on Arm, `arm_cuda` raises `cuda`."""
         if self.arm_cuda and architecture == "aarch64":
             return replace(self, cuda=max(self.arm_cuda, self.cuda or self.arm_cuda))
         return self

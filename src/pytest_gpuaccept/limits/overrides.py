@@ -14,7 +14,10 @@ class Override(Struct, frozen=True, kw_only=True):
     built_in: bool = False  # wholly from `vast` or `delivery`, and not from the user's own file
 
     def apply(self, check: Check, *, bounded: bool) -> Check:
-        """Return the check as the spec would have it. Its bounds apply only if `bounded`."""
+        """Return the check with this override's limit, severity and waiver applied.
+
+        The limit is ignored unless `bounded` is true.
+        """
         raised = self.severity == "fail" and check.outcome == "warn" and check.value is None
         if self.limit is not None and bounded and not raised:  # it fails, whatever the bound
             check = _judge_again(check, self.limit)
@@ -34,7 +37,10 @@ class Override(Struct, frozen=True, kw_only=True):
 
 
 def _judge_again(check: Check, asked: Limit) -> Check:
-    """Judge a check's value against the spec's limit, and the built-in bounds that it leaves."""
+    """Return the check judged again by `asked`, the limit that a spec sets for it.
+
+    Built-in bounds that `asked` does not replace still apply.
+    """
     value = check.value
     if not isinstance(value, int | float) or isinstance(value, bool):
         return _without_reading(check, asked)
@@ -67,9 +73,10 @@ def _is_unproven_miss(check: Check) -> bool:
 
 
 def _cleared_if_met(check: Check, value: float, asked: Limit) -> Check:
-    """Turn an unproven miss of the built-in limit into a pass, if it meets the spec's limit.
+    """Turn a "not-run" check into a pass if its value missed only bounds that the spec replaces.
 
-    An unproven miss is "not-run", since something other than the hardware may have caused it.
+    Such a check is past its built-in limit, but did not fail because something other than the
+    hardware may have been the cause. Any other check is returned unchanged.
     """
     if check.limit is None or not _is_unproven_miss(check):
         return check
@@ -80,7 +87,10 @@ def _cleared_if_met(check: Check, value: float, asked: Limit) -> Check:
 
 
 def _without_reading(check: Check, asked: Limit) -> Check:
-    """Mark a check "not-run" if the spec bounds it but it has no number. A failure is kept."""
+    """Return "not-run" for a check that has no number to compare with the spec's limit.
+
+    A check that has failed, or is "not-run" already, is returned unchanged.
+    """
     if check.outcome in ("fail", "not-run"):
         return check
     why = f"{asked.origin} sets a limit ({asked}), but there is no reading to compare with it"

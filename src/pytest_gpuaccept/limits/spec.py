@@ -66,7 +66,10 @@ class Spec(Struct, frozen=True, kw_only=True):
         return override.limit if override else None
 
     def apply(self, check: Check, *, bounded: bool = True) -> Check:
-        """Apply the spec's override. With `bounded=False`, only its severity and waiver."""
+        """Return the check with the limit, severity and waiver that the spec sets for it, if any.
+
+        With `bounded=False`, the spec's limit is ignored.
+        """
         override = self.overrides.get(check.name)
         if override is None:
             return check
@@ -140,7 +143,11 @@ def _options(
 
 
 def _with_known_check(setting: SpecSetting, has_own_tests: bool) -> SpecSetting:
-    """Refuse a setting under [limits] unless it names a check that can take it."""
+    """Validate a setting under [limits], and return it with a shipped check's name in lower case.
+
+    It is refused if the check is unknown or cannot take it, such as a bound on a check that has no
+    number. Settings of other tables are returned unchanged.
+    """
     if setting.key[0] != "limits":
         return setting
     _, name, field = setting.key
@@ -179,7 +186,10 @@ def _loopback(setting: SpecSetting | None) -> Literal["off", "where-possible", "
 
 
 def _superseded(setting: SpecSetting) -> list[Keys]:
-    """Return the keys of earlier specs that this setting replaces."""
+    """Return the other keys that this setting cancels, where an earlier spec has set them.
+
+    For example, a check's `severity` cancels its `waive`, and `model` cancels `exact_name`.
+    """
     *table, field = setting.key
     if field not in _REPLACES:
         return []
@@ -192,7 +202,10 @@ def _gathered(settings: Sequence[SpecSetting], key: str) -> tuple[Any, ...]:
 
 
 def _terms(settings: dict[Keys, SpecSetting], tests: Sequence[Path]) -> dict[str, str]:
-    """Return each setting that can affect the verdict, as text under its dotted key."""
+    """Return the settings that can affect the verdict, such as {"order.count": "8"}.
+
+    Each path of the user's own tests is included, as "tests.NAME".
+    """
     no_effect = {("tests",), ("not_tested",), *(("order", label) for label in LABELS)}
     terms = {".".join(key): str(x.value) for key, x in settings.items() if key not in no_effect}
     return terms | {f"tests.{path.name}": "run" for path in tests}

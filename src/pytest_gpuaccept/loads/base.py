@@ -59,7 +59,7 @@ class Load:
 
     @property
     def is_in_burn(self) -> bool:
-        """Whether `--gpu-tier=burn` runs it."""
+        """Whether `--gpu-tier=burn`, which leaves out training and host tests, runs this load."""
         return all(map(is_in_burn, self.checks))
 
     @classmethod

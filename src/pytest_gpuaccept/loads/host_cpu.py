@@ -53,7 +53,7 @@ class HostCpu(Load):
 
     @contextmanager
     def beside(self, soak: SoakView) -> Iterator[None]:
-        """Load the cores, leaving one free to feed each card."""
+        """Keep the CPU busy during the `with` block, leaving one core for each card if possible."""
 
         def take(wrong: int) -> None:
             self._reported = True

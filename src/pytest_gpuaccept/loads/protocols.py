@@ -31,7 +31,7 @@ class DutView(Protocol):
 
     @property
     def history(self) -> CardHistory:
-        """A summary of its readings so far, in the form that the rules judge."""
+        """A summary of the card's readings so far, which the functions in `rules` judge."""
 
     @property
     def latest(self) -> Sample | None:
@@ -39,7 +39,7 @@ class DutView(Protocol):
 
     @property
     def launch(self) -> Launch | None:
-        """What CUDA said of the card when the first kernel ran on it."""
+        """The card's properties from CUDA and its first kernel's result; None before that."""
 
     @property
     def is_loadable(self) -> bool:
@@ -79,7 +79,11 @@ class MachineView(Protocol):
 
     @property
     def may_load_host(self) -> bool:
-        """Whether the machine is live, and some selected card is free of other people's work."""
+        """Whether tests may stress the host's CPU, memory and disks.
+
+        They may unless the readings are from saved files, or other people's processes are using
+        every selected card.
+        """
 
     def read_state(self, dut: DutView, *, anew: bool = False) -> State:
         """Return the card's state: at most a second old or, with `anew`, read just now."""
@@ -97,7 +101,7 @@ class RecorderView(Protocol):
 
     @property
     def tier(self) -> Tier:
-        """The tier that is running now."""
+        """The tier of tests that is running now: "gate", "standard" or "soak"."""
 
     @property
     def elapsed_s(self) -> float:
@@ -115,7 +119,10 @@ class RecorderView(Protocol):
     def measure(
         self, name: str, value: float, subject: Subject, variant: str = "", contended: bool = False
     ) -> None:
-        """Record a figure, in the unit that the catalogue declares."""
+        """Record a measured value, in the unit that catalogue.toml gives for `name`.
+
+        `contended` marks a speed that was measured while other cards competed for the same link.
+        """
 
     def measure_speed(
         self, name: str, value: float, subject: Subject, variant: str = "", peer: int | None = None
@@ -132,7 +139,7 @@ class RecorderView(Protocol):
         """Add to the certificate's list of what was not tested, once."""
 
     def write(self, entry: Entry) -> None:
-        """Write any other entry to the journal."""
+        """Write an entry to the journal, for kinds that have no method of their own here."""
 
     def write_once(self, entry: Event) -> None:
         """Write an event, unless an equal one has been written."""
@@ -181,7 +188,7 @@ class RunView(Protocol):
         """Start a spare worker now, so that a later job need not wait for its imports."""
 
     def discard_workers(self, *role_names: str) -> None:
-        """End the spare workers of these roles that no job has taken."""
+        """End the unused workers of these roles, which `prepare_worker` started in advance."""
 
 
 class CardSoaker(Protocol):
@@ -209,9 +216,9 @@ class SoakView(Protocol):
         """Record that the phase begins. `each_card` does this by itself."""
 
     def each_card(self, load: CardSoaker) -> None:
-        """Call the load's `soak_card` for all cards in parallel.
+        """Call the load's `soak_card` for all ready cards in parallel.
 
-        A card that ends early runs a filler load for the rest of the phase.
+        If a call returns before the phase is over, `keep_hot` keeps that card busy until then.
         """
 
     def keep_hot(self, dut: DutView) -> None:
@@ -225,9 +232,10 @@ class SoakView(Protocol):
         rule: Callable[[T], Check | None],
         is_enough: Callable[[T], bool] = ...,
     ) -> bool:
-        """Run a job and judge each result, until the phase is over or a result `is_enough`.
+        """Run a job on the card until the phase is over, or `is_enough` is true of a result.
 
-        Return False if it did not run, or ended badly.
+        `rule` turns each result into a check or None, and checks go to `keep`. Return False if the
+        job did not run, or ended in an error.
         """
 
     def beside(
@@ -237,13 +245,23 @@ class SoakView(Protocol):
         on_result: Callable[[T], object],
         copies: int = 1,
     ) -> AbstractContextManager[list[str]]:
-        """Run a job on the host until the block ends. Yield a list of its failures' reasons."""
+        """Run `copies` of a job on the host, in the background, until the `with` block ends.
+
+        The context's value is a list that collects the reason for each copy that fails.
+        """
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
-        """Record a check that did not pass now, once. Save a pass to record after the soak."""
+        """Record a warning, failure or "not-run" at once, and pass other checks to `hold_back`.
+
+        If this check already has the same outcome or a failure on record for the card, nothing is
+        recorded, and that earlier check is returned.
+        """
 
     def hold_back(self, check: Check, dut: DutView | None) -> Check:
-        """Save a check, unrecorded, for the test that asks for it after the soak."""
+        """Save a check, unrecorded, for the acceptance test that reports it after the soak.
+
+        It replaces any saved check of the same name and card.
+        """
 
     def rate(self, name: str, value: float, subject: Subject) -> None:
-        """Add a speed to the figure's plot."""
+        """Add a reading to the plot of the speed `name` over time."""

@@ -1,4 +1,4 @@
-"""The state that the loads of one run share. No load reads another load's own state."""
+"""The state that all loads of one run share, which is their only way to inform each other."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ class LinkFindings:
 
 @dataclass(frozen=True)
 class Shared:
-    """What every load is given beside its runner, and what one finds out that another needs."""
+    """What all loads of a run share: the machine, the recorder, and findings that others need."""
 
     machine: MachineView
     recorder: RecorderView

@@ -66,8 +66,8 @@ class Speeds(Generic[K]):
     ) -> Check:
         """Judge the speeds by `rule`, measuring again if one is too slow, and return the check.
 
-        `rule` must return a check with no value where its speed is missing. A spec's floors and
-        severities count as the built-in ones do.
+        `rule` must return a check with no value if the speed that it judges is missing. What is too
+        slow is decided with the spec applied: its severities and, if `bounded`, its floors.
         """
         apply_spec, first = partial(self._spec.apply, bounded=bounded), rule(self.first)
         if not _is_slow(apply_spec(first)):
@@ -107,7 +107,10 @@ def _unconfirmed(check: Check, why: str, apply_spec: ApplySpec) -> Check:
 
 
 def _unblamed(check: Check, advice: str, apply_spec: ApplySpec) -> Check:
-    """Blame the software for a slow speed: a failure becomes not-run, and a warning stays."""
+    """Return a check of a low speed with its cause set to the software instead of the card.
+
+    If it would fail once the spec is applied, it becomes "not-run". A warning stays a warning.
+    """
     under_spec = apply_spec(check)
     if under_spec.outcome == "fail":
         check = replace(check, outcome="not-run", limit=under_spec.limit)

@@ -1,8 +1,8 @@
 """Checks the results of our own CUDA kernels against the CPU's.
 
-The fill and verify kernels, which check the other loads, must also see one planted bit.
-A test compiles every kernel for sm_60 to sm_121 and, from sm_75 on, reads its machine code for the
-instructions that it exists for.
+The kernels that fill and verify buffers for the other loads must also detect one bit that is
+flipped on purpose. The project's tests compile every kernel for sm_60 to sm_121 and, from sm_75 on,
+check that its machine code holds the instructions that it is meant to exercise.
 """
 
 from collections.abc import Generator

@@ -88,7 +88,10 @@ def _integers(device: Device) -> KernelResult:
 
 
 def _fill_then_verify(device: Device) -> KernelResult:
-    """Test the fill and verify kernels, on which other loads rely, with one planted bit error."""
+    """Test the kernels that fill, verify and compare buffers, on which other loads rely.
+
+    Their output must match the CPU's, and they must detect one bit that is flipped on purpose.
+    """
     buffer = device.allocate(min(32 * MIB, usable_bytes(device) // 64 // 4096 * 4096))
     pattern, counter = Pattern(kernels.RANDOM, seed=4), ErrorCounter(device)
     expected = pattern.on_host(buffer.size)

@@ -1,6 +1,7 @@
 """Runs the same arithmetic on every multiprocessor (SM), and names any that gets it wrong.
 
-This module does not import numba, because importing it and compiling take most of the gate's time.
+It runs a compiled kernel and does not import numba, because that import and compiling would take
+most of the time of the gate, the quick first tier of tests.
 """
 
 import numpy as np

@@ -33,9 +33,11 @@ class _CompileStages:
         self.finished = threading.Event()
 
     def wait(self) -> None:
-        """Wait until this card has compiled the kernel, but give up if CUDA is slow to start on it.
+        """Block another card's thread until this card has compiled the kernel that they share.
 
-        Importing and compiling are the host's work, which would be no quicker for another card.
+        Return early if CUDA is slow to start on this card, so that the other can compile for
+        itself. Importing and compiling have no timeout here: they would be no quicker for the
+        other.
         """
         self.imported.wait()
         if self.opened.wait(_LONGEST_WAIT_S):
@@ -55,7 +57,11 @@ class SharedKernel:
         self._compiled: dict[tuple[int, int], CompiledKernel] = {}
 
     def start(self, dut: DutView) -> tuple[CompiledKernel, Role] | Check:
-        """Start CUDA on the card. Return its kernel and its worker's role, or what went wrong."""
+        """Start CUDA on the card, and get the first kernel compiled for its compute capability.
+
+        Return that kernel and the kind of worker in which CUDA was started, or a check that says
+        what went wrong.
+        """
         compiler = self._compilers[known(dut.card.capability)]
         if compiler is dut:
             return self._compile(dut)

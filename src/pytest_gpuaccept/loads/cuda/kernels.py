@@ -147,7 +147,8 @@ def pattern_words(vector: Any, kind: int, seed: Any, mask: Any) -> tuple[Any, An
 def scrambled(state: Any) -> Any:
     """Scramble a 64-bit value by integer, float32 and float64 products, which are all bit-exact.
 
-    Without the halves, the compiler for Blackwell gives both float products to the integer unit.
+    0.5 is added to one factor of each float product, because the compiler for Blackwell would
+    otherwise turn both into integer multiplications, and leave the float units untested.
     """
     for _ in range(SCRAMBLE_ROUNDS):
         state = (state ^ (state >> uint64(29))) * _MIXER + _GOLDEN
@@ -278,7 +279,7 @@ def sum_by_block(sums: Any, values: Any, count: int) -> None:
 
 @functools.cache
 def power() -> Any:
-    """The ufunc `base ** exponent`, which numba compiles for the card that is active."""
+    """Return a CUDA ufunc for float32 `base ** exponent`, compiled for the active card."""
 
     def raised(base: float, exponent: float) -> Any:
         return base**exponent

@@ -74,7 +74,7 @@ class HostCopies(Load):
         soak.stream(dut, _COPIES_UNDER_BURN, (_COPIES.work, *args), judge_both)
 
     def _take(self, dut: DutView, *results: Copies) -> Check:
-        """Add these copies' bytes to the verified total, and judge whether they were intact."""
+        """Add these copies' bytes to `pcie.verified`, and return their integrity check."""
         self.recorder.count("pcie.verified", sum(x.checked_bytes for x in results), dut.index)
         return judge_copies(*results)
 

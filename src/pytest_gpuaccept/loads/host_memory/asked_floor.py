@@ -1,4 +1,4 @@
-"""Judges a NUMA node's bandwidth by a spec's minimum, in a job that may have only some cores."""
+"""Judges a NUMA node's bandwidth by a spec's minimum, even if the run has only some cores."""
 
 from msgspec.structs import replace
 
@@ -9,10 +9,11 @@ _WHOLE_MACHINE = "Run again with the whole machine: all of its cores, and all of
 
 
 def held_to(asked: Limit, check: Check, core_share: float, *, is_alone: bool) -> Check:
-    """Judge a bandwidth check by the spec's limit, scaled down to the job's share of the cores.
+    """Judge a NUMA node's bandwidth check by `asked`, the limit that a spec sets.
 
-    Bandwidth grows no faster than the number of cores, so the limit falls in proportion to them.
-    Too low a speed fails only if the run has the whole machine, and is otherwise not-run.
+    The limit is multiplied by `core_share`, the fraction of the node's cores that the run may use,
+    since bandwidth grows no faster than the number of cores. Too low a speed fails only if the run
+    has all of those cores and `is_alone` on the machine. Otherwise it is "not-run".
     """
     if core_share < 1:
         asked = replace(

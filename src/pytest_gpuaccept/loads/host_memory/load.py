@@ -142,7 +142,11 @@ def judge_round(plan: MemoryPlan, result: MemoryRound) -> Check:
 
 
 def judge_node(share: NodeShare, shares: list[NodeShare], gbps: Mapping[int, float]) -> Check:
-    """Compare a NUMA node's bandwidth with a fixed floor, and with nodes of as many cores."""
+    """Return the check of one NUMA node's memory bandwidth, which warns if it is low.
+
+    The floor is a fixed speed or, if higher, a fraction of the median speed of the other nodes that
+    have the same number of cores.
+    """
     node = share.node
     if not gbps.get(node.number):
         return no_work(_SPEED)

@@ -18,9 +18,10 @@ _LEAST_RUNNING_SHARE = 0.8  # of each period of a CPU quota; a burn has work que
 
 
 def plan_memory(*, large: bool) -> MemoryPlan:
-    """Decide how much memory each core tests, within a fixed share of what each node has free.
+    """Decide how many bytes of the host's memory each core tests.
 
-    That share is a half if `large`, and otherwise at most a sixteenth.
+    The total is at most half of the available memory if `large`, and otherwise at most a sixteenth.
+    It is less where taking that much could make the kernel swap other programs out.
     """
     available = available_bytes()
     if available is None:
@@ -47,10 +48,10 @@ def plan_memory(*, large: bool) -> MemoryPlan:
 
 
 def _within_quota(nodes: list[NumaNode]) -> list[NumaNode]:
-    """Give the memory test fewer cores of each NUMA node under a container's small CPU quota.
+    """Return the NUMA nodes with fewer cores each, if a container's CPU quota is small.
 
-    A spent quota stops every process, also those that feed the cards, whatever its priority. The
-    soak's CPU load already takes nearly all of it.
+    Once the quota is used up, the kernel pauses every process of the container, including those
+    that keep the cards busy. The soak's CPU load already uses nearly all of it.
     """
     cores = sum(len(node.cores) for node in nodes)
     quota = known_or(usable_cores(), cores)

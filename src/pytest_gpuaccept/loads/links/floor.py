@@ -39,9 +39,10 @@ def _pcie_sum_floor(link_gbps: float, direct: bool) -> Limit:
 
 
 def best_link_floor(card: Card, *, collective: bool) -> Limit:
-    """Return the floor in GB/s for this model with all of its NVLinks up, or else over PCIe.
+    """Return the GB/s floor of a peer copy or, if `collective`, an all-reduce for this model.
 
-    It is from the card table. A run uses the links that the driver reports.
+    It assumes the links in the card table: all NVLinks up, or PCIe for a model with none. A run on
+    real cards takes its floor from the links that the driver reports instead.
     """
     model = model_of(card)
     if model is None:

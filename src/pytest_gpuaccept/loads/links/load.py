@@ -36,7 +36,10 @@ class PeerCopies(Load):
     checks = _COPIES.checks
 
     def fresh_copy(self) -> PeerCopies:
-        """Return a new instance whose results do not affect which cards later train together."""
+        """Return a new instance for measuring again, with a LinkFindings of its own.
+
+        Its results therefore do not change which cards later train together.
+        """
         return PeerCopies(self.runner, dataclasses.replace(self.shared, links=LinkFindings()))
 
     @classmethod
@@ -85,7 +88,10 @@ class Collectives(Load):
     _direct = True  # every pair of cards has peer access
 
     def fresh_copy(self) -> Collectives:
-        """Return a new instance whose results do not affect which cards later train together."""
+        """Return a new instance for measuring again, with a LinkFindings of its own.
+
+        Its results therefore do not change which cards later train together.
+        """
         return Collectives(self.runner, dataclasses.replace(self.shared, links=LinkFindings()))
 
     @classmethod

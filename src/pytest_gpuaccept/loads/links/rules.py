@@ -38,7 +38,10 @@ def integrity(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[Card
 
 
 def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[CardHistory]) -> Check:
-    """Judge the speed of one card's peer copies. A slow copy counts against the end at fault."""
+    """Return the `p2p.bandwidth` check for the card with this CUDA ordinal.
+
+    A slow copy involves two cards, and `_slowed_by` decides which of them it counts against.
+    """
     checks = {copy: _copy_speed(copy, histories) for copy in copies if copy.direct}
     missed = [copy for copy, check in checks.items() if check.outcome != "pass"]
     slow = _slowed_by(ordinal, missed, histories)
@@ -114,7 +117,11 @@ def _floor(
     collective: bool,
     direct: bool = True,
 ) -> Limit:
-    """Return NVLink's floor where every pair has NVLinks, and else the slowest PCIe link's."""
+    """Return the GB/s floor of a peer copy or, if `collective`, an all-reduce among `cards`.
+
+    It is based on NVLink's speed if every pair has NVLinks, and otherwise on the slowest PCIe link.
+    `everyone` is all of the cards that took part.
+    """
     nvlink_gbps = _nvlink_gbps(cards, everyone)
     if nvlink_gbps:
         links = [known(x.state.nvlinks) for x in cards]

@@ -154,18 +154,21 @@ def all_reduce() -> AllReduce | None:
 
 
 def _most_bytes(wanted: int, devices: list[Device]) -> int:
-    """Return the largest message whose buffers take at most half of any card's free memory."""
+    """Return the message size to use: `wanted` bytes, or less if memory is short.
+
+    Its buffers may take at most half of any card's usable memory.
+    """
     room = min(map(usable_bytes, devices)) // 2 // (2 + _QUEUED)
     grain = _STEPS * kernels.VECTOR_BYTES
     return max(grain, min(wanted, room) // grain * grain)
 
 
 def _best_gbps(transfer: Callable[[int, int], float], most: int, timing_s: float) -> float:
-    """Time several transfers of growing size, and return the best speed in GB/s.
+    """Time several transfers of up to `most` bytes, and return the best speed in GB/s.
 
-    `transfer(number, size)` makes one, and returns its seconds.
-
-    Messages start small, and grow until a timing takes `timing_s`, so a slow link's turn is short.
+    `transfer(number, size)` sends `_QUEUED` messages of `size` bytes, and returns the seconds
+    taken. The size starts small and grows until that is about `timing_s`, so that a slow link does
+    not take long to measure.
     """
     step = most // _STEPS
     transfer(0, step)  # the first also sets the route up

@@ -52,7 +52,11 @@ def bytes_crossed(before: PortCounters, after: PortCounters) -> dict[str, int]:
 def bytes_by_log(
     uncounted: Sequence[str], senders: Sequence[str], card_bytes: int
 ) -> dict[str, int]:
-    """Estimate the traffic of ports without counters: `card_bytes` for each in NCCL's log."""
+    """Estimate the bytes carried by the `uncounted` RDMA ports, which have no byte counters.
+
+    Each that NCCL's log names among the `senders` is credited with `card_bytes`, the amount that
+    one card sends in the all-reduce. The others are left out.
+    """
     named = {name for sender in senders for name in sender.split("+")}
     return {
         port: card_bytes for port in uncounted if port in named or port.rpartition(":")[0] in named
@@ -60,10 +64,10 @@ def bytes_by_log(
 
 
 def check_traffic(crossed: Mapping[str, int], card_bytes: int) -> Check | None:
-    """Return None if the ports carried the all-reduce's bytes, and otherwise a not-run check.
+    """Return a "not-run" check unless the all-reduce really went through the RDMA ports.
 
-    Each card of a ring sends `card_bytes` to the next. Neighbours that share an adapter need no
-    cable, but a ring over two adapters or more crosses the fabric at least twice.
+    `crossed` is the bytes that each port carried. Each card sends `card_bytes` to the next in a
+    ring, so a ring over two or more adapters must put at least twice that on the network.
     """
     if not crossed:
         seen = "The ports show no byte counters, and NCCL's log does not show RDMA through them"
@@ -87,9 +91,9 @@ def speed(
     ports: Sequence[AdapterPort],
     host: Host,
 ) -> Check:
-    """Judge the all-reduce's speed.
+    """Return the check of the loopback all-reduce's bus bandwidth.
 
-    It is not-run if some card's nearest ports carried none of it.
+    It is "not-run" if, for some card, none of the RDMA ports nearest to it carried the traffic.
     """
     busy = [each for each in ports if each.name in used(crossed, card_bytes)]
     seen = f"Through {', '.join(each.name for each in busy)}"
@@ -119,7 +123,11 @@ def used(crossed: Mapping[str, int], card_bytes: int) -> set[str]:
 
 
 def _floor(cards: Sequence[Card], busy: Sequence[AdapterPort], host: Host) -> Limit:
-    """Return the floor in GB/s: a share of what the ports and PCIe offer each card."""
+    """Return the loopback all-reduce's floor in GB/s, a fraction of the bandwidth per card.
+
+    That bandwidth is the lesser of a card's share of the `busy` RDMA ports and the slowest card's
+    PCIe link. The fraction depends on whether the data can go by GPUDirect RDMA.
+    """
     ports_gbps = min(each.gbps for each in busy) / 8 * min(1, len(busy) / len(cards))
     links = (pcie_gbps(known_or(x.pcie_max_gen, 0), known_or(x.pcie_max_width, 0)) for x in cards)
     offered = min([ports_gbps, *filter(None, links)])

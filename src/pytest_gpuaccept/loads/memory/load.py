@@ -104,7 +104,11 @@ def _against_floor(dut: DutView, gbps: Mapping[DutView, float]) -> Check:
 
 
 def judge_pass(result: MemoryPass, launch: Launch | None = None) -> Check:
-    """Judge one pattern's result. Given `launch`, it is not-run if too little memory was tested."""
+    """Return the check that a card's memory read back one test pattern correctly.
+
+    Given `launch`, which has the memory's size, a result without errors is "not-run" if it covered
+    too little of the memory.
+    """
     if not result.tested_bytes:
         return no_work(_PATTERN)
     check = judge(_PATTERN, result.wrong_words, AS_WRITTEN, unit="wrong words")

@@ -104,10 +104,10 @@ def _burn(precision: Precision | None) -> Iterator[Gemm]:
 def under_burn(
     work: Callable[..., Generator[T, None, None]], *args: object
 ) -> Iterator[tuple[T, Gemm]]:
-    """Run `work` while another thread runs the burn, and yield their results in pairs.
+    """Run the generator `work` while another thread runs the burn on the same card.
 
-    The burn has the card's default stream, so the work needs one of its own. Between two results
-    only the last batch runs on, so the card rests when nobody asks for more.
+    Yield each of its results with the burn's latest report. The burn uses the default CUDA stream,
+    so `work` needs its own. The burn queues no more products while this generator is paused.
     """
     has_result = threading.Event()
 
@@ -130,9 +130,11 @@ def under_burn(
 
 
 def pulse_burn(*periods_s: float) -> Iterator[Gemm]:
-    """Burn in the first half of each period of `time.monotonic()`, and idle in the second.
+    """Switch the card between full load and idle in a square wave, and yield reports without end.
 
-    The periods take turns, each for the length of the longest, which the others must divide.
+    It multiplies matrices in the first half of each period. Periods follow `time.monotonic()`, so
+    all cards switch together. Each of `periods_s` is used in turn for as long as the longest lasts,
+    so the others must divide the longest.
     """
     with Device() as device:
         precision = precisions_of(device)[0]

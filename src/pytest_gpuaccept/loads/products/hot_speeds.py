@@ -31,15 +31,15 @@ class HotSpeed:
 
     @property
     def tflops(self) -> float:
-        """The card's speed when hot: the upper quartile of late readings, to ignore stalls."""
+        """The card's TFLOPS when hot: the upper quartile of its last readings, to ignore stalls."""
         late = max(_FEWEST_REPORTS, round(self._count * _LATE_SHARE))
         rising = sorted(list(self._recent)[-late:])
         return rising[len(rising) * 3 // 4]
 
     def is_as_warm_as(self, other: "HotSpeed") -> bool:
-        """Say whether this card has run the burn long enough to be compared with the other.
+        """Say whether this card has run the burn half as long as the other, or long enough to warm.
 
-        A card that is still cool is faster.
+        Only then can their speeds be compared, since a card that is still cool is faster.
         """
         return self.burnt_s >= min(other.burnt_s / 2, _WARM_S)
 

@@ -187,9 +187,11 @@ def judge_products(result: Gemm) -> Check:
 
 
 def precisions_to_judge(card: Card, tflops: Mapping[Precision, float]) -> list[Precision]:
-    """Return the precisions whose speed is judged. A spec's floor applies to the last of them.
+    """Return the precisions whose measured TFLOPS are judged, in the order of judging.
 
-    That is the fastest with a floor, or else the fastest, and never an extra precision.
+    They are those with a built-in floor, EXTRA_PRECISIONS first, and each group slowest first. If
+    no ordinary precision has a floor, the fastest ordinary one is added. A spec's floor applies to
+    the last in the list.
     """
     rising = sorted(tflops, key=tflops.__getitem__)
     usual = [x for x in rising if x not in EXTRA_PRECISIONS]

@@ -24,7 +24,10 @@ def product_tflops() -> Iterator[tuple[Precision, float]]:
 
 
 def best_tflops(precision: Precision, least_s: float = 0.1) -> float:
-    """Return cuBLAS's TFLOPS alone: the better of our own shape and a square product."""
+    """Return cuBLAS's TFLOPS without our verifying kernels.
+
+    It is the better of two timings: with the matrix shape of our own load, and with a square one.
+    """
     ours = Shape.for_card(Device(), precision)
     side = min(_USUAL_SIDE, 4 * ours.side)
     if precision == "fp64" and has_slow_fp64():

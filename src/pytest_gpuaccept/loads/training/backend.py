@@ -31,7 +31,10 @@ class Trainer(Replayable, Protocol):
         """Return the sum of the squares of the weights that decay."""
 
     def row_sums(self) -> list[Floats]:
-        """Return each replica's weights as sums of ROW values each, for comparing the replicas."""
+        """Return, for each replica, the sum of every `network.ROW` consecutive weights.
+
+        These are compared to tell whether the replicas' weights have diverged.
+        """
 
     def reset_memory_peaks(self) -> None:
         """Reset the peak memory statistics, which the tuning in the first steps inflates."""

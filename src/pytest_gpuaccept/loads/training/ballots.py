@@ -37,10 +37,12 @@ class BallotBox:
                 yield from _fingerprints(ballots).values()
 
     def withdraw_if_memory_may_explain(self) -> set[int]:
-        """Discard the fingerprints of cards that disagree while one of them was short of memory.
+        """Discard training fingerprints whose disagreement may be due to a shortage of memory.
 
-        Return those cards. TensorFlow passes over an algorithm whose workspace does not fit, so
-        a card that also drives a display may compute other bits, and rightly.
+        If cards disagree and one was near its memory limit, all fingerprints made under the same
+        conditions are discarded. Return the indexes of their cards. TensorFlow skips an algorithm
+        whose workspace does not fit, so a healthy card with less free memory may compute other
+        bits.
         """
         doubted = set()
         for (_, conditions), ballots in self._votes.items():

@@ -1,8 +1,9 @@
-"""Decides whether a training step that gave other bits when repeated is the fault of a card.
+"""Decides whether a card is at fault when a repeated training step gives different bits.
 
-A library that is not deterministic differs in every cycle, so a difference fails a card only where
-the same training has repeated. PyTorch has been seen to repeat on real cards, and one cycle is
-enough. TensorFlow has not, so the run itself must show that it does.
+A library that is not deterministic would differ on every repeat. So a difference fails a card only
+if the same training has also been reproduced exactly, on this card or a comparable one. PyTorch is
+known to be deterministic on real cards, so one reproduced cycle of steps is enough. TensorFlow is
+not known to be, so the run must reproduce STEPS_OF_PROOF steps.
 """
 
 from dataclasses import dataclass
@@ -49,17 +50,19 @@ class Circumstances:
 
 
 def is_of_one_card(difference: Difference, cards: int) -> bool:
-    """Say whether a difference can be blamed on particular cards.
+    """Say whether a repeated step's changed result can be traced to particular cards.
 
-    It cannot if it was in the all-reduce, or if all of several cards showed it at once.
+    `cards` is how many trained together. It cannot if the change was in the all-reduce, or if there
+    were several cards and all of them showed it at once.
     """
     return difference.stage != "sum" and not 1 < cards == len(difference.replicas)
 
 
 def judge_difference(model: str, difference: Difference, run: Circumstances) -> Check:
-    """Return the check for a training step that gave other bits when it was repeated.
+    """Return the check for a training step that gave different bits when it was repeated.
 
-    It is `not-available` for a sum that healthy machines do not repeat either.
+    It is "not-available" if only the all-reduce changed, on all of three or more cards, and it has
+    never been reproduced: a healthy machine may add the gradients in a different order each time.
     """
     found = Check(name=REPLAY, outcome="fail", seen=f"{model}: {difference}")
     if difference.stage == "sum":
@@ -89,7 +92,7 @@ def _judge_under_tensorflow(found: Check, run: Circumstances) -> Check:
     if run.differed_at_larger_batch:
         return replace(found, seen=f"{found.seen}, a second time and at half the batch")
     if run.was_near_memory_limit:
-        why = "Memory may have been short, and the results did not differ again at half the batch"
+        why = "Memory may have been short, and no run at half the batch confirmed the difference"
         return _undecided(found, why, _CARD_OR_MEMORY)
     return replace(found, seen=f"{found.seen}, with memory to spare")
 
@@ -98,7 +101,8 @@ def _judge_sum(found: Check, difference: Difference, run: Circumstances) -> Chec
     """Judge an all-reduce whose result changed, although every card's own gradients were the same.
 
     An NVSwitch may add in another order each time, though it gives all cards the same sum
-    (NVIDIA/nccl#1497). Two numbers have only one sum.
+    (NVIDIA/nccl#1497). That cannot explain a change with only two cards, where order does not
+    matter.
     """
     may_be_the_order = 2 < run.cards == len(difference.replicas)
     if not run.same_training_repeated:

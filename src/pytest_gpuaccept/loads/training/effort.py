@@ -35,7 +35,7 @@ class Effort:
         return self.busy_share is not None and self.busy_share < _LEAST_BUSY
 
     def while_busy(self, speed: float) -> float:
-        """Return what a speed would have been if the card had never waited."""
+        """Return `speed` divided by the card's utilisation: its speed had it never been idle."""
         if self.busy_share is None:
             return speed
         return speed / max(self.busy_share, 0.01)  # the driver counts in whole percent

@@ -61,10 +61,11 @@ def resnet_floor(
     batch_size: int | None = None,
     release: str | None = None,
 ) -> Limit:
-    """Return the floor in images a second on one card.
+    """Return the floor of ResNet-50 training on one card, in images a second.
 
-    Give the framework's `release` only for our own training in its usual form, without XLA or a
-    slower fall-back. No measured speed applies without it.
+    It is predicted from published results. If the framework's version is given as `release`, the
+    speeds in measured.csv may raise it. So give that only for our own training, run without XLA or
+    a slower fall-back.
     """
     published = _predicted_resnet_floor(card, framework, precision, batch_size)
     if release is None:

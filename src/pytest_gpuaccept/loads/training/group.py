@@ -60,7 +60,8 @@ class GroupTraining:
     def setup_of(self, group: list[DutView], plan: ReplayPlan | None) -> TrainingSetup | None:
         """Return the setup in which these cards train together, or None if they cannot train.
 
-        It has the replay `plan` only if every one of them can repeat its training.
+        It replays steps by `plan`, or by the first card's own plan if that is None. Replay is off
+        if any of the cards has proved unable to train deterministically.
         """
         single = self.setup_for(group[0])
         if single is None:
@@ -90,7 +91,7 @@ class GroupTraining:
     def verify(
         self, group: list[DutView], setup: TrainingSetup, window: Window, progress: ReplayProgress
     ) -> None:
-        """Pass a window's replay results to the verifier, and to the job's `progress`."""
+        """Pass on what replaying found in one timed stretch, to the verifier and to `progress`."""
         if window.replayed and window.on_card:
             trained = Trained(
                 MODEL,
@@ -113,8 +114,8 @@ class GroupTraining:
     ) -> bool:
         """Train until `on_window` returns True and the replay has verified enough steps.
 
-        Return False if training failed. If an `optional` job cannot start, later ones are still
-        tried.
+        Return False if training failed. A lone card on which the job cannot run is marked as
+        untrainable for the rest of the run, unless the job is `optional`.
         """
         is_alone, steps_of_proof = len(group) == 1, 0
         if setup.framework == "tensorflow":
@@ -122,7 +123,7 @@ class GroupTraining:
         progress, smaller_batch = ReplayProgress(least_steps, steps_of_proof), 0
 
         def must_train_alone() -> bool:
-            """Say whether the cards must train alone for their steps to be verified."""
+            """Say whether the group's steps never repeat exactly, so its cards must split up."""
             return not is_alone and progress.never_repeats
 
         def take(report: Report) -> bool:
@@ -161,7 +162,10 @@ class GroupTraining:
         self._recorder.not_tested(f"Replay of {MODEL}: {why}.")
 
     def _record_window(self, group: list[DutView], setup: TrainingSetup, window: Window) -> bool:
-        """Record a timed stretch's notes and any fault, and say whether training may go on."""
+        """Record the notes and any failed check of one timed stretch of training.
+
+        Return whether training may go on.
+        """
         if not all(dut.is_loadable for dut in group):
             return False
         self._recorder.write_once(Event(what="first-training-step"))

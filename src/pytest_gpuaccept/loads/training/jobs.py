@@ -23,8 +23,8 @@ _SETTLING_S = 2.0
 def role_for(setup: TrainingSetup) -> Role:
     """Return the kind of worker process that trains with this setup.
 
-    On a GPU, TensorFlow replays in a process of its own: one that was timed keeps the algorithms
-    that it tuned, and one that has replayed stays deterministic.
+    On a GPU, TensorFlow needs separate processes for timing and for deterministic replay. A process
+    keeps the algorithms that it autotuned, and cannot turn determinism off again.
     """
     name: str = setup.framework
     if setup.framework == "tensorflow" and setup.replay and setup.device == "gpu":
@@ -56,5 +56,8 @@ def training_job(setup: TrainingSetup, checks: tuple[str, ...]) -> Job[Report]:
 
 
 def was_suspended(recorder: RecorderView, window_s: float) -> bool:
-    """Say whether the run was suspended during the last window, which spoils its timing."""
+    """Say whether the run was suspended in or just before the last `window_s` seconds.
+
+    A speed that was timed over those seconds is then not valid.
+    """
     return recorder.had_gap_within(window_s + _SETTLING_S)

@@ -57,14 +57,20 @@ class ResNet(Load):
         self._series: dict[object, fading.SpeedSeries] = defaultdict(fading.SpeedSeries)
 
     def fresh_copy(self) -> ResNet:
-        """Return a new instance that tries every card again, and judges only its own replays."""
+        """Return a new instance for measuring again, which ignores what earlier training found.
+
+        It has a Verifier of its own, and also tries the cards on which the framework failed.
+        """
         verifier = Verifier(self.runner, self.machine, self.recorder)
         shared = dataclasses.replace(self.shared, verifier=verifier, untrainable=set())
         return ResNet(self.runner, shared)
 
     @classmethod
     def floors(cls, card: Card, training: Training) -> Iterator[tuple[str, Limit]]:
-        """Yield the speed floor at the default batch size, for the framework release measured."""
+        """Yield the speed check's name and floor for this model of card, at its default batch size.
+
+        If measured.csv has speeds for it, the framework's version is taken to be the one measured.
+        """
         framework, precision = training.framework or "torch", training.precision or "fp16"
         batch = default_batch(card, precision)
         rows = measured_speeds(card, SPEED, precision, framework, batch)
@@ -76,7 +82,10 @@ class ResNet(Load):
         return self._training.setup_for(dut)
 
     def measure(self) -> None:
-        """Train on each card separately, and then on the cards of one model together."""
+        """Train on each card separately, and judge the replayed steps.
+
+        If the run ends with the standard tier, the cards of each model also train together.
+        """
         self._measure_each()
         if self.shared.last_tier == "standard":  # a soak trains this way at length
             for group in self._training.groups():
@@ -84,7 +93,10 @@ class ResNet(Load):
         self._judge_replays()
 
     def measure_for_test(self) -> float | None:
-        """Train on each ready card and then on all together. Return the joint speed, or None."""
+        """For a user's own test, time training on each ready card and then on all together.
+
+        Return the images a second of all together, or None if that was not measured.
+        """
         group = self.runner.ready
         self._measure_each()
         speed = None
@@ -229,9 +241,10 @@ class ResNet(Load):
         return _timings(runs)
 
     def _replay_under_tensorflow(self) -> None:
-        """Verify training on the cards that were timed without replay, at half the batch size.
+        """Verify training by replay on the cards that TensorFlow timed without it.
 
-        If cards of one model disagree while memory is short, compare them again at a quarter.
+        They train at half the batch size. If cards of one model then disagree while memory is
+        short, they are compared again at a quarter of it.
         """
         duts = [dut for dut in self._timed() if not self._runs[dut].setup.replay]
         step = f"{MODEL} replayed on each card"
@@ -293,9 +306,10 @@ class ResNet(Load):
     def _note_scaling(
         self, group: list[DutView], setup: TrainingSetup, windows: list[Window]
     ) -> float | None:
-        """Record and return the replicas' joint speed.
+        """Record and return the images a second of cards training together; None if not timed.
 
-        It has no floor, since healthy machines scale as badly as 0.44.
+        Also record the scaling, which is that speed over the sum of the cards' speeds alone.
+        Neither has a floor, since healthy machines have a scaling as low as 0.44.
         """
         speeds = [x.images_per_s for x in windows if x.batch_size == windows[0].batch_size]
         if len(group) < 2 or len(speeds) < TIMED_WINDOWS:

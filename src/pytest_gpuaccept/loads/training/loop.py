@@ -1,4 +1,4 @@
-"""Runs and times a trainer, the same way for either framework."""
+"""Runs and times a Trainer, the same way for PyTorch and TensorFlow."""
 
 import gc
 import math

@@ -8,10 +8,11 @@ _MOST_EMPTY_REPORTS = 200  # in a row, as when memory runs short in every cycle
 
 
 class ReplayProgress:
-    """Counts one job's verified steps and differences, to say when it may stop.
+    """Counts the steps that a training job has reproduced exactly, to say when it may stop.
 
-    It may once a whole cycle and `least_steps` have repeated exactly, or once it is clear that they
-    never will. After a difference, `steps_of_proof` must have repeated too.
+    It may stop once a whole cycle and at least `least_steps` steps have been reproduced, or once it
+    is clear that they never will be. If any step differed, at least `steps_of_proof` are needed
+    too.
     """
 
     def __init__(self, least_steps: int = 0, steps_of_proof: int = 0) -> None:

@@ -48,7 +48,10 @@ class Replayable(Protocol):
 
 
 def table_shape(words: int) -> tuple[int, int]:
-    """Return the rows and columns of the checksum table for this many words. Some may be left."""
+    """Return the rows and columns of a near-square table of at most this many 64-bit words.
+
+    A checksum sums each row and each column. Words that do not fill a row are left over.
+    """
     columns = 1 << (words.bit_length() - 1) // 2
     return words // columns, columns
 
@@ -67,9 +70,9 @@ class Replay:
         trial_steps: int,
         on_unequal_sums: Callable[[], None] = lambda: None,
     ) -> None:
-        """Run the trial steps, in which libraries choose their algorithms.
+        """Train for `trial_steps`, so that libraries choose their algorithms, and then restart.
 
-        They are not compared.
+        The results of those steps are not compared.
         """
         self._model, self._plan, self._on_unequal_sums = model, plan, on_unequal_sums
         self._seed = plan.seed

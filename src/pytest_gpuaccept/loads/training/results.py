@@ -86,7 +86,10 @@ class Window(Struct, frozen=True, kw_only=True):
 
 
 class TimedStep(Struct, frozen=True, kw_only=True):
-    """One step, timed alone. `number` counts up to 0 in the warm-up, then on from 1."""
+    """The time and loss of one training step.
+
+    With N warm-up steps, `number` runs from 1 - N to 0 for those, and from 1 for the rest.
+    """
 
     number: int
     seconds: float

@@ -28,7 +28,7 @@ class TrainingRun:
     samples: list[Sample | None] = field(default_factory=list)  # the card's, at each window's end
 
     def add(self, timed: Window, sample: Sample | None = None) -> bool:
-        """Store one timed stretch of training, and say whether there are enough to give a speed."""
+        """Store one timed stretch of training, and say whether enough are stored for a speed."""
         self.windows.append(timed)
         self.samples.append(sample)
         return len(self.windows) >= TIMED_WINDOWS
@@ -41,7 +41,10 @@ class TrainingRun:
 
     @property
     def release(self) -> str | None:
-        """The framework's version; None if XLA or a fall-back rules out the measured floors."""
+        """The framework's version, for looking up measured speeds.
+
+        It is None if unknown, or if training used XLA or a fall-back, to which they do not apply.
+        """
         if self.smoke is None or self.setup.xla or any(window.notes for window in self.windows):
             return None
         return self.smoke.versions.get(self.setup.framework)
