@@ -16,7 +16,7 @@ _OLD_MIG_ID = re.compile(r"MIG-(GPU-[0-9a-f-]+)/\d+/\d+", re.I)
 
 @dataclass(frozen=True)
 class Visible:
-    """A card that the run may use, and the name by which CUDA is given it."""
+    """A card that the run may use, with the value that selects it in CUDA_VISIBLE_DEVICES."""
 
     index: int  # NVML's
     cuda_id: str | None  # for a worker's CUDA_VISIBLE_DEVICES; None if CUDA cannot be given it

@@ -26,7 +26,10 @@ class FigureKind(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_field
 
 
 class CheckKind(FigureKind, frozen=True, kw_only=True):
-    """What is declared of a check, and of the figure that shares its name."""
+    """A check's entry in catalogue.toml, whose opening comment explains the fields.
+
+    It also describes the measured figure of the same name, if there is one.
+    """
 
     fault: str = ""
     answers: Literal["present", "correct", "speed", "heat"] | None = None

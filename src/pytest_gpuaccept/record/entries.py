@@ -34,7 +34,7 @@ class EarlierRun(Struct, frozen=True, kw_only=True):
 
 
 class Retest(Struct, frozen=True, kw_only=True):
-    """What `--gpu-retest` adds to a run: the runs before it, and what they certify together."""
+    """A retest's record of the runs that it follows, and of the scope that they certify with it."""
 
     earlier: tuple[EarlierRun, ...]  # oldest first
     scope: Scope  # of all the runs together
@@ -68,7 +68,10 @@ class Start(_Entry, frozen=True, kw_only=True, tag="start"):
 
 
 class Inventory(_Entry, frozen=True, kw_only=True, tag="inventory"):
-    """The machine. A later one replaces an earlier."""
+    """Records the machine's driver, host and cards, and which cards were selected for testing.
+
+    If a journal has several such entries, the last one counts.
+    """
 
     driver: Driver
     host: Host

@@ -1,4 +1,4 @@
-"""A hash of a card's training results, for comparison with like cards."""
+"""A hash of a card's training results, to compare with those of other cards of its model."""
 
 from msgspec import Struct
 

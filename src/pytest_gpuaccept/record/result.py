@@ -64,7 +64,10 @@ class Figure(Struct, frozen=True, kw_only=True, gc=False):
     better: Better | UnsetType = UNSET
 
     def __post_init__(self) -> None:
-        """Set `contended` on a figure from the first release, which had only its variant."""
+        """Mark the PCIe bandwidth of all cards at once as `contended`, going by its variant's name.
+
+        Results from the first release have no `contended` field.
+        """
         if self.name == "pcie.bandwidth" and self.variant.endswith(", all at once"):
             force_setattr(self, "contended", True)
 

@@ -188,7 +188,10 @@ class ResultBuilder:
         return [event for event in self._events.values() if event.what == what]
 
     def _set_aside(self, gpu: int | None) -> str:
-        """Return why a card's testing, or the whole machine's, ended early."""
+        """Return the logged reason why this card's testing ended early, or "" if it did not.
+
+        A reason that was logged for the whole machine applies to every card.
+        """
         return next((x.text for x in self._events_of("set-aside") if x.gpu in (gpu, None)), "")
 
     def _gpu(self, card: Card) -> GpuResult:

@@ -71,9 +71,10 @@ def _order(results: Sequence[Result]) -> dict[str, object]:
 
 
 def _bounds(results: Sequence[Result], margin: float) -> Iterator[tuple[str, dict[str, float]]]:
-    """Yield a limit for each built-in figure that every run measured.
+    """Yield the name and limit of each built-in figure: its worst value, loosened by `margin`.
 
-    A figure that some machine lacks gets none, since that limit would leave its runs incomplete.
+    A figure that some run lacks gets no limit, since that machine's runs would then be incomplete.
+    Nor does one that was measured in several set-ups, or was ever 0 or less.
     """
     for name, kind in CATALOGUE.items():
         if not kind.better:
@@ -88,9 +89,9 @@ def _bounds(results: Sequence[Result], margin: float) -> Iterator[tuple[str, dic
 
 
 def _own_bounds(results: Sequence[Result], margin: float) -> Iterator[tuple[str, dict[str, float]]]:
-    """Yield a limit for each figure of a user's own tests.
+    """Yield the name and limit of each user-defined figure: its worst value, loosened by `margin`.
 
-    A spec's limit replaces the test's own, so it is never made laxer than that one.
+    The limit is never laxer than the one in the user's test, which a spec's limit replaces.
     """
     for name, figures in _own_figures(results).items():
         values, ways = [x.value for x in figures], {x.better for x in figures}
@@ -118,7 +119,11 @@ def _own_figures(results: Sequence[Result]) -> dict[str, list[Figure]]:
 
 
 def _figures(result: Result, name: str) -> list[float]:
-    """Return the values of this check that a spec's limit would apply to, one for each subject."""
+    """Return the value that a spec's limit on this check would judge, for each card or other part.
+
+    That is the check's own value, or the highest of the figure's variants where the catalogue says
+    that only the fastest counts.
+    """
     passed = _passed(result, name)
     if CATALOGUE[name].variants != "fastest":
         return list(passed.values())
@@ -138,7 +143,10 @@ def _temperatures(results: Sequence[Result]) -> Iterator[tuple[str, dict[str, fl
 
 
 def _passed(result: Result, name: str) -> dict[Subject, float]:
-    """Return the check's passing value on each subject, or nothing if any subject lacks it."""
+    """Map each card or other part to its value for this check, if it passed or had no limit.
+
+    Return an empty map if the check was "not-available" on any of them for another reason.
+    """
     absent = (x for x in result.checks if x.outcome == "not-available" and not x.lacks_limit)
     if any(check.name == name for check in absent):
         return {}
@@ -153,7 +161,11 @@ def _passed(result: Result, name: str) -> dict[Subject, float]:
 
 
 def _setups(results: Sequence[Result], name: str) -> list[str]:
-    """Return the set-ups in which a figure was measured, if its limit depends on the set-up."""
+    """Return the distinct variants of a training speed, each of which names how it was trained.
+
+    A limit learnt on one such set-up does not hold for another. The list is empty for a figure that
+    the catalogue does not mark with `variants = "set-up"`.
+    """
     figures = (x for result in results for x in result.measurements if x.name == name)
     is_bound = CATALOGUE[name].variants == "set-up"
     return sorted({x.variant for x in figures if is_bound and x.subject is not None})

@@ -154,7 +154,11 @@ def _capitalised(sentence: str) -> str:
 
 
 def _own_advice(check: Check) -> str:
-    """Return a check's advice, unless it is the catalogue's, which is meant for a failure."""
+    """Return the advice to show for a check that did not run, or "" if it has none of its own.
+
+    The catalogue's standard advice is meant for a failure, so it is left out, except for
+    `run.soak`.
+    """
     kind = CATALOGUE.get(check.name)
     if kind and check.name != "run.soak" and check.advice in (kind.advice, kind.module_advice):
         return ""

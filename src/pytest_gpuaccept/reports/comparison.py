@@ -129,7 +129,11 @@ def _changes(
 
 
 def _on_another_card(old: Figure, before: Result, after: Result) -> Figure | None:
-    """Return the later run's figure for a user's test that ran once, on whichever card was free."""
+    """Return the later run's match for a user-defined figure, whichever card it was measured on.
+
+    Return None unless each run has exactly one such figure, as from a test that runs once on any
+    free card.
+    """
     if not is_own_figure(old):
         return None
     was, now = (

@@ -76,10 +76,11 @@ def copy_into(folder: Path, originals: Mapping[str, Path]) -> None:
 
 
 def check_file(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
-    """Raise an InputError unless a single file, such as a history page, may be written here.
+    """Raise an InputError if writing `path` would break a signature or replace another's file.
 
-    An existing file is replaced only if `is_ours` recognises its content, since no record is kept
-    beside it.
+    This is for a file written alone, such as the history page, with no list of our files beside it.
+    An existing file may be replaced only if `is_ours` recognises its content. `kind` names the file
+    in the error message.
     """
     refuse_signed(path.parent, _OTHER_OUT)
     if _is_taken(path) and not (path.is_file() and is_ours(path)):
@@ -104,7 +105,10 @@ def _is_copy(path: Path, original: Path) -> bool:
 
 
 def _is_our_json(path: Path) -> bool:
-    """Say whether an edited file is one of our JSON results, which may always be rebuilt."""
+    """Say whether a file is, by its opening text, a JSON result of ours.
+
+    Such a file may be overwritten even if it has been edited.
+    """
     return path.suffix == ".json" and _has_our_mark(path)
 
 

@@ -99,7 +99,11 @@ def _place(gpu: GpuResult) -> str:
 
 
 def _without_finding(result: Result, gpu: GpuResult, found: Sequence[Finding]) -> str:
-    """Describe a card with no finding of its own: affected by another, partly tested, or fine."""
+    """Return the status text for a card that is not itself the subject of any finding.
+
+    It names the check that failed or warned because of a fault elsewhere, if there is one.
+    Otherwise it is "not fully tested" or "no fault found".
+    """
     for finding in found:
         for check in finding.effects:
             if check.gpu == gpu.index:

@@ -99,9 +99,10 @@ def _read_into(
     add: Callable[[Entry | None], None],
     builder: ResultBuilder,
 ) -> Unfinished | None:
-    """Pass each journal entry to `add`, and return whether the run is in progress or how it died.
+    """Pass each journal entry to `add`, and return "in-progress" or the way that the run died.
 
-    Return None if the run ended while it was being read, so that it must be read again.
+    The returned state matters only if the journal has no End entry. Return None if the run ended
+    while it was being read, in which case the caller must read it again.
     """
     add(next(entries, None))
     # Asked before the rest is read: a run that ends meanwhile must not be taken for dead.

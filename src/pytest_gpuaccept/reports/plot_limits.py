@@ -68,7 +68,10 @@ def _power_limits_w(timeline: Timeline) -> dict[int, float | None]:
 
 
 def _judged(result: Result, name: str, own: dict[int, int | None]) -> list[Bound]:
-    """Return the bounds that a check was held to, where they differ from the cards' own limits."""
+    """Return plot lines for the upper limits by which the check `name` judged the cards.
+
+    `own` maps each card to the limit that it reports itself. A limit equal to that gets no line.
+    """
     limits = {
         check.gpu: check.limit.at_most
         for check in result.checks
@@ -78,7 +81,11 @@ def _judged(result: Result, name: str, own: dict[int, int | None]) -> list[Bound
 
 
 def _distinct(label: str, by_card: Mapping[int, float | None]) -> list[Bound]:
-    """Return bounds for the lowest and highest of the cards' limits. More would hide the plot."""
+    """Return the labelled lines that show the cards' limits on a plot, given each card's limit.
+
+    If the limits differ, only the lowest and the highest get a line, which names its cards. More
+    lines would hide the plot.
+    """
     cards: dict[float, list[int]] = defaultdict(list)
     for gpu, value in by_card.items():
         if value is not None and math.isfinite(value):

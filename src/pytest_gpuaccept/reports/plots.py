@@ -184,7 +184,10 @@ class Plots:
         return [(left, right - left) for left, right in edges]
 
     def _keys(self, name: str) -> list[Key]:
-        """Return a reading's traces for the machine and the cards, without those of other parts."""
+        """Return the keys of the reading `name`'s traces: the machine's first, then each card's.
+
+        Traces of other parts, such as drives, are left out.
+        """
         keys = (key for key in self._traces if key[0] == name and not isinstance(key[1], str))
         return sorted(keys, key=lambda key: (key[1] is not None, key[1]))  # the machine first
 

@@ -21,7 +21,7 @@ def cause_of(check: Check) -> Cause | None:
 class Roots:
     """Finds each check's root cause among the failed and warned checks of a run.
 
-    A check that is waived, or that only lacks a limit, is always its own root.
+    A check that is waived, or that warns only because it has no limit, is its own root cause.
     """
 
     def __init__(self, checks: Iterable[Check]) -> None:
@@ -56,7 +56,11 @@ class Roots:
         return check
 
     def _failures_beside(self, warning: Check) -> list[Check]:
-        """Return the failed checks of the same part and cause that this warning can lead to."""
+        """Return the failed checks that may be a worse sign of the same trouble as `warning`.
+
+        They are about the same card or part, have the same kind of cause, and are among the checks
+        that the catalogue says it can explain. Checks of speed are left out.
+        """
         return [
             row
             for name, rows in self._rows.items()

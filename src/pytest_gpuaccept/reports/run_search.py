@@ -31,10 +31,7 @@ def runs_under(
 
 
 def folders_in(parent: Path) -> list[Path]:
-    """Return the folders directly in `parent`, in order of name. Runs lie side by side in one.
-
-    A parent that cannot be read has none.
-    """
+    """Return the folders directly in `parent`, in order of name, or [] if it cannot be read."""
     subfolders, _ = _list_folder(parent, lambda path, error: None, follow_links=True)
     return [parent / name for name in subfolders]
 

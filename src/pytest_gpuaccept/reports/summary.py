@@ -67,7 +67,10 @@ def _row(result: Result, gpu: GpuResult) -> list[Cell]:
 
 
 def _answer(checks: list[Check], if_passed: str, note: str) -> Cell:
-    """Return a cell with the worst outcome of these checks, and what is wrong if anything is."""
+    """Return the summary table's cell for these checks: their worst outcome, and any fault's title.
+
+    If the worst is a pass, the cell shows the text `if_passed` and the small `note`.
+    """
     if not checks:
         return Cell("not tested")
     check = worst(*checks)

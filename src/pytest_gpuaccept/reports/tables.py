@@ -175,7 +175,10 @@ def _age_label(age_s: int) -> str:
 
 
 def _across(corner: str, rows: Sequence[tuple[Cell, Mapping[int, Cell]]]) -> Iterator[Table]:
-    """Yield tables with a column for each card, as many as it takes to fit the page."""
+    """Yield tables with a column for each card, split so that each fits the page's width.
+
+    Each row is a label and its cells by card. `corner` is the heading over the labels.
+    """
     gpus = sorted({gpu for _, cells in rows for gpu in cells})
     for first in range(0, len(gpus), _CARDS_ACROSS):
         some = gpus[first : first + _CARDS_ACROSS]

@@ -56,7 +56,11 @@ def finding_details(result: Result, finding: Finding, folder: Path | None = None
 
 
 def _pasteable(commands: dict[str, str], *, is_here: bool = True) -> Iterator[str]:
-    """Yield a "purpose: command" line for each. `is_here` is false if it is read elsewhere."""
+    """Yield a "purpose: command" line for each command, ready to paste into a shell.
+
+    With `is_here`, each has the prefix that this user's shell needs to find the program. Pass False
+    for text that will be read on another machine.
+    """
     prefix = command_prefix() if is_here else ""
     for purpose, command in commands.items():
         yield f"{purpose}: {prefix}{command}"

@@ -103,7 +103,10 @@ class TimelineBuilder:
                 self._add_logged(entry)
 
     def extremes(self, gpu: int | None) -> dict[str, list[e.Extremes]]:
-        """Return the lows and highs over time of a card's readings, or with None the machine's."""
+        """Map each of a card's readings, by name, to its (time, low, high) in each time bucket.
+
+        With `gpu` None, return the readings of the whole machine.
+        """
         self._fold_batch()
         return {
             name: [(x.from_s, x.low, x.high) for run in self._traces.runs((name, of)) for x in run]

@@ -14,7 +14,7 @@ _Buckets = dict[int, tuple[float, float]]
 
 @dataclass(frozen=True)
 class Stretch:
-    """The lowest and highest reading between two moments."""
+    """One bucket of a trace: its start and end times, and the lowest and highest reading in it."""
 
     from_s: float
     to_s: float
@@ -37,7 +37,10 @@ class Traces:
         _merge(self._traces[key], bucket, low, high)
 
     def mark_span(self, key: Key, from_s: float, to_s: float) -> None:
-        """Mark a span of time as on, for a bar. A very short span still marks one bucket."""
+        """Set the trace `key` to 1 from `from_s` to `to_s`, so that a plot draws a bar there.
+
+        A span shorter than a bucket still sets one bucket.
+        """
         self.bucket_at(to_s)
         first, last = (round(max(t, 0) / self.bucket_s) for t in (from_s, to_s))
         for bucket in range(first, last) or [self.bucket_at(from_s)]:
@@ -52,7 +55,7 @@ class Traces:
         return iter(self._traces)
 
     def runs(self, key: Key, gap_s: float = 0) -> Iterator[list[Stretch]]:
-        """Yield each unbroken part of a trace. A gap longer than `gap_s` starts a new part."""
+        """Yield the trace `key` as lists of buckets, split at each gap of over `gap_s`."""
         run: list[Stretch] = []
         for bucket, (low, high) in sorted(self._traces.get(key, {}).items()):
             from_s = bucket * self.bucket_s

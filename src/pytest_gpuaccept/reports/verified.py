@@ -42,7 +42,10 @@ def _is_about_data(check: Check) -> bool:
 
 
 def _amount(name: str, figures: list[Figure]) -> str:
-    """Describe the total work of one kind over all cards, rounded down, with its variants."""
+    """Return words for the sum of one count of checked work, such as bytes, over all cards.
+
+    The sum is rounded down. The figures' variants, such as precisions, follow in brackets.
+    """
     kind, total = kind_of(name), sum(int(figure.value) for figure in figures)
     amount = _bytes(total) if kind.unit == "bytes" else f"{total:,}"
     variants = ", ".join(dict.fromkeys(figure.variant for figure in figures if figure.variant))

@@ -85,10 +85,10 @@ def _kinds_with_all_links_lost(ports: Sequence[AdapterPort]) -> set[Kind]:
 
 
 def _is_placeholder(each: AdapterPort, wired: Container[tuple[Kind, str]]) -> bool:
-    """Say whether this is a port that a multi-plane RoCE adapter always keeps disabled.
+    """Say whether this is an unused port, which a multi-plane RoCE adapter always keeps disabled.
 
-    A plane that has failed reads as disabled too. It is told apart by `wired`: on like adapters,
-    the port of the same number has a link.
+    A failed port reads as disabled too. To tell them apart, `wired` holds the adapter kind and port
+    number of each port that has or has lost a link: a port that matches one is meant to be in use.
     """
     has_others = len(each.adapter.ports) > 1
     is_disabled = each.port.physical_state == "Disabled"
@@ -114,14 +114,21 @@ def gpudirect(card: Card, host: Host) -> str:
 
 
 def links(ports: Sequence[AdapterPort], order: Order) -> list[Check]:
-    """Return a check for each port that has a link or has lost one. Others count as uncabled."""
+    """Return a check for each port that has a link or has lost one.
+
+    Any other port is taken to have no cable, and gets no check.
+    """
     cabled = [each for each in ports if each.port.has_link]
     lost = [each for each in ports if each.port.lost_link]
     return [*(_link(each, cabled, order) for each in cabled), *map(_lost_link, lost)]
 
 
 def _link(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) -> Check:
-    """Check a cabled port's state, its rate against like ports, and its adapter's PCIe link."""
+    """Check a cabled port's state and rate, and the PCIe link of its adapter.
+
+    The port should be active, and have the rate and number of planes of comparable ports. The PCIe
+    link should be neither degraded nor too slow for the port.
+    """
     pcie = each.adapter.link
     problems = [
         *_inactive(each.port),
@@ -149,9 +156,9 @@ def _lost_link(each: AdapterPort) -> Check:
 
 
 def firmware(ports: Sequence[AdapterPort]) -> Iterator[Check]:
-    """Yield a warning for each adapter whose firmware differs from that of most like adapters.
+    """Yield a warning for each adapter whose firmware is not the commonest among its kind.
 
-    Where no version has a majority, all of them warn. If none differs, yield one pass.
+    Where versions tie for commonest, all adapters of that kind warn. If none warns, yield one pass.
     """
     name = "network.firmware"
     read = {x.adapter.name: x for x in ports if x.adapter.firmware}
@@ -176,9 +183,9 @@ def _inactive(port: Port) -> Iterator[_Problem]:
 
 
 def _slow_port(each: AdapterPort, ports: Sequence[AdapterPort], order: Order) -> Iterator[_Problem]:
-    """Yield a problem if the port is slower than like ports.
+    """Yield an outcome and its description if the port is slower than the fastest of its kind.
 
-    It is no problem if the machine has as many ports at the ordered rate as the spec asks for.
+    Yield nothing if the machine has as many ports at the ordered rate as the spec asks for.
     """
     count, gbps = (order.infiniband_ports, order.infiniband_gbps)
     if each.port.link_layer == "Ethernet":

@@ -1,7 +1,8 @@
-"""Compares like cards' training fingerprints, to find a card that is consistently wrong.
+"""Compares the training hashes of cards of one model, to find one that is consistently wrong.
 
-Faulty cards do not err in the same bits. So cards that agree vouch for each other, however many
-others are wrong, and two groups that each agree point to their software.
+Two faulty cards would not get the same wrong bits. So cards with equal hashes are taken to be
+right, however many others differ. If two groups each agree within themselves, the likely cause is a
+difference in software.
 """
 
 from collections import Counter
@@ -44,8 +45,9 @@ def vote(
 ) -> dict[K, Check]:
     """Return each card's check of whether its training fingerprint matches the other cards'.
 
-    The fingerprints must be of one seed, under equal conditions. A single card gets no check.
-    `have_agreed` says that like cards agreed on another seed of this training.
+    `ballots` maps each card to its fingerprint, and `label` gives a card's name for messages. The
+    fingerprints must be of one seed, under equal conditions. A single card gets no check.
+    `have_agreed` says that cards of this model gave equal hashes for another seed of this training.
     """
     if len(ballots) < 2:
         return {}

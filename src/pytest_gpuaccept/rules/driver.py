@@ -89,7 +89,11 @@ def count(cards: Sequence[Card], host: Host, ordered: int | None, *, whole_machi
 
 
 def none_visible(present: int, visible_devices: str | None) -> Check:
-    """Return the `gpu.count` check of a run that may use no card. The driver lists `present`."""
+    """Return the `gpu.count` check for a run that has no card to test.
+
+    `present` is the number of cards that the driver lists. The check fails if that is 0, and is
+    not-run if the cards are only hidden from this job.
+    """
     if not present:
         return Check(name="gpu.count", outcome="fail", value=0, seen="The driver lists no card")
     restriction = "the job"

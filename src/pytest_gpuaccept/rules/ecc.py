@@ -125,6 +125,6 @@ def retirement(history: CardHistory) -> Check:
 
 
 def _unless_misread(check: Check, *readings: Reading[int]) -> Check:
-    """Return the check, but turn a pass into unknown if one of the readings gave an error."""
+    """Return the check, but replace a pass by not-run if any of `readings` failed with an error."""
     failed = [x for x in readings if isinstance(x, Absent) and x.why == "error"]
     return worst(check, *(unmeasured(check.name, reading) for reading in failed))

@@ -231,7 +231,10 @@ class CardHistory:
             trough.add_if(constraint == found, sample.sm_mhz)
 
     def _may_be_in_low_power_state(self, sample: Sample) -> bool:
-        """Say whether a logged card may be in a low power state, which slows its PCIe link."""
+        """Say whether a sample from a saved log has an SM clock low enough to suggest power saving.
+
+        A card that is saving power also slows its PCIe link. The answer is False in a live run.
+        """
         if not self.is_logged or not sample.sm_mhz:
             return False
         return sample.sm_mhz < _AWAKE_SHARE_OF_BOOST * self.ratings.least_boost_mhz

@@ -93,9 +93,9 @@ def _sm_count(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
 
 
 def _memory(card: Card, boards: Sequence[Model]) -> Iterator[_Finding]:
-    """Yield a warning if the memory's size is wrong for the model.
+    """Yield a warning if the card's memory size fits none of `boards`, the models it claims to be.
 
-    A right size yields no pass, since too many models share it to prove which one this is.
+    The right size yields nothing, since too many models share a size for it to prove the model.
     """
     vram_mib = known(card.vram_mib)
     if vram_mib is not None and not any(board.has_vram(vram_mib) for board in boards):

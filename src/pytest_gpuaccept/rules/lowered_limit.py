@@ -37,7 +37,10 @@ def floor_under_limit(floor: Limit, history: CardHistory) -> Limit:
 
 
 def not_run_if_power_limited(check: Check, history: CardHistory) -> Check:
-    """Turn a failed speed check into not-run, if a very low power limit may be its whole cause."""
+    """Turn a failed speed check into not-run if the card's power limit is under 60% of its default.
+
+    So low a limit may be all that slows the card.
+    """
     if check.outcome != "fail" or power_share(history) >= LEAST_PREDICTABLE_SHARE:
         return check
     why = f"A power limit of {_limit_in_words(history)} may be all that slows it"

@@ -37,7 +37,11 @@ class HostErrors:
         self._was_read = False
 
     def add(self, events: Reading[Iterable[KernelEvent]], *, is_whole_log: bool = True) -> None:
-        """Update the check with new kernel events. A log of only NVIDIA's lines gives no pass."""
+        """Update the `host.errors` check with new kernel events.
+
+        Pass `is_whole_log=False` for a log that was filtered to NVIDIA's lines. Finding no error in
+        such a log does not make the check pass.
+        """
         if isinstance(events, Absent):
             if not self._was_read:
                 self.check = unmeasured("host.errors", events)

@@ -22,7 +22,11 @@ _NO_LINKS = NvLinks(active=0, down=0)
 
 
 def active(history: CardHistory, everyone: Iterable[CardHistory]) -> Check:
-    """Check the number of active NVLinks against the model's, like cards' and the run's start."""
+    """Check that the card has as many NVLinks up as it should.
+
+    The count is compared with the number that its model has, with its own count when the run began,
+    and with those of the other cards of its model.
+    """
     name, reading = "nvlink.active", history.state.nvlinks
     if known(history.card.mig_enabled):
         return unmeasured(name, Absent("unsupported", "MIG mode leaves NVLink unused"))
@@ -117,7 +121,12 @@ def _like_cards(history: CardHistory, everyone: Iterable[CardHistory]) -> list[C
 
 
 def _against_peers(history: CardHistory, links: NvLinks, like: list[CardHistory]) -> Check | None:
-    """Check the link count against like cards'. Return None if none of them had a link up."""
+    """Check a card's active NVLinks against the most that any card of its model had at the start.
+
+    `like` holds the cards of that model. A card with no link up is compared only with its own first
+    count and with cards on a baseboard, since a bridge is optional. Return None if none of those
+    had a link up.
+    """
     own = known_or(history.first.nvlinks, links)
     others = (known(other.first.nvlinks) for other in like)
     peers = [own, *(peer for peer in others if peer and (links.active or _is_board(peer)))]

@@ -1,4 +1,4 @@
-"""Compares a card's speed, temperature and firmware with those of like cards in the machine."""
+"""Compares a card's speed, temperature and firmware with the machine's others of its model."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -55,11 +55,12 @@ def spread(
     *,
     same_link: bool = True,
 ) -> Check:
-    """Check a card's speed against the median of like cards'.
+    """Check that a card's speed is at least 90% of the median of the other cards of its model.
 
-    `speeds` holds the speed of each card that was measured. Cards with about the same power limit
-    are preferred as peers, and the speed of a peer with a higher limit is scaled down in
-    proportion. Pass `same_link=False` if the PCIe link does not affect this speed.
+    `speeds` holds the speed of each card that was measured, and `what` names that speed. Cards with
+    about the same power limit are preferred as peers, and the speed of a peer with a higher limit
+    is scaled down in proportion. Peers must have the same PCIe generation and width: pass
+    `same_link=False` if the link does not affect this speed.
     """
     like = [
         other
@@ -79,7 +80,11 @@ def spread(
 
 
 def temperature(history: CardHistory, everyone: Iterable[CardHistory]) -> Check:
-    """Check a card's temperature against like cards', at the same load and time under load."""
+    """Warn if a card runs over 15 °C hotter than the other cards of its model.
+
+    Each pair is compared after the same time under load, and only if the other card drew about as
+    much power or more.
+    """
     name = "thermal.peers"
     others = [x for x in everyone if x is not history and _board(x) == _board(history)]
     if not others:

@@ -113,9 +113,10 @@ def _against_floors(history: CardHistory, max_mhz: int) -> Iterator[Check]:
 
 
 def _may_be_at_rest(history: CardHistory) -> bool:
-    """Say whether the card's log lacks both clock events and used memory, so that it may be idle.
+    """Say whether a saved log has too few columns to prove that the card was working.
 
-    Utilisation alone is no proof: some drivers go on showing 100% after the work has ended.
+    That is so if it records neither the reasons for throttling nor the memory in use. Utilisation
+    alone is no proof: some drivers go on showing 100% after the work has ended.
     """
     state = history.state
     unread = isinstance(state.clock_events, Absent) and isinstance(state.memory_used_mib, Absent)
@@ -149,9 +150,10 @@ def _judge(mhz: int, floor: Limit, if_missed: str) -> Check:
 
 
 def _half_of_boost(history: CardHistory, *, fails: bool) -> Limit:
-    """Return a GB10's lowest allowed clock, which is half of its rated boost.
+    """Return the lower limit on a GB10's clock under load, which is half of its rated boost.
 
-    No power limit can excuse less: it reports none, and its owner cannot lower one.
+    A lower clock fails if `fails`, and otherwise warns. A lowered power limit cannot be the cause,
+    since a GB10 has none that its owner can set.
     """
     boost_mhz = round(history.ratings.boost_mhz or 0)
     return _floor(boost_mhz // 2, f"half of the rated boost of {boost_mhz} MHz", fails)
@@ -168,9 +170,10 @@ def _floor(mhz: int, origin: str, fails: bool) -> Limit:
 
 
 def _near_idle_mhz(history: CardHistory, max_mhz: int) -> int:
-    """Return the clock under which a card counts as idle.
+    """Return the SM clock, in MHz, under which a loaded card counts as stuck near idle.
 
-    For a card at its default power limit, that is also well above the clock that it showed at rest.
+    It is a fixed share of `max_mhz`, up to 500 MHz. It is raised to 1.5 times the card's first
+    reading if that was an idle clock, unless the card has a lowered power limit or only slot power.
     """
     floor_mhz = min(round(max_mhz * _COLLAPSED_SHARE), _HIGHEST_FLOOR_MHZ)
     default_w = known_or(history.card.default_power_limit_w, 0.0)

@@ -22,10 +22,17 @@ _UuidAndModel = tuple[str | None, str | None]
 
 
 class Baseline:
-    """An earlier run's figures. A new figure fails if it is over 10% worse than its match."""
+    """An earlier run's figures, against which `--gpu-baseline` judges those of this run.
+
+    A figure fails if it is over 10% worse than the same figure in the earlier run.
+    """
 
     def __init__(self, name: str, result: Result, journaled: Iterable[Measurement] = ()) -> None:
-        """`journaled` holds the measurements of the run's journal, which name their tests."""
+        """Take the figures of `result`, the earlier run, which messages will call `name`.
+
+        `journaled` holds the measurements in that run's journal. Unlike those in its result, they
+        say which test made them.
+        """
         self.name, self._result = name, result
         self._cards = {gpu.index: gpu for gpu in result.gpus if gpu.selected}
         self._figures: dict[object, list[Figure]] = defaultdict(list)
@@ -51,7 +58,10 @@ class Baseline:
         return self._result.scope == "custom"
 
     def figures_of(self, test: str, cards: Iterable[Card]) -> set[str]:
-        """Return the titles of the figures that a test measured on cards of these models."""
+        """Return the titles of the figures that `test` measured in the baseline run.
+
+        Figures from a card of a model that is not among `cards` are left out.
+        """
         models = {known(card.name) for card in cards}
         alike = {None, *(index for index, gpu in self._cards.items() if gpu.name in models)}
         return {title for title, gpu in self._by_test.get(test, ()) if gpu in alike}
@@ -72,13 +82,16 @@ class Baseline:
                 )
 
     def judge(self, figure: Measurement, card: Card | None) -> Check | None:
-        """Return a figure's check, or None if the earlier run has no such figure."""
+        """Check a new figure against the baseline's, or return None if none is comparable."""
         if card is None:
             return self._judge(figure, None)
         return self._judge(figure, (known(card.uuid), known(card.name)))
 
     def would_pass(self, failure: Check, run: Result) -> bool:
-        """Say whether a baseline check that failed in `run` would pass against this baseline."""
+        """Say whether a check that failed against another baseline would pass against this one.
+
+        `run` is the result that holds the failure, and the figures that are judged again.
+        """
         if not failure.name.startswith(BASELINE_PREFIX):
             return False
         card = next(((x.uuid, x.name) for x in run.gpus if x.index == failure.gpu), None)
@@ -111,7 +124,10 @@ class Baseline:
         return [not_done(f"--gpu-baseline is unused: this run measured no figure of {self.name}")]
 
     def not_measured(self, titles: Collection[str]) -> list[Check]:
-        """Return a not-run check that names these figures, which a run lacks, if there are any."""
+        """Return a list of one not-run check that names the baseline's figures that this run lacks.
+
+        `titles` holds their titles. If it is empty, so is the list.
+        """
         if not titles:
             return []
         named = ", ".join(sorted(titles)[:_MOST_NAMED])
@@ -124,7 +140,11 @@ class Baseline:
         return [not_done(seen)]
 
     def _earlier(self, figure: Figure | Measurement, card: _UuidAndModel | None) -> list[Figure]:
-        """Return the baseline's matching figures from the same card, or else from its model."""
+        """Return the baseline's figures of the same name, variant, unit and part as `figure`.
+
+        They are those of the same card or, if it has none, those of all cards of its model. With
+        `card` None, they are those that belong to no card.
+        """
         figures = self._figures.get(_key(figure), [])
         if card is None:
             return [x for x in figures if x.gpu is None]
@@ -135,9 +155,10 @@ class Baseline:
 
 
 def figure_title(figure: Measurement) -> str:
-    """Name a figure by what a later run must repeat.
+    """Return the title by which a baseline's figure is looked for among a later run's.
 
-    Of a shipped speed any one variant is enough, since the tier decides which are measured.
+    A user-defined figure's title includes its variant and unit. A built-in one's is only its name,
+    so that any variant matches: the tier decides which variants are measured.
     """
     if not is_own_figure(figure):
         return figure.name
@@ -150,7 +171,11 @@ def figure_title(figure: Measurement) -> str:
 
 
 def _must_recur(figure: Measurement) -> bool:
-    """Say whether a figure is the user's own, or one card's. The rest depend on the machine."""
+    """Say whether a later run must measure this figure of the baseline again to be complete.
+
+    It must if the figure is user-defined, or is of a single card. Figures of a pair of cards or of
+    the whole machine depend on what the machine holds.
+    """
     return is_own_figure(figure) or (figure.gpu is not None and figure.peer is None)
 
 

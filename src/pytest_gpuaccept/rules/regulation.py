@@ -44,7 +44,11 @@ class ClocksUnderLoad:
             self._free_mhz[int((power_w or 0.0) // _POWER_BAND_W)].add(mhz)
 
     def baseline_mhz(self, least_power_w: float) -> float | None:
-        """Return the mean unthrottled clock at this power or more; None with too few samples."""
+        """Return the mean clock of samples with no thermal flag, at `least_power_w` or more.
+
+        Power is compared in bands, so the threshold is rounded down. Return None if there are too
+        few such samples.
+        """
         lowest_band = least_power_w // _POWER_BAND_W
         means = [mean for band, mean in self._free_mhz.copy().items() if band >= lowest_band]
         count = sum(mean.count for mean in means)
@@ -60,7 +64,8 @@ class ClocksUnderLoad:
 class Regulation:
     """Tracks how long a card's thermal slowdown flags were on, and its clocks meanwhile.
 
-    A flag counts as harmless if the core is cool, and the card is idle or at its full clock.
+    A sample with a flag counts as slowed, unless the core is cool and the card is either idle or at
+    its full clock.
     """
 
     def __init__(self, ratings: Ratings) -> None:

@@ -52,7 +52,10 @@ class Streak:
 
 
 class SustainedMinimum:
-    """Tracks the lowest value that a reading stayed at or under for several samples in a row."""
+    """Tracks a reading's minimum, but ignores dips that last fewer than `samples` samples.
+
+    `lowest` is the least value that the reading stayed at or under for that many samples in a row.
+    """
 
     def __init__(self, samples: int = 3) -> None:
         self._recent: deque[int] = deque(maxlen=samples)
@@ -70,7 +73,10 @@ class SustainedMinimum:
                 self.lowest = level
 
     def add_if(self, counts: bool, value: int | None) -> None:
-        """Add the value if `counts`. Otherwise break the streak, but keep the lowest so far."""
+        """Add the value if `counts` is true. Otherwise skip it, and restart the count of samples.
+
+        So the samples before and after a skipped one are not taken as consecutive.
+        """
         if counts:
             self.add(value)
         else:

@@ -33,8 +33,8 @@ _LAPTOP = "Laptops do this by design. For more speed, clear the vents and raise 
 def slowdown(history: CardHistory, everyone: Sequence[CardHistory] = ()) -> Check:
     """Check whether heat slowed the card.
 
-    Its clock is compared with its own when not throttled, with like cards' and with its rated
-    boost.
+    Its clock while thermally throttled is compared with its clock when not throttled, with the
+    clocks of comparable cards, and with its rated boost.
     """
     if history.samples == 1:
         return _judge_one_sample(history) or _no_finding(history)
@@ -111,7 +111,11 @@ def _losses(history: CardHistory, everyone: Sequence[CardHistory]) -> Iterator[s
 
 
 def _costs(history: CardHistory, everyone: Sequence[CardHistory]) -> Iterator[tuple[float, str]]:
-    """Yield the share of clock cycles that each load lost, and what it was compared with."""
+    """Yield the share of clock cycles lost to thermal throttling under each load, with its basis.
+
+    The basis is a phrase for what the clock was compared with: the card's own unthrottled clock, or
+    that of comparable cards. A load yields a pair for each basis that is available.
+    """
     for load, clocks in history.regulation.by_load.copy().items():
         if clocks.flagged_mhz.count < HELD_SAMPLES:
             continue

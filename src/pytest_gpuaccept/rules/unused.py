@@ -24,7 +24,11 @@ def unused_settings(spec: Spec, *, shipped: bool, trains: bool) -> Iterator[Chec
 
 
 def unused_without_certificate(spec: Spec) -> Iterator[Check]:
-    """Yield a not-run check if the spec sets keys that only a run with a certificate reads."""
+    """Yield a not-run check if the spec sets keys that only matter to a certificate.
+
+    This is for runs that write no certificate. The keys are `minimum_soak_minutes`, `not_tested`
+    and the labels.
+    """
     given = {
         "minimum_soak_minutes": spec.minimum_soak_s,
         "not_tested": spec.not_tested,

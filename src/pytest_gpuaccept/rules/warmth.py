@@ -21,9 +21,11 @@ class WarmPeriod:
 
 
 class WarmUp:
-    """Records a card's warm-up under load, as the hottest period of each stage of time.
+    """Records how a card heats up after a load begins, so that cards can be compared fairly.
 
-    Cards are compared stage by stage, since one whose load began later is still cooler.
+    Time under load is divided into stages of 4 to 64 samples, and begins again after a pause. For
+    each stage, `hottest` keeps the mean temperature and power of the hottest time through it. Cards
+    are compared at the same stage, since one whose load began later is still cooler.
     """
 
     def __init__(self) -> None:
@@ -45,9 +47,11 @@ class WarmUp:
             self._begin_stage(0)
 
     def beside(self, other: "WarmUp") -> tuple[WarmPeriod, WarmPeriod] | None:
-        """Return both cards' periods from the last stage of warm-up that both have reached.
+        """Return this card's and the other's mean readings after the same time under load.
 
-        Return None if one is still warming up and the other is far ahead.
+        They are from the latest stage of warm-up that both have finished. Return None if that is
+        only the first stage, or if one card is still warming up and the other is over a stage
+        ahead.
         """
         reached = (len(self.hottest) - 1, len(other.hottest) - 1)
         stage = min(reached)

@@ -71,7 +71,10 @@ def heat(history: CardHistory) -> list[Check]:
 
 
 def during_load(history: CardHistory, everyone: list[CardHistory]) -> list[Check]:
-    """Return a card's checks by every rule that can be applied while a load is running."""
+    """Return a card's checks of health, heat, wear and links, from its telemetry so far.
+
+    These are the rules that can be judged while a load runs. `everyone` holds all cards' telemetry.
+    """
     rules = (
         HEALTH | HEAT | WEAR | {"throttle.thermal": partial(throttling.slowdown, everyone=everyone)}
     )
@@ -81,5 +84,5 @@ def during_load(history: CardHistory, everyone: list[CardHistory]) -> list[Check
 
 
 def after_load(history: CardHistory, everyone: list[CardHistory]) -> list[Check]:
-    """Return a card's checks after a load. These also compare its temperature with its peers'."""
+    """Return the checks of `during_load`, and one of the card's temperature against its peers'."""
     return [*during_load(history, everyone), peers.temperature(history, everyone)]

@@ -54,7 +54,11 @@ class Standing(NamedTuple):
 
     @property
     def verdict(self) -> Verdict:
-        """The verdict of what is still open or, if nothing is, that of the leading run."""
+        """The machine's verdict: fail with an uncleared failure, else incomplete with an open run.
+
+        An open run is one whose missing checks no later run has made. With neither, the verdict is
+        that of `leading`, the run that represents the machine.
+        """
         outcomes: list[Outcome] = []
         if self.failures:
             outcomes.append("fail")
@@ -66,9 +70,10 @@ class Standing(NamedTuple):
 
 
 def leading_run(runs: Sequence[RunRecord]) -> RunRecord:
-    """Return the run that represents a machine: its latest, of runs given oldest first.
+    """Return the run that represents a machine, normally its latest. `runs` are oldest first.
 
-    A pass of a smaller test, such as a gate after a passed soak, does not replace the earlier one.
+    A pass does not replace an earlier pass that tested more, as when a gate follows a soak.
+    Simulated runs count only if there are no others.
     """
     runs = _real(runs)
     leading = runs[0]
@@ -136,7 +141,10 @@ class Ledger:
         return Standing(leading, list(found.values()), unfinished)
 
     def failures_of(self, card: str) -> Iterator[Failure]:
-        """Yield every failure, cleared or not, that follows this card from machine to machine."""
+        """Yield every failure, cleared or not, that is this card's own fault, in any machine.
+
+        `card` is the card's UUID, or its serial if it has no UUID.
+        """
         for run in self._runs_with.get(card, ()):
             for failure in (Failure(run, check) for check in run.failures):
                 if failure.follows_card and failure.card and identity(failure.card) == card:
@@ -145,7 +153,7 @@ class Ledger:
     def _failures_in_machine(
         self, runs: Sequence[RunRecord], leading: RunRecord
     ) -> Iterator[OpenFailure]:
-        """Yield the failures that happened in this machine, and that no later run of it clears."""
+        """Yield the failures in one machine's `runs` that no later run of that machine clears."""
         failures = (Failure(run, check) for run in _real(runs) for check in run.failures)
         for failure in self._without_repeats(failures):
             later = self._successors(failure.run, runs)
@@ -154,9 +162,10 @@ class Ledger:
                 yield OpenFailure(failure, _same_card(failure, leading), why)
 
     def _without_repeats(self, failures: Iterable[Failure]) -> Iterable[Failure]:
-        """Keep only the last failure of those that repeat under the same conditions.
+        """Drop each failure that recurs later in the same machine, under the same conditions.
 
-        Whatever clears the last one clears them all.
+        Those are the cards, the spec and the run's length. A run that clears the last such failure
+        would clear the earlier ones too.
         """
         last: dict[object, Failure] = {}
         for failure in failures:
@@ -169,7 +178,10 @@ class Ledger:
         return last.values()
 
     def _failures_of_its_cards(self, leading: RunRecord, last: RunRecord) -> Iterator[OpenFailure]:
-        """Yield the uncleared failures of this machine's cards, wherever they failed."""
+        """Yield the uncleared failures of the cards in the run `leading`, in whichever machine.
+
+        Failures after `last`, this machine's latest run, are left out: the card had moved on.
+        """
         if leading.source == "simulation":
             return
         for gpu in leading.gpus:
@@ -196,7 +208,10 @@ class Ledger:
         return self._not_before(run, (x for x in sharing if 2 * len(x.cards & cards) > len(cards)))
 
     def _not_before(self, run: RunRecord, others: Iterable[RunRecord]) -> list[RunRecord]:
-        """Return, latest first, the runs that are not known to be earlier than this one."""
+        """Return those of `others` that may have come after `run`, latest first.
+
+        That includes any whose order with `run` cannot be told from their dates.
+        """
         later = [x for x in others if x is not run and not is_later(run, x, self._now)]
         return later[::-1]
 
@@ -221,7 +236,11 @@ class Ledger:
     def _why_open(
         self, run: RunRecord, later: Sequence[RunRecord], reasons: Iterable[Iterable[str]]
     ) -> str | None:
-        """Return None if a later run clears this one, or else why the best of them does not."""
+        """Return why the runs in `later` do not clear a problem of `run`, or None if one does.
+
+        `reasons` lists, for each of them, why it falls short. The text gives the shortest such
+        list, unless a run would suffice but is not known to be later. It is "" if `later` is empty.
+        """
         closest: list[str] = []
         doubt = ""
         for other, against in zip(later, map(list, reasons), strict=True):

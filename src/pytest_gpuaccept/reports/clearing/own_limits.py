@@ -1,6 +1,7 @@
-"""Holds a later run's figures to the limit of a baseline, or a user's test, that one failed.
+"""Checks a later run's figures against a failed limit that a baseline or a user's test set.
 
-No spec records such a limit, and the next run may have a laxer one. So its pass is not enough.
+No spec records such a limit, and the later run may have used a laxer one. So a pass in the later
+run is not enough to clear the failure.
 """
 
 from collections import defaultdict
@@ -13,7 +14,11 @@ from pytest_gpuaccept.record.result import Figure, Result
 
 
 def judged_figures(result: Result, terms: Mapping[str, str] | None) -> tuple[Figure, ...]:
-    """Return the numbers that a baseline or a user's test may have judged in this run."""
+    """Return the figures behind a run's checks that may come from a baseline or a user's test.
+
+    If the run had user's tests, that is every check; otherwise only those not in the catalogue.
+    `terms` holds the settings of the run's spec.
+    """
     has_own_tests = result.scope == "custom" or any(key.startswith("tests.") for key in terms or ())
     checks = [check for check in result.checks if has_own_tests or check.name not in CATALOGUE]
     if not checks:
@@ -33,9 +38,10 @@ def figure_name(check: Check) -> str:
 
 
 def own_limit(failure: Check) -> Limit | None:
-    """Return the range that a failed check missed, if a baseline or a user's test set it.
+    """Return the limit that a failed check crossed if a baseline or user's test set it, else None.
 
-    A built-in limit or a spec's is told apart by the cause that the catalogue gives its failure.
+    Such a failure has no `cause`, whereas one against a built-in limit or a spec's gets its cause
+    from the catalogue. A limit that asks for an exact value also gives None.
     """
     limit = failure.limit
     if failure.cause is not None or limit is None or limit.equals is not None:
@@ -48,9 +54,10 @@ def own_limit(failure: Check) -> Limit | None:
 def misses(
     failure: Check, before: Sequence[Figure], after: Sequence[Figure], subject: Subject
 ) -> Iterator[str]:
-    """Yield why the later figures do not show that the failed check's own limit is now met.
+    """Yield each reason why a later run does not meet a failed baseline's or user's test's limit.
 
-    `subject` is what the later run calls the part that failed.
+    `before` holds the figures of the run that failed, and `after` those of the later run. `subject`
+    is the failed card's index, or the part's name, in the later run.
     """
     limit, name = own_limit(failure), figure_name(failure)
     if limit is None:
@@ -72,7 +79,7 @@ def misses(
 
 
 def _as_figures(check: Check) -> list[Figure]:
-    """Return a check's value as a figure, if it is a number."""
+    """Return a list of one Figure that holds the check's value, or [] if that is not a number."""
     if isinstance(check.value, bool) or not isinstance(check.value, int | float):
         return []
     variant = ""

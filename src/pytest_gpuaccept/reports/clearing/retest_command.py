@@ -9,7 +9,7 @@ from pytest_gpuaccept.record.result import Result
 
 
 def retest_lines(result: Result) -> Iterator[str]:
-    """Yield lines on the runs that came before a retest, what has changed, and any repair."""
+    """Yield terminal lines on a retest's earlier runs, the changes since, and any named repair."""
     if result.retest:
         yield from (f"Before the retest: {run.headline}" for run in result.retest.earlier)
         yield from (f"Changed: {change}" for change in result.retest.changes)

@@ -70,7 +70,10 @@ def links_suffice(failure: Failure, fitted: Collection[str]) -> bool:
 
 
 def is_in_link_retest(name: str, tier: Tier) -> bool:
-    """Say whether a short retest of the links makes this check."""
+    """Say whether this check, in this tier, is made by a retest of only the gate and the links.
+
+    The links are the cards' PCIe links and NVLinks.
+    """
     kind = CATALOGUE[name]
     return tier == "gate" or name in LINK_LOADS or kind.again or tier not in kind.tiers
 
@@ -87,7 +90,7 @@ def _needs_whole_run(failure: Failure, fitted: Collection[str]) -> bool:
 
 
 def scope_up_to(run: RunRecord, tier: Tier) -> Scope:
-    """Return the scope that repeats a run up to this tier, or all of it if it stopped short."""
+    """Return `tier` if the run's scope includes that tier, and otherwise the run's own scope."""
     if covers(run.scope, tier):
         return tier
     return run.scope
@@ -199,7 +202,11 @@ def successor(card: GpuResult, run: RunRecord, later: RunRecord) -> GpuResult | 
 
 
 def _misses_of_own_limit(failure: Failure, later: RunRecord) -> Iterator[str]:
-    """Yield why the later figures fall short of the baseline or the test's bound that failed."""
+    """Yield each reason why a later run does not meet a failed baseline's or user's test's limit.
+
+    For a card, the figures are those of the same card or its replacement. If that is missing or of
+    another model, nothing is yielded.
+    """
     (run, check), card = failure, failure.card
     subject = check.subject
     if card:
@@ -234,7 +241,11 @@ def _was_checked(failure: Failure, later: RunRecord) -> bool:
 
 
 def _is_watched(name: str, run: RunRecord, later: RunRecord) -> bool:
-    """Say whether the later run would have seen a fault whose check is recorded only on failure."""
+    """Say whether the later run's having no outcome for this check means that it found no fault.
+
+    That holds for a check that is recorded only when it fails, provided that the later run left out
+    no required check and that neither run was of the custom scope.
+    """
     if "custom" in (later.scope, run.scope) or later.unfinished:
         return False
     if name not in CATALOGUE:  # a spec's test that makes checks has no row of its own

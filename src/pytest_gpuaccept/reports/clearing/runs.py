@@ -64,7 +64,7 @@ class RunRecord(Struct, kw_only=True, eq=False, omit_defaults=True):
 
     @property
     def whole_scope(self) -> Scope:
-        """The scope on its certificate, which is more than its own if it is a short retest."""
+        """The scope that the run certifies, which for a retest includes the runs before it."""
         return self.certified_scope or self.scope
 
     @property
@@ -156,7 +156,10 @@ def _sort_checks(record: RunRecord, checks: Iterable[Check]) -> None:
 
 @lru_cache(maxsize=1024)
 def _shared(name: str, subjects: tuple[Subject, ...]) -> tuple[str, tuple[Subject, ...]]:
-    """Return one copy of equal arguments, to save memory: most runs pass the same checks."""
+    """Return the arguments as a cached tuple, so that equal ones share one object in memory.
+
+    Most runs pass the same checks on the same cards.
+    """
     return name, subjects
 
 

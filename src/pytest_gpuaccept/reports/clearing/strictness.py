@@ -56,7 +56,10 @@ def is_superseded(run: RunRecord, failure: Check, later: RunRecord) -> bool:
 
 
 def _withdrawn_terms(run: RunRecord, later: RunRecord) -> set[str]:
-    """Return the terms that the later run lacks only because the built-in spec was revised."""
+    """Return the keys of settings that differ between two runs only as the `vast` spec was revised.
+
+    Both runs must have used that built-in spec.
+    """
     if not all("vast" in map(str.lower, each.specs) for each in (run, later)):
         return set()
     before, after = run.terms or {}, later.terms or {}
@@ -94,7 +97,11 @@ def _softens(key: str, value: str | None) -> bool:
 
 
 def _lets_through(key: str, value: str, failure: Check) -> bool:
-    """Say whether a new setting would have passed this failure, or changes what it measured."""
+    """Say whether a later spec's setting, `key` = `value`, could hide an earlier run's failure.
+
+    It could if it is a limit that the failed value meets, or if it changes how ResNet is trained
+    and the failure was in training.
+    """
     if key.startswith("resnet."):
         return failure.name.startswith(("resnet.", "training."))
     if not isinstance(failure.value, int | float):
@@ -117,9 +124,9 @@ def _is_stricter(key: str, old: str, new: str) -> bool:
 def _laxer_by_results(
     run: RunRecord, failure: Check, later: RunRecord, whole_spec: bool
 ) -> Iterator[str]:
-    """Yield how the later run's spec is laxer, judged from the results alone.
+    """Yield each way in which the later run's spec is laxer, for runs with no record of settings.
 
-    This is for runs whose journals do not record their spec's settings.
+    It compares what their results do record: the specs' names, the waivers and the limits.
     """
     kept = {PurePosixPath(spec).name for spec in later.specs}
     for name in (PurePosixPath(spec).name for spec in run.specs):
@@ -133,7 +140,10 @@ def _laxer_by_results(
 
 
 def _passes(failure: Check, limit: Limit | None) -> bool:
-    """Say whether a value that failed its own limit would pass this other limit."""
+    """Say whether a check's value, which failed the check's limit, would not fail `limit`.
+
+    With `limit` None there is nothing to fail, so it would not.
+    """
     if failure.value is None or not failure.limit or failure.limit.outcome(failure.value) != "fail":
         return False
     return limit is None or limit.outcome(failure.value) != "fail"

@@ -94,7 +94,7 @@ class History:
 
 @dataclass
 class _HistoryRun:
-    """The parts of a run that are kept until all runs are read and sorted."""
+    """What the history needs of one run, held in memory until all runs are read and sorted."""
 
     at: float
     result: Result  # with only the checks that failed or did not run, and no figures
@@ -241,7 +241,11 @@ class _TrackBuilder:
             track.open_failures.append(FailedRun(at, tuple(checks), why))
 
     def _card(self, result: Result, card: GpuResult) -> Track:
-        """Return a card's track. A lost card has no UUID, and gets that of its slot's last card."""
+        """Return the Track that holds this card's history, and create it if the card is new.
+
+        A card with no UUID, as when it has fallen off the bus, is taken for the last card seen in
+        its slot. A card that another has displaced from its slot is marked as replaced.
+        """
         places = [(result.source, result.hostname, x) for x in (card.pci, card.index)]
         by_address, by_index = places
         place = by_index if card.pci is None else by_address

@@ -19,7 +19,7 @@ MOST_CHARTED = 64  # cards and machines with no finding
 
 @dataclass
 class HistoryRow:
-    """A card, a machine or another part, with what was found in its runs."""
+    """A row of the history page: one card, machine or other part, with its history and drifts."""
 
     track: Track
     drifts: list[findings.DriftFinding]

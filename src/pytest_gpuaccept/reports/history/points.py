@@ -31,7 +31,11 @@ _LINK_COUNTS = ("replays", "recoveries", "crc_errors", "packet_errors")
 
 
 class Measure(NamedTuple):
-    """What a series measures. Only points of the same measure are compared."""
+    """The quantity that a series in the history follows: its title, variant and unit.
+
+    Values from different runs are compared only if their Measures are equal. `watch` says which
+    change counts as drift.
+    """
 
     title: str
     variant: str
@@ -40,7 +44,7 @@ class Measure(NamedTuple):
 
 
 class Point(NamedTuple):
-    """One value that a run adds to the history of a card, a machine or another part."""
+    """One run's value of one quantity, such as a speed, for a card, a machine or another part."""
 
     subject: Subject
     measure: Measure
@@ -56,9 +60,10 @@ def points_of(result: Result, states: dict[int, State]) -> Iterator[Point]:
 
 
 def _figures(result: Result) -> Iterator[Point]:
-    """Yield a point for each of a user's figures, and each built-in one that runs can compare.
+    """Yield a point for each user-defined figure, and each built-in one with a better direction.
 
-    Of a card's copies to its peers only the fastest is kept, since a slow peer is not its fault.
+    Figures marked `contended` are left out. Of a card's GPU-to-GPU bandwidths only the highest is
+    kept, since a lower one may be the other card's fault.
     """
     figures = [x for x in result.measurements if better_of(x) or is_own_figure(x)]
     figures = [x for x in figures if not x.contended]
@@ -122,7 +127,10 @@ def _counts(gpu: int, state: State) -> Iterator[Point]:
 
 
 def _had_all_its_load(result: Result, subject: Subject) -> bool:
-    """Whether the card got the whole load. One that did not stayed cooler than in other runs."""
+    """Say whether the run completed, and this card's testing was not ended early.
+
+    Otherwise its peak temperature is too low to compare with those of other runs.
+    """
     spared = any(gpu.set_aside for gpu in result.gpus if gpu.index == subject)
     return result.ending == "completed" and not spared
 

@@ -1,6 +1,7 @@
-"""Helpers for the rules that check an order.
+"""Helpers for the rules that compare a machine with the hardware that its spec orders.
 
-The checks made here have no name. They get theirs from CARD_RULES or MACHINE_RULES.
+The checks made here have an empty name, which is later set to the rule's key in CARD_RULES or
+MACHINE_RULES.
 """
 
 from collections import Counter

@@ -54,7 +54,7 @@ def results(run: BurnRun, worker: BurnWorker) -> Iterator[Check]:
 
 
 def unproven(why: str) -> Check:
-    """Return a not-run check for a log that does not show the card's products to be right."""
+    """Return a not-run `compute.gemm` check, for a log that does not prove the results right."""
     return unmeasured("compute.gemm", Absent("not-run", why))
 
 
@@ -71,9 +71,10 @@ def speeds(
     measured: Mapping[CardHistory, float],
     floor: Callable[[Card, str], Limit],
 ) -> Iterator[Check]:
-    """Check a card's speed against its floor and like cards'.
+    """Yield checks of a card's gpu-burn speed against comparable cards' and its model's minimum.
 
-    A miss only warns unless the capture rules out a lowered power limit as its cause.
+    A card that is too slow only warns, unless the capture shows enough of its power limit to rule
+    out a lowered limit as the cause.
     """
     if isinstance(history.card.name, Absent):
         return  # neither its floor nor its like cards are known

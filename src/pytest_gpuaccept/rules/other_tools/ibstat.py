@@ -12,7 +12,10 @@ from ..adapters import AdapterPort
 
 
 def links(ports: Sequence[AdapterPort], order: Order) -> list[Check]:
-    """Check the ports as a live run does, and warn of a down port if most like ones are up."""
+    """Return the link check of each port in `ibstat`'s output, by the same rules as in a live run.
+
+    Also warn of a port with no link if most ports of the same kind and number have one.
+    """
     checks = adapters.links(ports, order)
     for each in ports:
         like = [x.port.has_link for x in ports if (x.kind, x.number) == (each.kind, each.number)]

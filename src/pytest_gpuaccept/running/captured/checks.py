@@ -46,9 +46,10 @@ class CapturedChecks:
                 self._recorder.record(check, check.gpu)
 
     def beside(self, name: str, gpu: int | None, dumped: Sequence[Check | None]) -> list[Check]:
-        """Merge a check's outcomes from the nvidia-smi dumps with those from the other logs.
+        """Return all outcomes of the check `name` on a card: `dumped`, then other logs'.
 
-        An outcome that only says that a dump lacks the reading is dropped if another log has it.
+        `dumped` holds the outcomes from the saved nvidia-smi output. One that only says that a
+        reading is missing is dropped if another log has that reading.
         """
         capture, checks = self._capture, list(filter(None, dumped))
         if name == "gpu.reachable" and checks and gpu not in capture.answered:
@@ -167,7 +168,11 @@ class CapturedChecks:
             )
 
     def _bus(self) -> Iterator[Check]:
-        """Count nvidia-smi's cards against lspci's. A container's lspci shows the host's too."""
+        """Yield a finding if lspci shows more GPUs than nvidia-smi lists.
+
+        It only warns if every GPU has a driver, since in a container lspci also shows the host's
+        GPUs.
+        """
         on_bus, cards = self._capture.gpus_on_bus, self._capture.cards
         check = driver.count(cards, Host(pci_gpus=on_bus), None, whole_machine=True)
         if not on_bus or check.outcome != "fail":
