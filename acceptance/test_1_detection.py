@@ -13,7 +13,10 @@ def test_driver_answers(machine):
 
 
 def test_driver_is_new_enough(machine):
-    """Saved output does not name the CUDA libraries, so there only a spec sets a minimum."""
+    """The driver must be new enough for the installed CUDA libraries, and for the spec.
+
+    Saved nvidia-smi output names no libraries, so only a spec can set a minimum for it.
+    """
     machine.check("driver.version")
 
 

@@ -59,12 +59,18 @@ def test_card_gets_its_power(gpu):
 
 
 def test_a_captured_card_keeps_its_clocks(gpu):
-    """This judges the clocks in saved output. A live card's are judged under load, in the soak."""
+    """Judge the clocks of a card that is known only from saved output, such as nvidia-smi's.
+
+    The clocks of a card in this machine are judged under load instead, in the soak.
+    """
     gpu.check("throttle.clocks")
 
 
 def test_a_captured_card_can_read_its_fan(gpu):
-    """This judges the fan in saved output. A live card's is judged when hot, in the soak."""
+    """Judge the fan of a card that is known only from saved output, such as nvidia-smi's.
+
+    The fan of a card in this machine is judged when the card is hot instead, in the soak.
+    """
     gpu.check("thermal.fan")
 
 

@@ -23,10 +23,16 @@ def test_matrix_products_are_right(gpu):
 
 
 def test_matrix_products_are_fast_enough(gpu):
-    """A floor from a spec applies to the fastest precision. On most cards TF32 has no floor."""
+    """The card must reach the minimum TFLOPS of each precision that has one.
+
+    On most cards TF32 has none. A minimum that a spec sets applies to the fastest precision.
+    """
     gpu.check("compute.flops")
 
 
 def test_cards_keep_up_with_like_cards(gpu):
-    """This compares memory bandwidth and matrix products. Slower training only gives a warning."""
+    """A card's memory bandwidth and matrix speed must be near those of comparable cards.
+
+    Training speed is compared with theirs later, when the training tests run.
+    """
     gpu.check("peers.spread")

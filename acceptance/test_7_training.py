@@ -25,5 +25,8 @@ def test_every_step_gives_the_same_bits_again(gpu):
 
 
 def test_card_computes_the_same_bits_as_like_cards(gpu):
-    """A card that makes the same error every time passes the replay, but differs from the rest."""
+    """Training from one seed must give the same bits on this card as on comparable cards.
+
+    This finds a card that makes the same error every time, which repeating its steps cannot.
+    """
     gpu.check("training.agreement")

@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _test_command(arguments: argparse.Namespace) -> str:
-    """Return the pytest command for the run that was asked about, with its specs and cards."""
+    """Return the pytest command that matches doctor's own options: its tier, specs and cards."""
     length = "--gpu-hours=2"
     if arguments.gate:
         length = "--gpu-tier=gate"
@@ -89,7 +89,10 @@ def _test_command(arguments: argparse.Namespace) -> str:
 
 
 def _machine_problems(rig: Rig, builder: ResultBuilder) -> Iterator[Problem]:
-    """Yield each problem in the cards' readings that would keep the gate from passing."""
+    """Yield each problem with this machine that would keep the gate tier from passing.
+
+    That is a missing, unresponsive or busy card, or a check that failed or could not run.
+    """
     missing = rig.no_gpu()
     if missing is not None:
         yield Problem("gate", f"{missing.seen}.", missing.advice or _RUN_THE_GATE)

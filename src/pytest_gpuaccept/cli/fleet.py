@@ -245,9 +245,9 @@ def _report(arguments: argparse.Namespace) -> int:
 
 
 def _own_terms(specs: list[str] | None) -> dict[str, str]:
-    """Return the terms of the specs given to `fleet report`.
+    """Return the settings, by dotted key, of the specs that were given to `fleet report`.
 
-    Refuse any that is not about one of the fleet's own checks, since no node is tested again.
+    Raise InputError for a key outside `limits.fleet`, since this command tests no node again.
     """
     terms = load_spec(specs or ()).terms
     others = [key for key in terms if not key.startswith("limits.fleet.")]

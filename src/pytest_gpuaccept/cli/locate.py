@@ -83,7 +83,10 @@ def _is_left_out(dut: Dut, loaded: list[Dut]) -> bool:
 
 
 def _load(runner: Runner, duts: list[Dut], seconds: float) -> None:
-    """Load these cards together for `seconds` after the first result, and print their readings."""
+    """Heat these cards at the same time, and print their readings at intervals.
+
+    Each card's `seconds` count from when its load first reports, so start-up is not included.
+    """
 
     def heat(dut: Dut) -> None:
         name = f"GPU {dut.index}: " if len(duts) > 1 else ""

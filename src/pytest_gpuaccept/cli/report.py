@@ -83,7 +83,10 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _refresh(folder: Path, result: Result, files: dict[str, bytes]) -> str:
-    """Rewrite the reports in the run's folder. Return why that could not be done, or else ""."""
+    """Update the run's report files if they differ from `files`.
+
+    Return why they could not be updated, or "" if they are now up to date.
+    """
     if not changed(folder, files):
         return ""
     if signed_folder(folder):

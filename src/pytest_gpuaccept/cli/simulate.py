@@ -43,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--name", metavar="TEXT", help="the cards' name; a real model brings its specification")
     add("--vram-mib", type=_number_in(_MEBIBYTES), metavar="N", help="the memory a card reports")
     add("--free-mib", type=_number_in(_MEBIBYTES), metavar="N", help="how much can be allocated")
-    add("--overlay", type=Path, metavar="DIR", help="more files for the machine, laid out from /")
+    add("--overlay", type=Path, metavar="DIR", help="copy DIR over the simulated machine's /")
     add("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what to run")
 
 

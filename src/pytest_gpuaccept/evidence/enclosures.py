@@ -26,7 +26,11 @@ class Enclosures:
 
 
 def enclosures(run: Path) -> Enclosures:
-    """Sort the files that a user added to a run into those to send and those to leave out."""
+    """List the files that a user added to a run, for the bundle that goes to a supplier.
+
+    Each is either to be sent, or left out with a reason. Raise InputError if those to be sent are
+    too many or too large.
+    """
     ours = [run / MANIFEST_NAME, run / SIGNATURE_NAME] if is_signed(run) else []
     found = Enclosures()
     _collect((path for path in added_paths(run) if path not in ours), found, run)

@@ -34,9 +34,9 @@ def keep_inputs(run: Path, specs: Sequence[str], packing_lists: Sequence[str]) -
 
 
 def kept_inputs(run: Path) -> dict[str, bytes]:
-    """Return the saved specs and packing lists, keyed spec-N/NAME and packing-list-N/NAME.
+    """Return the contents of the specs and packing lists that were archived with a run.
 
-    Each spec comes before its own tests.
+    The keys are spec-N/NAME and packing-list-N/NAME. A spec comes before the test files it names.
     """
     path = run / KEPT_INPUTS
     if path.is_symlink() or not path.is_file():

@@ -90,7 +90,10 @@ def find_card(result: Result, wanted: str, of_fleet: Sequence[Check] = ()) -> Re
 
 
 def is_missing(checks: Sequence[Check], word: str) -> bool:
-    """Say whether these checks miss a card with this serial or address, or for `missing`, any."""
+    """Say whether a failed check reports a card as missing.
+
+    `word` is that card's serial or PCI address, or the word "missing" for any card.
+    """
     absences = [x for x in checks if x.name in _OF_MISSING_CARDS and x.outcome == "fail"]
     return any(word == MISSING or _mentions(check, word) for check in absences)
 

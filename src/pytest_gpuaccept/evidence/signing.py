@@ -111,8 +111,8 @@ def signer_of(folder: Path, signers: Path) -> str:
 def verify(folder: Path, signers: Path) -> tuple[str, Result]:
     """Verify a signed run, and return its signer and result.
 
-    Raise Rejected if it was altered, or is simulated, incomplete, custom or a pass of only some
-    cards.
+    Raise Rejected if the run was altered, or is no acceptance test of a whole real machine: if it
+    is simulated or incomplete, has the scope "custom", or passed with only some cards selected.
     """
     signer = signer_of(folder, signers)
     try:
@@ -203,7 +203,10 @@ def _digests(top: Path, within: Path = Path()) -> Iterator[tuple[str, str]]:
 
 
 def _holds_no_evidence(path: Path) -> bool:
-    """Say whether a signed file may be missing, as copies often omit hidden bookkeeping files."""
+    """Say whether a file is only bookkeeping, such as .DS_Store or our own .gpuaccept-files.
+
+    Copies often omit such files, so a signed folder still verifies without them.
+    """
     return path.name.lower() in (RECORD_NAME, *_FILE_BROWSERS) or path.name.startswith("._")
 
 

@@ -92,7 +92,10 @@ def extras_for(target: Target) -> Extras:
 
 
 def extras_for_gate(stack: Extras) -> Extras:
-    """Return the extras that the gate needs, the kernel compiler, given the machine's full set."""
+    """Return the pip extras that the gate tier needs: only the kernel compiler, and no framework.
+
+    `stack` has the extras that a whole acceptance run would need on this machine.
+    """
     if not stack:
         return ()
     return tuple(name for name in stack if name in ("cu13", "sim")) or ("cu12",)

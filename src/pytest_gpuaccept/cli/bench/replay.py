@@ -15,9 +15,10 @@ class ReplayFollower:
         self._first: tuple[int, str, str] | None = None  # its seed, fingerprint and conditions
 
     def add(self, found: Replayed | None) -> Iterator[str]:
-        """Yield any note on a new result, and raise CudaError if a repeated step differed.
+        """Record a comparison of repeated training steps, and raise CudaError if a step differed.
 
-        A sum across cards may differ until one has repeated, since NCCL may add in another order.
+        The exception is an all-reduce sum that differs before any cycle of steps has been
+        reproduced. NCCL may have added in another order, so that only yields a note to print, once.
         """
         if found is None:
             return
@@ -35,7 +36,7 @@ class ReplayFollower:
                 yield f"Note: {difference}, perhaps because NCCL added them in a different order."
 
     def _doubt(self, found: Replayed, difference: Difference) -> str:
-        """Return a sentence on what, other than the card, may have caused a difference, or ""."""
+        """Return a sentence on other possible causes of a differing step than the card, or ""."""
         if not self._first:
             return ". No cycle of steps had yet been reproduced, so a library may be at fault"
         if set(found.near_memory_limit) & set(difference.replicas):

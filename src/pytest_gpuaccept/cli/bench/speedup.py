@@ -1,4 +1,4 @@
-"""`--speedup`: the same three pieces of work on the card and on the host's CPU."""
+"""`--speedup`: how much faster the card is than the host's CPU at three kinds of work."""
 
 from collections.abc import Iterator
 

@@ -18,7 +18,11 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 def read_flags(
     words: Iterable[str], switches: Collection[str], valued: Collection[str]
 ) -> dict[str, bool | str]:
-    """Return each flag's last value, in the order in which they were last given."""
+    """Parse a command line, and return each flag's value by its name.
+
+    `switches` names the boolean flags, and `valued` those that take a value. A repeated flag has
+    the value, and the place in the dictionary, of its last use.
+    """
     flags: dict[str, bool | str] = {}
     rest = list(_tidy(words))
     scripts = [place for place, word in enumerate(rest) if word.endswith("tf_cnn_benchmarks.py")]
@@ -63,7 +67,7 @@ def _next_value(name: str, rest: list[str]) -> str:
 
 
 def _next_truth(rest: list[str]) -> str:
-    """Take a switch's value from the next word, if that is one. A bare switch means "true"."""
+    """Pop and return the next word if it is a boolean, such as "0". Else return "true"."""
     if rest and rest[0].lower() in _TRUTHS:
         return rest.pop(0)
     return "true"

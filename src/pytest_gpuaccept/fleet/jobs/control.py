@@ -177,7 +177,7 @@ class NodeController(Controller[NodeJob]):
         self.launcher.for_each(self._submit, waiting[: max(0, room)])
 
     def _record_fetched(self, job: NodeJob) -> None:
-        """Mark a job as fetched. If its run was cut off, rebuild its result from its journal."""
+        """Mark a job as fetched. If its run left no final result, rebuild one from its journal."""
         run = job.output / RUN_NAME
         with suppress(InputError, OSError):
             if not (run / RESULT_NAME).exists() or read_result(run).ending == "in-progress":

@@ -59,7 +59,10 @@ class NetworkJob(FleetJob):
         ]
 
     def coordinators(self) -> list[NodeJob]:
-        """Return the first ranks, which can lead the test. Rank R listens on `port` + R."""
+        """Return the first three ranks, any of which may become the test's coordinator.
+
+        As coordinator, rank R listens on the test's base port plus R.
+        """
         return self.ranks()[:COORDINATORS]
 
     def whole(self) -> NodeJob:

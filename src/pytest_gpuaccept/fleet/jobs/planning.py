@@ -105,7 +105,10 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
 
 
 def _pytest_options(given: Namespace, minutes: float | None, inputs: Inputs) -> tuple[str, ...]:
-    """Return the options with which each node runs pytest. The tier or the length comes first."""
+    """Return the options with which each node runs pytest.
+
+    The first is always --gpu-tier or --gpu-minutes.
+    """
     if given.gpu_tier:
         length = f"--gpu-tier={given.gpu_tier}"
     else:

@@ -108,9 +108,10 @@ def read_receipt(output: Path) -> Receipt | None:
 
 
 def log_tail(output: Path) -> str:
-    """Return the last lines of the job's log, which usually say why a run never began.
+    """Return the last three lines of the job's log as one, or "" if there is no log.
 
-    If they say that the product is missing, the remedy follows them.
+    They usually say why a run never began. If they show that pytest-gpuaccept is not installed on
+    the node, advice on installing it is appended.
     """
     try:
         with (output / "job.log").open("rb") as file:

@@ -203,7 +203,7 @@ class Fleet:
         return cls(folder.absolute(), read_json(_plan_files(folder)[-1], FleetPlan))
 
     def plans(self) -> list[FleetPlan]:
-        """Return the first plan, and then each amended one."""
+        """Return the fleet's original plan, then one for each correction of its packing list."""
         return [read_json(path, FleetPlan) for path in _plan_files(self.folder)]
 
     def amend(self, plan: FleetPlan) -> "Fleet":

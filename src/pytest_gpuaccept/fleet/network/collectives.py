@@ -141,7 +141,11 @@ class Traffic:
         return bool(self.vote.item())
 
     def _fill(self, turn: int) -> Any:
-        """Write this rank's message, and return every rank's number as a column."""
+        """Fill the send buffer with the shared pattern plus this rank's offset for this turn.
+
+        Also reset the receive buffer. Return all ranks' offsets as a column tensor, with which the
+        caller checks what arrives.
+        """
         import torch
 
         ranks = torch.arange(self.seat.ranks, device=self.device)

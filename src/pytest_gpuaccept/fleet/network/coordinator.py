@@ -25,7 +25,11 @@ class Coordinator:
             self._record(entry)
 
     def run(self) -> None:
-        """Run the test, unless no other rank arrives: then this node may be the one cut off."""
+        """Coordinate the test: measure pairs in rounds, and then the sound nodes all at once.
+
+        If no other rank joins, return without recording anything, since this node may be the one
+        that is cut off from the network.
+        """
         start = self._count_ranks()
         if len(start.arrivals) < 2:
             return

@@ -60,7 +60,8 @@ class Rail:
     def is_blamed(self, node: str) -> bool:
         """Say whether the node's port is at fault.
 
-        It is if it has not been shown to be good, although two ports that it was tried with have.
+        It is if it has not been shown to be good, although it was paired with at least two good
+        ports.
         """
         return node not in self.cleared and len(self.partners(node).keys() & self.cleared) >= 2
 

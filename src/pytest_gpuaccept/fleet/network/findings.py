@@ -92,9 +92,10 @@ def make_finding(
 
 
 def _with_override(check: Check, override: Override, *, is_slow: bool) -> Check:
-    """Apply a spec's settings to a check.
+    """Return a network check with the spec's limit, severity and waiver applied.
 
-    If the spec gives a floor, a severity or a waiver, that alone decides a slow link's outcome.
+    If the link was slow and the spec gives a minimum speed, a severity or a waiver, our own choice
+    between warning and failing is dropped, so that the spec alone decides.
     """
     has_floor = override.limit is not None and override.limit.at_least is not None
     bounded = check.value is not None

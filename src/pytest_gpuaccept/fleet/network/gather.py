@@ -58,9 +58,10 @@ def _uncleared(reports: list[NetworkReport], repairs: list[str]) -> list[Network
 
 
 def _record(number: int, report: NetworkReport, repair: str) -> RunRecord:
-    """Convert one attempt at the network test to a `RunRecord`, with each node as a part.
+    """Convert one attempt at the network test to a `RunRecord`, the input of the retest rule.
 
-    The rule for retests then decides whether a later attempt clears its failures.
+    Each node that saw wrong data becomes a failed check whose `part` is the node's name. The rule
+    then decides, as it does for a machine's parts, whether a later attempt clears it.
     """
     wrong = {node for finding in _wrong_values(report) for node in _nodes(finding, report)}
     passed = [x for x, gbps in report.slowest_port_gbps.items() if gbps and x not in wrong]
@@ -86,7 +87,11 @@ def _nodes(finding: NetworkFinding, report: NetworkReport) -> tuple[str, ...]:
 
 
 def journal_of(jobs: list[NetworkJob]) -> list[NetworkEntry]:
-    """Return the last job's journal or, until it has one, the journal that it resumes."""
+    """Return the journal entries of the last of these network jobs.
+
+    If that job resumes an earlier one and has sent back no journal yet, return the earlier job's.
+    Raise InputError for a journal that has no receipt from its job.
+    """
     job = jobs[-1]
     copies = []
     for output in (rank.output for rank in job.coordinators()):

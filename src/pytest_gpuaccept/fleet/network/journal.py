@@ -98,9 +98,10 @@ def steps_of(entries: Sequence[NetworkEntry]) -> list[NetworkStep]:
 
 
 def fullest(journals: Sequence[list[NetworkEntry]]) -> list[NetworkEntry]:
-    """Return the journal copy with the most measurements, plus any wrong data in the others.
+    """Of several ranks' copies of the journal, return the one with the most measurements.
 
-    Copies differ where a coordinator died, or where a cut split the nodes in two.
+    Measurements of wrong data that only another copy has are added to it. Copies differ if a
+    coordinator died, or if a network partition split the nodes into two groups.
     """
 
     def size(entries: list[NetworkEntry]) -> tuple[int, int]:

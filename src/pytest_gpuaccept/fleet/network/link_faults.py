@@ -173,8 +173,8 @@ class LinkFaults:
     def _slow_rails(self) -> Iterator[NetworkFinding]:
         """Yield a finding for each rail that is slow as a whole, with no one port to blame.
 
-        Its ports are under the ordered rate or the spec's floor, or most are well under the
-        fastest.
+        That is so if ports that passed in pairs are under the minimum speed that the order or the
+        spec sets, or if the rail's median port is well under its fastest.
         """
         for number, rail in enumerate(self.rails):
             if not rail.cleared:
@@ -234,7 +234,10 @@ class LinkFaults:
             yield make_finding(self.settings, "all", "slow", bypassed, [], text, "not-run")
 
     def _unused_ports(self) -> Iterator[NetworkFinding]:
-        """Yield a finding for each node that used fewer ports than like nodes: one may be dead."""
+        """Yield a finding for each node that used fewer ports than is usual for its hardware.
+
+        One of its ports may be dead.
+        """
         used = {
             node: set().union(*by_rail.values())
             for node, by_rail in self.adapters.items()
@@ -260,7 +263,7 @@ class LinkFaults:
         if override and override.limit:
             return f"{override.limit.origin} asks for {override.limit}"
         ordered = show(self.settings.ordered_gbps or 0.0)
-        return f"at least {SHARE_OF_ORDERED:.0%} of the ordered {ordered} was expected"
+        return f"at least {SHARE_OF_ORDERED:.0%} of the ordered {ordered} Gb/s was expected"
 
     def _port_names(self, node: str, numbers: list[int]) -> str:
         def name(number: int) -> str:

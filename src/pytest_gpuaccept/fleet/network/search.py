@@ -73,7 +73,12 @@ def _first_pairings(nodes: Sequence[str]) -> Iterator[list[Pair]]:
 
 
 def _follow_ups(rail: Rail, present: list[str], chance: random.Random) -> list[Pair]:
-    """Return a later round's pairs: each suspect with a good port, and doubtful pairs again."""
+    """Choose one rail's disjoint pairs of nodes for a round after the opening ones.
+
+    First each port that has not been shown to be good gets a new partner that has. Then pairs of
+    good ports that failed their only try are repeated. Last, good ports that have had only one
+    partner get another.
+    """
     paths = [pair for pair in rail.doubtful_paths() if len(rail.partners(pair[0])[pair[1]]) == 1]
     on_a_path = {node for pair in paths for node in pair}
     helpers = [node for node in present if node in rail.cleared]

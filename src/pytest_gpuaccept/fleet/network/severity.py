@@ -22,9 +22,11 @@ def slowness(
     sharing: int = 1,
     tries_needed: int = 2,
 ) -> tuple[Outcome, str]:
-    """Judge a speed that is under its limit. Return the outcome, and any reason for doubt.
+    """Decide whether a slow link warns, fails or is inconclusive ("not-run").
 
-    `gbps` is the best of `tries`, and `sharing` pairs may have been using one uplink at the time.
+    Return the outcome, and the reason if it is inconclusive. `gbps` is the best speed of `tries`,
+    `like_gbps` is that of comparable links, and `ordered_gbps` is the rate that was ordered.
+    `sharing` is how many pairs may have been using one switch uplink at the same time.
     """
     least_of_like = FAILS_UNDER_LIKE * like_gbps
     least_gbps = max(least_of_like, FAILS_UNDER_ORDERED * (ordered_gbps or 0.0))

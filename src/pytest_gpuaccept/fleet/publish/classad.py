@@ -82,7 +82,12 @@ def class_ad(
 def _deciding_run(
     folder: Path, fitted: CurrentHardware, least_scope: Tier
 ) -> tuple[Result, Standing]:
-    """Return the result to publish, and this machine's uncleared failures and unfinished runs."""
+    """Find this machine's runs under a folder, and return the result that its ClassAd describes.
+
+    Also return the machine's `Standing`: its uncleared failures and unfinished runs. Raise
+    InputError if it has no run or, unless it has failed anyway, if a run left no result or a later
+    result is unreadable.
+    """
     now, host = time.time(), socket.gethostname()
     results: dict[RunRecord, Result] = {}
     homes: dict[RunRecord, Path] = {}
@@ -115,16 +120,21 @@ def _deciding_run(
 
 
 def _has_cards(runs: list[RunRecord], fitted: CurrentHardware) -> bool:
-    """Say whether these runs were made on this machine, judging by most of their cards' UUIDs.
+    """Say whether over half of the cards in the latest of these runs are in this machine now.
 
-    The host name cannot tell, since a container has a name of its own.
+    This recognises the machine's runs where the host name cannot, as a container has its own name.
     """
     cards = max(runs, key=lambda run: run.at or 0.0).cards
     return 2 * len(cards & {uuid for uuid, _ in fitted.cards}) > len(cards)
 
 
 def _run_to_show(standing: Standing, certifying: list[RunRecord]) -> RunRecord:
-    """Return the last uncleared failure or unfinished run, or else the last certifying pass."""
+    """Choose the run that the machine's ClassAd describes.
+
+    That is the last run with an uncleared failure, or else the last unfinished run. Otherwise a
+    passing machine shows its last pass in `certifying`, the runs that tested every card in a long
+    enough tier. Failing that, it is the run that represents the machine in reports.
+    """
     if standing.failures:
         return standing.failures[-1].failure.run
     if standing.unfinished:
@@ -149,7 +159,11 @@ def _open_attributes(standing: Standing) -> dict[str, str | None]:
 
 
 def _refuse_unfinished(folder: Path, own_folders: set[Path], runs: list[RunRecord]) -> None:
-    """Raise InputError if a run began here and left no result, as when the node went down."""
+    """Raise InputError if a job started a run on this machine and left no result.
+
+    The run may be under way, or the node may have gone down. It is ignored once a later run has
+    passed on all the cards, in at least the same tier.
+    """
     host, now = socket.gethostname().lower().partition(".")[0], time.time()
     passes = [run for run in runs if run.verdict == "pass" and run.source == "hardware"]
     for mark in folder.rglob(_STARTED_NAME):
@@ -164,13 +178,16 @@ def _refuse_unfinished(folder: Path, own_folders: set[Path], runs: list[RunRecor
 
 
 def _certifies(result: Result, least_scope: Tier) -> bool:
-    """Say whether a run covered all the real cards, in `least_scope` or a longer tier."""
+    """Say whether a run tested every card, on real hardware, in tier `least_scope` or higher."""
     whole = 0 < result.cards_expected <= sum(gpu.selected for gpu in result.gpus)
     return whole and result.source == "hardware" and covers(result.scope, least_scope)
 
 
 def _lapse(result: Result, fitted: CurrentHardware, expires: int) -> str:
-    """Return why a pass is no longer valid, or "" if it still is. A failure never expires."""
+    """Return why a passed run no longer vouches for this machine, such as a change of driver.
+
+    Return "" if it still does, or if the run did not pass: only passes expire.
+    """
     if result.verdict != "pass":
         return ""
     if fitted.driver is None:

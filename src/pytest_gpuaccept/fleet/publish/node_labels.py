@@ -111,7 +111,11 @@ def label_changes(
     dates: Mapping[str, float | None],
     least_scope: Tier,
 ) -> dict[str, LabelChange]:
-    """Return each node's new labels, from its runs and the failures annotated on the node."""
+    """Return the change to each Kubernetes node's labels, by the node's name.
+
+    The verdict comes from the node's runs in this fleet, and from earlier uncleared failures that
+    are stored in an annotation on the node. `present` has the metadata of the cluster's nodes.
+    """
     remembered = {name: _remembered(node) for name, node in present.items()}
     remembered = {name: runs for name, runs in remembered.items() if runs}
     ledger = ledger_of(
@@ -168,7 +172,10 @@ def _labels(report: NodeReport, date: float | None, least_scope: Tier) -> dict[s
 
 
 def _open_runs(standing: Standing) -> str | None:
-    """Return, as JSON for an annotation, the unfinished runs and the uncleared failures."""
+    """Return a node's unfinished runs and uncleared failures as JSON, or None if it has neither.
+
+    The JSON is stored in an annotation on the Kubernetes node, so each run is trimmed.
+    """
     failures: dict[RunRecord, list[Check]] = {each.run: [] for each in standing.unfinished}
     for run, check in (each.failure for each in standing.failures):
         brief = replace(check, seen=clip(check.seen, 80), advice="", evidence=())
@@ -188,9 +195,9 @@ def _open_runs(standing: Standing) -> str | None:
 
 
 def _remembered(node: Metadata) -> list[RunRecord]:
-    """Read a node's uncleared runs from its annotation.
+    """Return the failed and unfinished runs that are stored in a Kubernetes node's annotation.
 
-    Without an annotation, infer a run if the node's labels say that it failed.
+    If it has no such annotation but is labelled as failed, build one failed run from its labels.
     """
     if OPEN_RUNS in node.annotations:
         try:

@@ -35,10 +35,11 @@ def judge_folders(
     with_networks: bool = True,
     now: float | None = None,
 ) -> FleetReport:
-    """Judge all runs under the folders as one fleet.
+    """Judge all runs under the folders as one fleet, and return its report.
 
-    The packing lists and the spec's terms default to those of the fleets that are found. `expected`
-    names nodes that must have reported.
+    Without `packing_lists`, those that the fleets in the folders were run with are used. `terms`
+    are spec settings by dotted key, and override those saved with the fleets. `expected` names
+    nodes that must have a run.
     """
     found = list(find_runs(folders))
     fleets = [x for x in found if isinstance(x, Fleet)]
@@ -74,7 +75,10 @@ def _common_lists(fleets: Sequence[Fleet]) -> list[Path]:
 
 
 def _first_list(fleets: Sequence[Fleet], listed: PackingList | None) -> PackingList | None:
-    """Return the packing list that the fleets were first planned with, before any correction."""
+    """Return the packing list that the fleets were first planned with, before any correction.
+
+    Return None if `listed`, the list now in force, is None.
+    """
     if not listed:
         return None
     paths: list[Path] = []
@@ -111,9 +115,10 @@ def write_outputs(
 
 
 def _link_certificates(result: FleetReport, folder: Path) -> dict[str, Path]:
-    """Make each certificate's path relative to the page's folder.
+    """Rewrite each run's certificate path to be relative to `folder`, where fleet.html goes.
 
-    Return the certificates that lie outside it and must be copied in, by their new names.
+    A certificate outside that folder gets a new path under certificates/. Return a map from each
+    new path to the file that the caller must copy there.
     """
     copies = {}
     for report in result.nodes:

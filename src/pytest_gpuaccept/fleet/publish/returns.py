@@ -90,7 +90,11 @@ def _is_named(run: NodeReport, gpu: GpuResult, wanted: str) -> bool:
 
 
 def _missing_card(runs: list[NodeReport], wanted: str) -> tuple[Path, str] | None:
-    """Return the last run that misses the card, by its listed serial or as NODE:missing."""
+    """Find the last run in which a failed check reports the wanted card as missing.
+
+    `wanted` is a serial, a PCI address or NODE:missing. Return the run's folder and the card's name
+    in that run, or None.
+    """
     word = wanted.strip().lower()
     for run in reversed(runs):
         if run.folder is None:

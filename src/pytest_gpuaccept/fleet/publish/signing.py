@@ -75,7 +75,7 @@ class _Claim(msgspec.Struct, frozen=True):
 
 
 def is_fleet(folder: Path) -> bool:
-    """Say whether a folder holds a fleet's plan or page. One with a journal is always a run."""
+    """Say whether a folder is a fleet's: it has plan.json or fleet.json, and no run's journal."""
     if (folder / JOURNAL_NAME).exists():
         return False
     return (folder / PLAN_NAME).exists() or (folder / REPORT_NAME).exists()
@@ -137,7 +137,7 @@ def _confirmed_report(folder: Path, sources: Sources) -> FleetReport:
 
 
 def _claim_and_report(folder: Path, sources: Sources) -> tuple[_Claim, FleetReport]:
-    """Return the saved fleet.json, and the report that this release makes of the same runs."""
+    """Read the saved fleet.json, and judge the same runs again. Return both reports."""
     try:
         claim = msgspec.json.decode((folder / REPORT_NAME).read_bytes(), type=_Claim)
         fleet_report = judge_folders(
@@ -165,9 +165,9 @@ def _refuse_differences(claim: _Claim, fleet_report: FleetReport) -> None:
 
 
 def _is_of_earlier_release(claim: _Claim, fleet_report: FleetReport) -> bool:
-    """Say whether an earlier release wrote the page.
+    """Say whether fleet.json was written by an earlier release of pytest-gpuaccept than this one.
 
-    A page that claims an older release than one of its own runs is not believed.
+    The answer is no if its version is older than that of one of its runs, which is not believable.
     """
     written_by = _release(claim.version)
     runs = (run for report in fleet_report.nodes for run in (*report.history, report))
@@ -181,7 +181,10 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def _refuse_unfounded(claim: _Claim, fleet_report: FleetReport) -> None:
-    """Raise Rejected if an older page claims a pass that no release would have given its runs."""
+    """Raise Rejected if an earlier release's fleet.json claims a pass that its runs do not earn.
+
+    That release's rules may differ from today's, so only rules common to all releases are applied.
+    """
     told = {node.name: node for node in claim.nodes}
     is_unlisted = (
         fleet_report.packing_list is not None and fleet_report.packing_list.outcome == "fail"
@@ -208,10 +211,10 @@ def _refuse_unfounded(claim: _Claim, fleet_report: FleetReport) -> None:
 
 
 def _always_failing(fleet_report: FleetReport) -> list[str]:
-    """Return the names of the checks that no node may have failed if its report says pass.
+    """Return the names of the checks whose failure rules out a node's pass in every release.
 
-    The report may come from an older release, in which a rerun could clear a failure of
-    `fleet.agreement` or wrong network data. So those two count only if nothing was run again.
+    Older releases let a rerun clear a failure of `fleet.agreement` or of the network's integrity.
+    So the first is included only if no node was rerun, and the second only if no network test was.
     """
     names = ["fleet.serials"]
     if not any(report.history for report in fleet_report.nodes):
@@ -222,10 +225,11 @@ def _always_failing(fleet_report: FleetReport) -> list[str]:
 
 
 def _ends_in_a_pass(node: _NodeClaim, report: NodeReport, marks: tuple[str, ...]) -> bool:
-    """Say whether the run that the page shows for a node supports a pass.
+    """Say whether the run that the saved fleet.json gives for a node supports a pass.
 
-    It must have passed by itself, be later than every run that did not, and ask as much as each
-    run that failed.
+    That run must itself have passed, and be later than every run that did not. If today's rules
+    find a failure uncleared, it must also be as demanding as each run that failed. A node that had
+    only the network test needs no run.
     """
     runs = [*report.history, report]
     shown = [run for run in runs if (run.started, run.scope) == (node.started, node.scope)]
@@ -243,7 +247,10 @@ def _ends_in_a_pass(node: _NodeClaim, report: NodeReport, marks: tuple[str, ...]
 
 
 def _asks_as_much(later: RunRecord, failed: RunRecord) -> bool:
-    """Say whether a rerun had the tier, time, cards and limits that every release requires."""
+    """Say whether a rerun demanded as much as a failed run, in tier, time, cards and limits.
+
+    Every release requires this much before a rerun can clear a failure.
+    """
     if not covers(later.whole_scope, failed.scope) or len(later.tested) < len(failed.tested):
         return False
     if failed.scope in ("soak", "custom") and later.given_s < BUDGET_SHARE * failed.budget_s:
@@ -253,7 +260,10 @@ def _asks_as_much(later: RunRecord, failed: RunRecord) -> bool:
 
 
 def _under_earlier_rules(claim: _Claim, fleet_report: FleetReport) -> Iterator[str]:
-    """Yield lines with the signed verdict, and the nodes that this release judges otherwise."""
+    """Yield the summary of a fleet that an earlier release signed, ending with the signed verdict.
+
+    If today's rules give other verdicts, lines that say so, and for which nodes, come first.
+    """
     told = {node.name: node.verdict for node in claim.nodes}
     changed = [report for report in fleet_report.nodes if told[report.name] != report.verdict]
     if changed or fleet_report.verdict != claim.verdict:

@@ -26,9 +26,10 @@ class _CardVote:
 
 
 def hold_votes(reports: Sequence[NodeReport], terms: Mapping[str, str]) -> None:
-    """Add `fleet.agreement` to each run whose fingerprints can be compared with another node's.
+    """Compare training fingerprints across nodes by majority, and record `fleet.agreement`.
 
-    Earlier runs vote too, so that a later one neither hides a lost vote nor ends a majority.
+    A fingerprint is a hash of a card's training results. Each node's earlier runs are counted too,
+    so that a rerun neither hides a disagreement nor takes a vote away from the majority.
     """
     found: dict[int, list[Check]] = defaultdict(list)
     for ballots in _ballots(reports):
@@ -55,7 +56,10 @@ def hold_votes(reports: Sequence[NodeReport], terms: Mapping[str, str]) -> None:
 
 
 def _ballots(reports: Sequence[NodeReport]) -> list[dict[_Voter, _CardVote]]:
-    """Group fingerprints by training set-up and seed. A card that repeats its own votes once."""
+    """Group all runs' training fingerprints by set-up and seed, as one dictionary of votes each.
+
+    A card that gave the same fingerprint in several runs has only one vote for it.
+    """
     groups: dict[object, dict[_Voter, _CardVote]] = defaultdict(dict)
     cast: dict[object, _CardVote] = {}
     runs = [(report, run) for report in reports for run in (report, *report.history)]

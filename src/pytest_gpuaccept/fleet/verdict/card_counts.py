@@ -14,7 +14,11 @@ _ADVICE = (
 
 
 def compare_card_counts(reports: Sequence[NodeReport]) -> None:
-    """Mark each node with too few cards incomplete, and raise its expected count of cards."""
+    """Mark as incomplete each node that has fewer cards than is usual for nodes with its models.
+
+    Its `cards_present` is set to the usual count. A node whose count an order or a packing list
+    states is left alone.
+    """
     by_model: defaultdict[object, list[NodeReport]] = defaultdict(list)
     for report in reports:
         models = frozenset(gpu.name for gpu in report.gpus if gpu.name)
@@ -37,13 +41,19 @@ def _count(report: NodeReport) -> int:
 
 
 def _usual_count(count: int, nodes_with: Counter[int]) -> int:
-    """Return the commonest card count that this node seems to fall short of, or else its own."""
+    """Return how many cards a node with `count` cards was probably built with.
+
+    `nodes_with` maps each card count to the number of comparable nodes that have it.
+    """
     fuller = (x for x, _ in nodes_with.most_common() if _falls_short(count, x, nodes_with))
     return next(fuller, count)
 
 
 def _falls_short(count: int, other: int, nodes_with: Counter[int]) -> bool:
-    """Say whether a node with `count` cards was probably built with `other` cards."""
+    """Say whether a node with `count` cards probably lacks some, and was built with `other` cards.
+
+    `nodes_with` maps each card count to the number of comparable nodes that have it.
+    """
     if count >= other:
         return False
     if count > 1 and count % 2 == 1 and other == count + 1:  # few machines are built so

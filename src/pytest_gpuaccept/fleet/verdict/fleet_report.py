@@ -123,9 +123,10 @@ def judge_fleet(
 
 
 def excused_by(packing_list: PackingList | Delivery | None) -> list[str]:
-    """Return the checks whose earlier failures the fleet ignores, because it repeats them.
+    """Return the names of the checks whose failures in earlier runs need no retest.
 
-    The fleet compares the serials itself, with a packing list that may have been corrected.
+    That is `order.serials` if the fleet has a packing list. The fleet compares the serials itself,
+    and its list may have been corrected since those runs.
     """
     if packing_list:
         return ["order.serials"]
@@ -133,7 +134,7 @@ def excused_by(packing_list: PackingList | Delivery | None) -> list[str]:
 
 
 def node_marks(report: NodeReport) -> list[str]:
-    """Return the labels, such as SIMULATED, that limit what the node's verdict means."""
+    """Return the caveats, such as SIMULATED or GATE ONLY, shown with the node's verdict."""
     applies = {
         "SIMULATED": report.source == "simulation",
         "GATE ONLY": report.scope == "gate",

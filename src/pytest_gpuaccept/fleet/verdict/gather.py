@@ -81,7 +81,10 @@ def node_reports(fleet: Fleet) -> list[NodeReport]:
 
 
 def _record_job_order(attempts: Sequence[NodeReport]) -> None:
-    """Record that each of a node's jobs came after the last, whatever the node's clock said."""
+    """Add to each run's `follows` the runs of the node's earlier jobs. `attempts` is oldest first.
+
+    The runs are then ordered correctly even if the node's clock was wrong.
+    """
     keys: frozenset[str] = frozenset()
     for record in filter(None, (attempt.record for attempt in attempts)):
         record.follows |= keys
@@ -170,7 +173,10 @@ def _is_unopened_archive(name: str, names_beside: set[str]) -> bool:
 
 
 def _folders_without_a_run(folders: list[Path], found: list[Path], top: Path) -> list[Path]:
-    """Return the folders that should hold a node's run, and hold nothing that was `found`."""
+    """Return those of `folders` that look as if they should hold a node's run, but hold none.
+
+    `found` has the paths of the runs that were found. Of nested folders, only the innermost counts.
+    """
     holders = {parent for path in found for parent in path.parents}
     lacking = []
     for folder in reversed(folders):  # each before the folder that holds it
@@ -210,9 +216,9 @@ def verified_result(folder: Path) -> Result:
 
 
 def _result_from_journal(folder: Path, claimed: Result) -> Result:
-    """Rebuild the result from the journal, and raise InputError if result.json disagrees.
+    """Rebuild a run's result from its journal, and raise InputError if result.json disagrees.
 
-    So a copy that lost lines of its journal neither passes nor fails the node.
+    A copy whose journal has lost lines is thus reported as broken, and not as a pass or a failure.
     """
     rebuilt = result_of(folder)
     path = folder / RESULT_NAME

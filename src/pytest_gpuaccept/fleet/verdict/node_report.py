@@ -93,7 +93,10 @@ class NodeReport(Struct, kw_only=True, dict=True):
 
     @cached_property
     def record(self) -> RunRecord | None:
-        """The run's summary for judging retests. `report_of_result` sets it; it is not saved."""
+        """The facts about this run that decide whether it clears an earlier failure, or None.
+
+        `report_of_result` sets it. It is not saved in fleet.json.
+        """
         return None
 
     @cached_property
@@ -168,7 +171,7 @@ class NodeReport(Struct, kw_only=True, dict=True):
 
     @property
     def outcome(self) -> Outcome:
-        """What the node adds to the fleet's verdict. One with no usable result was not tested."""
+        """The node's verdict as a check's outcome: "pass", "fail", or "not-run" for any other."""
         if self.verdict == "pass" or self.verdict == "fail":
             return self.verdict
         return "not-run"
@@ -235,7 +238,7 @@ def check_title(name: str) -> str:
 
 
 def _interned(figure: Figure) -> Figure:
-    """Return the figure with interned words, to save memory: every node repeats them."""
+    """Return the figure with its strings interned, to save memory: every node repeats them."""
     name, variant, unit = map(sys.intern, (figure.name, figure.variant, figure.unit))
     return replace(figure, name=name, variant=variant, unit=unit)
 

@@ -83,7 +83,10 @@ def _records(reports: Sequence[NodeReport]) -> list[RunRecord]:
 
 
 def _is_enclosed(record: RunRecord, reports: Sequence[NodeReport]) -> bool:
-    """Say whether one of these runs is a retest of this one, and so may hold a copy of it."""
+    """Say whether one of `reports` is a retest of `record`'s run.
+
+    A retest's folder holds a copy of the earlier run, so the same run may be found twice.
+    """
     return any(report.record and record.key in report.record.follows for report in reports)
 
 
@@ -113,7 +116,11 @@ def _add_to_its_node(
     nodes: list[list[NodeReport]],
     name_is_unique: bool,
 ) -> list[NodeReport]:
-    """Add a run to the only node that fits it, or else start a new node. Return the node's runs."""
+    """Add a run to the runs of the node that it was made on, and return that node's runs.
+
+    That is the one candidate that shares a card with it or else, if `name_is_unique`, the one that
+    has its name. Without exactly one match, the run becomes a new node in `nodes`.
+    """
     free = [runs for runs in candidates if all(_is_in_sequence(report, x) for x in runs)]
     own = _cards([report])
     fitting = [runs for runs in free if own & _cards(runs)]
@@ -140,14 +147,20 @@ def _cards(reports: Sequence[NodeReport]) -> set[str | None]:
 
 
 def _is_in_sequence(one: NodeReport, other: NodeReport) -> bool:
-    """Say whether two runs can be put in order of time, as the runs of one node must be."""
+    """Say whether two runs could be of one node: their start times are known, and differ.
+
+    The answer is always yes for a job that left no result.
+    """
     if not (one.source and other.source):
         return True
     return one.begun_at != other.begun_at and None not in (one.begun_at, other.begun_at)
 
 
 def _merged(reports: Sequence[NodeReport], now: float) -> NodeReport:
-    """Return the deciding run among one node's reports, with all its other runs as history."""
+    """Merge one node's reports into that of a single run, with the other runs as its `history`.
+
+    That run is the latest, except that a pass of a smaller test does not replace an earlier pass.
+    """
     runs = _in_order(reports, now)
     latest = runs[-1]
     if latest.record:  # else its last job is pending, or sent nothing back
@@ -186,9 +199,10 @@ def _position_of(
     after: Sequence[NodeReport],
     ordered: Sequence[NodeReport],
 ) -> int:
-    """Return the index in `ordered` for a job with no result.
+    """Return where to insert a job that left no result into `ordered`, a node's runs by time.
 
-    Its date decides, but it stays after the fleet's earlier jobs and before its later ones.
+    Its date decides, but it stays after the jobs in `before` and ahead of those in `after`. A
+    pending job goes last.
     """
     if job.verdict == "pending":
         return len(ordered)
@@ -200,7 +214,10 @@ def _position_of(
 
 
 def _inherit_figures(report: NodeReport) -> None:
-    """Copy into a short retest the figures that its earlier runs measured on the same cards."""
+    """If the run is a short retest, add the measurements of the runs before it to its own.
+
+    Those of cards that the node no longer has are dropped, and a later value replaces an earlier.
+    """
     record = report.record
     if record is None or record.certified_scope in (None, record.scope):
         return
@@ -224,9 +241,10 @@ def ledger_of(
     excused: Collection[str],
     remembered: Mapping[str, Sequence[RunRecord]] = {},
 ) -> Ledger:
-    """Return the ledger that says which of these nodes' failures have not been cleared.
+    """Build a `Ledger` of these nodes' runs, which tells which failures no retest has cleared.
 
-    `remembered` adds runs that are known from elsewhere, by the name of their node.
+    `excused` names checks whose failures need no retest. `remembered` adds, by node name, runs that
+    the reports lack, such as those stored in a Kubernetes node's annotation.
     """
     machines = {report.name: _records([report]) for report in reports}
     for name, runs in remembered.items():
@@ -262,7 +280,11 @@ def judge_retests(
 
 
 def _open_checks(report: NodeReport, standing: Standing) -> Iterator[Check]:
-    """Yield a check for the uncleared failures and unfinished runs before the node's latest."""
+    """Yield `fleet.retest` checks for the problems that a node's other runs leave unresolved.
+
+    One fails for the failures that no retest has cleared. For a node that otherwise passes, another
+    is "not-run" for its unfinished runs.
+    """
     failures = [x.text for x in standing.failures if x.why or x.failure.run is not report.record]
     if failures:
         yield Check(name=_NAME, outcome="fail", seen=". ".join(dict.fromkeys(failures)))
@@ -272,7 +294,11 @@ def _open_checks(report: NodeReport, standing: Standing) -> Iterator[Check]:
 
 
 def _cleared_checks(report: NodeReport, ledger: Ledger) -> Iterator[Check]:
-    """For a passing node, yield a pass if it failed before, and a warning if a card did."""
+    """Yield the `fleet.retest` checks of a node that passes now.
+
+    One passes if an earlier run of the node failed. One warns if a card that had a hardware
+    failure, in this node or another, is still in use here.
+    """
     if report.verdict != "pass":
         return
     if any(run.verdict == "fail" for run in report.history):
@@ -285,7 +311,7 @@ def _cleared_checks(report: NodeReport, ledger: Ledger) -> Iterator[Check]:
 
 
 def _own_faults(gpu: GpuResult, ledger: Ledger) -> list[str]:
-    """Describe the card's latest hardware failure, in a list of one sentence or none."""
+    """Return a list with a sentence on the card's latest hardware failure, or [] if it had none."""
     return [
         f"Card {mark_of(gpu)} failed in {run.hostname} on {run.day} ({fault_of(check.name)}), "
         "and is still in use"

@@ -35,7 +35,10 @@ class Delivery(Struct, frozen=True, kw_only=True):
 def reconcile_fleet(
     packing_list: PackingList, reports: Sequence[NodeReport], first: PackingList | None = None
 ) -> Delivery:
-    """Compare all serials with the list, and add `fleet.serials` to each node with cards."""
+    """Compare all nodes' cards, drives and adapters with the packing list, and return the result.
+
+    Add `fleet.serials` to each node that reported cards. `first` is the list before any correction.
+    """
     reporting = [report for report in reports if report.gpus]
     machines = [DeliveredMachine(x.name, tuple(gpu.serial for gpu in x.gpus)) for x in reporting]
     found = reconcile(packing_list, machines)
@@ -101,7 +104,10 @@ def _compare_parts(
     *,
     all_seen: bool,
 ) -> tuple[list[PartsMatch], PartsMatch]:
-    """Compare each node's drives and adapters, and then those that are listed for no node."""
+    """Compare the packing list's drives and network adapters with those that the nodes report.
+
+    Return a comparison for each node, and one for the parts that the list assigns to no node.
+    """
     if not listed:
         return [PartsMatch()] * len(reporting), PartsMatch()
     hosts = list(map(_host_of, reporting))
@@ -121,7 +127,7 @@ def _compare_parts(
 
 
 def _only_doubts(parts: PartsMatch) -> PartsMatch:
-    """Turn a comparison's failures into warnings."""
+    """Turn the mismatches between drives or adapters and the packing list into mere warnings."""
     return replace(parts, wrong=(), doubts=parts.problems)
 
 

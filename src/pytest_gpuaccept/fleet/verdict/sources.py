@@ -24,7 +24,10 @@ class Sources(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_sources(page: Path) -> Sources:
-    """Read a page's sources.json. Without one, the page's own folder is its only source."""
+    """Read sources.json, which lists what the fleet report in the folder `page` was made from.
+
+    Without that file, the report was made from the runs in the folder itself.
+    """
     path = page / SOURCES_NAME
     if not path.exists():
         return Sources()
@@ -36,7 +39,7 @@ def sources_json(sources: Sources) -> bytes:
 
 
 def write_sources(page: Path, sources: Sources) -> None:
-    """Replace the page's sources.json, as signing does once it has copied the runs in."""
+    """Write sources.json, which lists what the fleet report in the folder `page` was made from."""
     contents = {SOURCES_NAME: sources_json(sources)}
     OwnFiles(page).add(contents)
     replace_files(page, contents)
@@ -60,7 +63,10 @@ def outside(page: Path, names: Sequence[str]) -> list[Path]:
 
 
 def bring_in(page: Path, sources: Sources) -> Sources:
-    """Copy the runs and packing lists that lie outside the page's folder into it."""
+    """Copy a fleet report's runs and packing lists into its folder, `page`, if they lie outside.
+
+    The copies go under evidence/. Return `sources` with the paths of the copies.
+    """
     page, evidence = page.resolve(), page.resolve() / EVIDENCE_NAME
     away, away_lists = outside(page, sources.folders), outside(page, sources.packing_lists)
     if not (away or away_lists):
@@ -111,7 +117,7 @@ def _copy(
 
 
 def _without(page: Path) -> Callable[[str, list[str]], list[str]]:
-    """Return a filter for `copytree` that skips the page itself and a large install bundle."""
+    """Return an `ignore` function for `copytree` that skips `page` and inputs/bundle.tar.gz."""
 
     def ignored(folder: str, names: list[str]) -> list[str]:
         paths = (Path(folder, name) for name in names)

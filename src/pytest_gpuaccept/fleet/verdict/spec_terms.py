@@ -27,7 +27,10 @@ def must_pass(name: str, terms: Mapping[str, str]) -> bool:
 
 
 def merge_terms(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
-    """Merge several specs' terms. Later ones win, and a later severity cancels a waiver."""
+    """Merge several specs' settings, each given by dotted key, with later ones winning.
+
+    A later severity for a check also removes an earlier waiver of that check.
+    """
     terms: dict[str, str] = {}
     for layer in layers:
         for key in layer:
@@ -37,7 +40,7 @@ def merge_terms(layers: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def failing_terms(terms: Mapping[str, str] | None) -> dict[str, str]:
-    """Return only the terms that set a fleet check's severity to fail.
+    """Return only those of a spec's settings that give a fleet check the severity "fail".
 
     Waivers are left out, so that a node's own spec cannot excuse it from the fleet's checks.
     """

@@ -103,7 +103,10 @@ def compare_like_cards(reports: Sequence[NodeReport], terms: Mapping[str, str]) 
 
 
 def _last_figures(report: NodeReport) -> list[tuple[_Key, CardFigure]]:
-    """Return the node's newest comparable figures, from any run on the cards that it now has."""
+    """Return the measurements by which to compare a node with others.
+
+    They come from its newest run that has any, and that had exactly the cards that it has now.
+    """
     cards = {gpu.uuid for gpu in report.gpus}
     for run in (report, *reversed(report.history)):
         figures = list(_comparable(run))
@@ -115,7 +118,11 @@ def _last_figures(report: NodeReport) -> list[tuple[_Key, CardFigure]]:
 def _judge(
     report: NodeReport, spreads: Mapping[_Key, Spread], usual_w: Mapping[str | None, float]
 ) -> list[Check]:
-    """Return a `fleet.peers` check for each card with a figure that other nodes measured too."""
+    """Return a `fleet.peers` check for each of a node's cards that can be compared with others.
+
+    An outlier warns. It fails if its matrix speed or memory bandwidth is under three quarters of
+    the fleet's median, after allowing for a lower power limit and for slower boards of its model.
+    """
     outcomes: dict[int | None, Outcome] = {}
     odd: dict[_Key, list[CardFigure]] = {}
     for key, card in _comparable(report):
@@ -163,9 +170,9 @@ def _usual_power_limits_w(reports: Sequence[NodeReport]) -> dict[str | None, flo
 def _power_shares(
     report: NodeReport, usual_w: Mapping[str | None, float]
 ) -> dict[int | None, float]:
-    """Return each card's power limit as a fraction of its model's usual one, at most 1.
+    """Return each card's power limit as a fraction of the fleet's median for its model, at most 1.
 
-    A card may be slower than its peers by that same fraction without failing.
+    The speed under which the card fails is multiplied by this fraction.
     """
     return {
         gpu.index: min(report.power_limits_w[gpu.index] / usual_w[gpu.name], 1.0)

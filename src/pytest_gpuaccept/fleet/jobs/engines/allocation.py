@@ -16,9 +16,9 @@ def node_list(job: NetworkJob) -> str:
 
 
 def find_number(machine: str) -> str:
-    """Return shell text that sets $number to a node's place in the list.
+    """Return shell text that sets $number to a machine's line in nodes.txt, counted from 0.
 
-    Schedulers number their tasks in an order of their own.
+    That is its rank. The scheduler's own task number would not do, since its order may differ.
     """
     return f'line=$(grep -inxF -e "{machine}" {NODES_NAME}) && number=$((${{line%%:*}} - 1))'
 
@@ -40,7 +40,10 @@ class Allocation(Launcher[NetworkJob]):
         return {}
 
     def lacks_torch(self, nodes: Sequence[Node]) -> str:
-        """Return the name of a node found to lack PyTorch, or "" if none is known to."""
+        """Return the name of a node that has no PyTorch, or "" if none is found.
+
+        By default no node is examined. An engine that can look before it submits overrides this.
+        """
         return ""
 
     def commands(self, plan: FleetPlan, job: NetworkJob) -> list[list[str]]:

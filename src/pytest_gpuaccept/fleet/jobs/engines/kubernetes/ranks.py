@@ -88,7 +88,11 @@ class KubernetesRanks(Allocation):
         self._on_each(self.engine.cancel, job.ranks())
 
     def fetch(self, job: NetworkJob) -> None:
-        """Fetch each rank's output. If a log is unreadable, keep only a coordinator's Job."""
+        """Fetch each rank's output from its pod's log, and delete the rank's Job.
+
+        If that fails for a rank that may have coordinated, and so may hold the test's journal, keep
+        its Job and raise EngineError. Any other rank's Job is deleted all the same.
+        """
         coordinators = job.coordinators()
 
         def fetch_rank(rank: NodeJob) -> None:
