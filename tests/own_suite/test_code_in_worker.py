@@ -57,7 +57,7 @@ def test_function_cannot_change_its_card(gpu):
 
 def test_local_that_cannot_be_pickled(gpu):
     lock = threading.Lock()
-    with pytest.raises(TypeError, match="Make it inside the function"):
+    with pytest.raises(TypeError, match="Create that object inside the function"):
         gpu.run(lambda: lock.locked())
 
 def test_setenv(gpu, monkeypatch, tmp_path):

@@ -138,7 +138,7 @@ def test_what_could_clear_nothing_is_refused_before_any_load(site):
     keep(site.begin("a", source="simulation").fail("pcie.width", 1), "simulated")
     assert "nothing to retest" in refusal("passed")
     assert "--gpu-repair" in refusal("wrong")
-    assert "not a run of the shipped suite" in refusal("custom")
+    assert "a run of your own tests or of a capture" in refusal("custom")
     assert "only one is simulated" in refusal("simulated")
     assert "has no journal.jsonl" in refusal("absent")
     assert "cannot be saved inside" in refusal("wrong", out="wrong/again")

@@ -38,8 +38,9 @@ def hold_in_use(folder: Path) -> ExitStack:
 def keep_last(count: int, folder: Path, start: Start) -> list[str]:
     """Delete older runs in the same parent folder, so that `count` remain with this one.
 
-    Return lines for the user. Only runs of the same host, source and scope count, so that hourly
-    gates never push out a soak.
+    Return lines for the user. Only runs of the same host, source (hardware, simulation or capture)
+    and scope count, so that hourly gates never push out a soak. A run that is signed, or that has a
+    failure which no later run has cleared, is never deleted.
     """
     folder = folder.resolve()
     if signed_folder(folder.parent):
@@ -86,8 +87,8 @@ def _lock(folder: Path, kind: int, held: ExitStack) -> None:
 def _like_runs(folder: Path, ours: Start) -> Iterator[tuple[str, Path]]:
     """Yield the start time and folder of each run beside `folder` that may be pruned.
 
-    Such a run is this user's, has finished, is unsigned, and has the same host name, source and
-    scope as `ours`.
+    Such a run is this user's, has finished and is unsigned. It has the same host name as `ours`,
+    the same source (hardware, simulation or capture) and the same scope (such as gate or soak).
     """
     for other in folders_in(folder.parent):
         with suppress(InputError, OSError, ValueError):

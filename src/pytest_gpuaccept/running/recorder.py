@@ -22,7 +22,7 @@ _COUNT_EVERY_S = 60.0
 class Recorder:
     """Records a run's checks, measurements and events, and passes each to its listeners.
 
-    They also go to the journal, if there is one. A user's own suite has none.
+    They also go to the journal, if the recorder was given one.
     """
 
     def __init__(self, spec: Spec | None = None, journal: Journal | None = None) -> None:

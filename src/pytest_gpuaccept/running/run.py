@@ -251,7 +251,7 @@ class Run(Session):
         return [*details, *deleted, where, verdict]
 
     def _shipped_soak_s(self) -> float:
-        """Return the soak's length. In a retest it is at least that of the earlier run's soak."""
+        """Return the soak's seconds. In a retest, that is over 90% of the longest earlier soak."""
         seconds = super()._shipped_soak_s()
         if self.retest:
             return max(seconds, self.retest.least_soak_s)

@@ -76,22 +76,22 @@ class Session:
 
     @property
     def rig(self) -> Rig:
-        """The machine's cards, and the decision whether each may be loaded."""
+        """The Rig, which holds the machine's cards and decides whether each may get a load."""
         return self._parts.rig
 
     @property
     def sampler(self) -> Sampler:
-        """Reads every card each second."""
+        """The Sampler, which reads every card's sensors each second."""
         return self._parts.sampler
 
     @property
     def runner(self) -> Runner:
-        """Runs jobs on the cards, and holds the loads."""
+        """The Runner, which runs jobs on the cards and keeps the run's load objects."""
         return self._parts.runner
 
     @property
     def checker(self) -> Checker:
-        """Makes a shipped check by its name."""
+        """The Checker, which runs any built-in check by its name."""
         return self._parts.checker
 
     @property
@@ -166,10 +166,10 @@ class Session:
         return f"GPU {gpu} does not answer: {why}"
 
     def missing_result(self) -> Check | None:
-        """Return a check that shows the running test to lack a result, or None if there is none.
+        """Return the check that shows that the running test reached no result, or else None.
 
-        That is the first of the test's checks that did not run or, if all of its checks were not
-        available, the first of those.
+        That is the test's first check with the outcome "not-run". If all of its checks are
+        "not-available", it is the first of those.
         """
         checks = self.test_checks
         if not all(check.outcome == "not-available" for check in checks):

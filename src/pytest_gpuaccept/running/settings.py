@@ -83,7 +83,7 @@ class Settings:
         return [f"--gpu-{x.replace('_', '-')}" for x in names if getattr(self, x) is not None]
 
     def validate(self) -> None:
-        """Refuse an empty value, and settings that contradict each other."""
+        """Raise InputError for an empty or out-of-range value, or for settings that conflict."""
         for name, value in vars(self).items():
             values = value if isinstance(value, list) else [value]
             if any(not str(x).strip() for x in values):
@@ -119,7 +119,10 @@ class Settings:
 
 
 def checked_repair(text: str) -> str:
-    """Return the text of --gpu-repair on one line. Raise InputError if it is empty or too long."""
+    """Return the text of --gpu-repair on one line.
+
+    Raise InputError if it is empty, too long or not printable.
+    """
     line = " ".join(text.split())
     if not 0 < len(line) <= _LONGEST_REPAIR or not line.isprintable():
         limit = f"at most {_LONGEST_REPAIR} printable characters"

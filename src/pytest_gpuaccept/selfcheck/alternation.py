@@ -1,4 +1,4 @@
-"""Times one of our loads and a reference program in turn, and compares their speeds."""
+"""`gpuaccept hardware-check`: times one of our loads and a reference in turn, and compares them."""
 
 from collections.abc import Callable, Sequence
 from statistics import median
@@ -20,8 +20,8 @@ def alternate(
 ) -> StepCheck:
     """Time both sides in turn, and check that our median speed reaches `target` times theirs.
 
-    Each side returns one speed for each of `units`. A shortfall that is smaller than the noise
-    between rounds is reported as not measured.
+    Each side returns one speed for each of `units`. A shortfall within the noise between rounds, up
+    to 5%, is reported as not measured.
     """
     results: dict[object, list[Sequence[float]]] = {ours: [], theirs: []}
     for number in range(rounds):

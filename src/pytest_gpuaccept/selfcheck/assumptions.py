@@ -1,4 +1,4 @@
-"""Steps that test what the loads assume about CUDA and the hardware. They need a real card."""
+"""`gpuaccept hardware-check`: steps that test what our loads assume of CUDA and of a real card."""
 
 import time
 from contextlib import closing
@@ -59,7 +59,8 @@ def freivalds_margin(_: StepInput) -> StepCheck:
                 errors, allowed = operands.row_errors(multiplier.operands, _product(multiplier))
                 shares[f"{precision}_share"] = float(errors.max() / allowed)
     worst = float(np.max(list(shares.values())))
-    return holds(worst <= 0.5, f"the worst row uses {worst:.2%} of the tolerance", **shares)
+    seen = f"the largest rounding error in a matrix product is {worst:.2%} of the tolerance"
+    return holds(worst <= 0.5, seen, **shares)
 
 
 def cublas_repeatability(_: StepInput) -> StepCheck:
@@ -97,10 +98,10 @@ def planted_errors(_: StepInput) -> StepCheck:
         counter.compare(first.part(0, half), first.part(half, half))
         all_words = counter.take()
     right = (one_bit, all_words) == (Counts(1, 1 << 63, offset, 0), Counts(half // 8, 0, None, 1))
-    seen = f"one bit at offset {offset:#x}, and {half // 8:,} words at once"
+    seen = f"the planted errors (one bit at offset {offset:#x}, then {half // 8:,} words at once)"
     if right:
         return holds(True, f"{seen} were found")
-    return holds(False, f"{seen} gave {one_bit}, {all_words}")
+    return holds(False, f"{seen} were miscounted as {one_bit}, {all_words}")
 
 
 def memory_release(_: StepInput) -> StepCheck:
@@ -127,7 +128,7 @@ def event_clock(given: StepInput) -> StepCheck:
         runs = list(islice(load, max(1, round(6 * given.round_s))))
         wall_s = time.monotonic() - started
     share = sum(run.products * shape.flop / run.tflops / 1e12 for run in runs) / wall_s
-    seen = f"events account for {share:.1%} of the host's time"
+    seen = f"the burn's time by CUDA events is {share:.1%} of its time by the host's clock"
     return holds_on_hardware(0.95 <= share <= 1.05, seen, share=share)
 
 

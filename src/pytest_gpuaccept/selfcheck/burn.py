@@ -1,4 +1,4 @@
-"""The steps that make a run with `--gpu-tier=burn`, and judge the power that it drew."""
+"""`gpuaccept hardware-check`: steps that make a `--gpu-tier=burn` run and judge its power draw."""
 
 from collections import defaultdict
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Makes invalid calls to the CUDA driver and cuBLAS, and collects the error code of each.
+"""`gpuaccept hardware-check`: makes invalid CUDA and cuBLAS calls, and collects the error codes.
 
 None of them makes the card fault: that would leave an Xid in the machine's log, and some sites
 drain a node for an Xid.

@@ -1,4 +1,7 @@
-"""Tests that a user's arrays land on the test's card. The step `direct-launch` runs them."""
+"""`gpuaccept hardware-check`: tests that a user's arrays land on the test's card.
+
+The step `direct-launch` runs them.
+"""
 
 from importlib import import_module
 from typing import Any
@@ -34,7 +37,7 @@ def _device_of_new_array(library: Any) -> int:
 def test_lands_on_its_card(library: Any, gpu: Gpu) -> None:
     with AllocationWatch() as watch:
         device = _device_of_new_array(library)
-        assert watch.devices() == {device}, "an allocation on another card would not be detected"
+        assert watch.devices() == {device}, "AllocationWatch did not report just the array's card"
     cuda = StartedCuda.find()
     assert cuda is not None
     assert cuda.uuids()[device] in str(gpu.dut.cuda_id)

@@ -1,4 +1,4 @@
-"""Steps that run each load as the suite does, and check that it finds nothing wrong."""
+"""`gpuaccept hardware-check`: steps that run each load, and expect it to find no error."""
 
 import time
 
@@ -52,7 +52,10 @@ def kernels(_: StepInput) -> StepCheck:
 
 
 def memory(given: StepInput) -> StepCheck:
-    """Check that the memory test finds no error, and covers 95% of the free memory."""
+    """Check that the memory test finds no error, and covers 95% of the free memory.
+
+    An integrated GPU, which shares the host's memory, need not reach that coverage.
+    """
     integrated = compute.first_kernel().integrated
     passes = list(sweep_memory(1, given.round_s))
     share, wrong = passes[0].tested_bytes / passes[0].free_bytes, sum(x.wrong_words for x in passes)

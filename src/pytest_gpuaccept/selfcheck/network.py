@@ -1,4 +1,4 @@
-"""The step that runs the network test's ranks with real NCCL, on one card."""
+"""`gpuaccept hardware-check`: the step that runs the network test with real NCCL, on one card."""
 
 import importlib.util
 import socket

@@ -1,4 +1,4 @@
-"""Turns the speeds from a hardware check's soak into new rows for limits/measured.csv."""
+"""`gpuaccept hardware-check`: turns its soak's speeds into new rows for limits/measured.csv."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -43,11 +43,11 @@ def offered_rows(folder: Path) -> str:
             continue
         model = model_of(card)
         if model is None:
-            lines.append(f"# None for GPU {card.index}: it is not a model of the card table")
+            lines.append(f"# No rows for GPU {card.index}: its model is not in the card table")
             continue
         reason = _why_unrepresentative(card, model, result)
         if reason:
-            lines.append(f"# None for GPU {card.index}: {reason}")
+            lines.append(f"# No rows for GPU {card.index}: {reason}")
             continue
         for row in _rows(card, model, result):
             if fell_back and row.load == TRAINING_SPEED:

@@ -1,4 +1,7 @@
-"""Steps that test what the fixtures for users' own tests assume about CUDA and the frameworks."""
+"""`gpuaccept hardware-check`: steps that try out `gpu.time` and the choice of a test's card.
+
+Both are features for users' own tests, and rest on assumptions about CUDA and the frameworks.
+"""
 
 import os
 import subprocess

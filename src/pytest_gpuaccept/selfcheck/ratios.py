@@ -1,4 +1,4 @@
-"""Steps that compare each CUDA load's speed with that of the same work done without checks."""
+"""`gpuaccept hardware-check`: steps that time each CUDA load against the same work, unchecked."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -123,7 +123,7 @@ def burn_power_ratio(given: StepInput) -> StepCheck:
     limit_w = known(nvml.read_state(card.index).power_limit_w)
     watts = watts_under(burn(), card, 10 * given.round_s)
     if not (watts and limit_w):
-        return not_measured("the card gives no power or no limit")
+        return not_measured("the card does not report its power draw or its power limit")
     power_w = median(watts[len(watts) // 2 :])
     ratio = power_w / limit_w
     seen = f"{ratio:.3f} = {power_w:.0f} / {limit_w:.0f} W, against the card's limit (target 0.95)"

@@ -1,4 +1,4 @@
-"""Steps that test what the probes assume about NVML."""
+"""`gpuaccept hardware-check`: steps that test what our code for reading cards assumes of NVML."""
 
 import shutil
 import subprocess
@@ -52,7 +52,7 @@ def reading_cost(given: StepInput) -> StepCheck:
         seconds = {name: _timed(probe, index) for name, probe in probes.items()}
         seconds["pulse_s"] = _timed(nvml.read_pulse, index)
     quick = seconds["first_state_s"] < 3 and seconds["state_s"] < 1 and seconds["pulse_s"] < 0.25
-    seen = "the first state takes {:.3f} s, the next {:.3f} s, a pulse {:.3f} s"
+    seen = "a full NVML reading takes {:.3f} s at first and then {:.3f} s; a sensor poll, {:.3f} s"
     return holds_on_hardware(quick, seen.format(*seconds.values()), **seconds)
 
 

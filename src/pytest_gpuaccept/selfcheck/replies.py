@@ -1,6 +1,6 @@
-"""Records the driver's replies, errors included, and compares the simulator's with them.
+"""`gpuaccept hardware-check`: records the driver's replies, and compares the simulator's.
 
-Run as a module, this prints a recording of the first card.
+Errors count as replies. Run as a module, this prints a recording of the first card.
 """
 
 import os
@@ -31,7 +31,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
 
 
 class Recording(Struct, frozen=True):
-    """Replies to our probes' NVML calls (`queries`) and to invalid ones (`misuses`)."""
+    """The driver's replies to our usual NVML calls (`queries`) and to invalid calls (`misuses`).
+
+    The invalid calls go to NVML and, where they are installed, to CUDA and cuBLAS.
+    """
 
     queries: dict[str, Reply]
     misuses: dict[str, Reply]
@@ -72,7 +75,8 @@ def compare_with_simulator(recorded: Recording) -> StepCheck:
 def differences(recorded: Recording, simulated: Recording) -> list[str]:
     """List the calls to which the driver and the simulator gave different codes or types.
 
-    Values are not compared, since they differ from card to card.
+    Values are not compared, since they differ from card to card. Nor is the code of a valid query,
+    if the driver's is one that depends on the card, the driver or the user.
     """
     found = []
     for name, real in (recorded.misuses | recorded.queries).items():

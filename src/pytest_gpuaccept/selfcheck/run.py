@@ -1,4 +1,4 @@
-"""Runs each step as a job in a fresh worker, within the hardware check's time."""
+"""`gpuaccept hardware-check`: runs each step in a fresh worker, within the command's time limit."""
 
 import time
 import traceback

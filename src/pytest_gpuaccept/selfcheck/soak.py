@@ -1,4 +1,4 @@
-"""The step that runs a short soak, and the steps that judge what the soak recorded."""
+"""`gpuaccept hardware-check`: steps that run a short soak, and judge the product by its record."""
 
 import subprocess
 import sys
@@ -142,6 +142,6 @@ def judge_agreement(result: Result) -> StepCheck:
             groups[each.conditions].append(each)
     compared = [group for group in groups.values() if len(group) > 1]
     if not compared:
-        return not_measured("it needs two comparable cards that reproduced their training")
+        return not_measured("this step needs two comparable cards whose training was repeatable")
     seen = ", ".join(f"GPU {x.gpu}: {x.digest}" for group in compared for x in group)
     return holds(all(len({x.digest for x in group}) == 1 for group in compared), seen)

@@ -1,4 +1,4 @@
-"""Lists the hardware check's steps, and defines what a step is given and what it returns."""
+"""`gpuaccept hardware-check`: lists the steps, and defines what each is given and returns."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Times the same work as our loads in plain PyTorch, with no checks, for comparison."""
+"""`gpuaccept hardware-check`: times our loads' work in plain, unchecked PyTorch, to compare."""
 
 import importlib
 import time

@@ -1,4 +1,7 @@
-"""Steps that compare our training's speed with unchecked training's and with torchvision's."""
+"""`gpuaccept hardware-check`: steps that time our training with and without its checks.
+
+One also compares its speed with torchvision's.
+"""
 
 from contextlib import closing
 from functools import partial

@@ -1,4 +1,4 @@
-"""Simulated cards, as `struct card` of machine.h."""
+"""Builds and edits the simulator's cards, each of which is a `struct card` of machine.h."""
 
 import hashlib
 import uuid
@@ -65,7 +65,10 @@ def made_up_uuid(seed: str) -> uuid.UUID:
 
 
 def set_uuid(part: Part, text: str) -> None:
-    """Set a UUID as text for NVML and as bytes for CUDA. Masked text gets made-up bytes."""
+    """Set a UUID as text for NVML and as bytes for CUDA.
+
+    Text that is no valid UUID, as in a redacted capture, gets made-up bytes.
+    """
     try:
         part.bytes[:] = uuid.UUID(text[4:]).bytes
     except ValueError:

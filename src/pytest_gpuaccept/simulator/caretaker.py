@@ -1,8 +1,8 @@
-"""A background process that logs Xids on time, and removes the state folder after the command.
+"""The simulator's background process, which logs Xids on time and removes the state folder.
 
-The launcher becomes the command, so that signals and the exit code need no passing on, and so
-cannot clear up itself. The caretaker keeps the command's output open until it has done so: whoever
-reads that output to its end finds nothing left.
+`gpuaccept simulate` replaces itself with the user's command, so that signals and the exit code need
+no passing on, and so cannot clear up afterwards. The caretaker keeps the command's output open
+until it has removed the folder: whoever reads that output to its end finds nothing left.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""Compiles the stand-in libraries with this machine's C compiler, once."""
+"""Compiles the simulator's stand-in libraries with this machine's C compiler, and caches them."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Knows each NVIDIA driver branch's CUDA version and NVML calls, and builds a stand-in to match."""
+"""Knows each driver branch's CUDA version and NVML calls, and builds a simulated NVML to match."""
 
 import re
 from pathlib import Path

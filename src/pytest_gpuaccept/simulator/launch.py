@@ -1,4 +1,4 @@
-"""Sets up a simulated machine, and replaces this process with the command."""
+"""`gpuaccept simulate`: sets up the machine, and replaces this process with the user's command."""
 
 import ctypes
 import mmap

@@ -1,4 +1,4 @@
-"""Parses machine.h into ctypes structures, so that Python and C always agree on the layout."""
+"""Parses the simulator's machine.h into ctypes structures, so that Python and C share a layout."""
 
 import ctypes
 import re

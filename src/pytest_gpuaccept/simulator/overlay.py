@@ -80,7 +80,10 @@ def write_overlay(root: Path, blueprint: Blueprint) -> None:
 
 
 def add_files(root: Path, source: Path) -> None:
-    """Copy a user's files and links, without their modes, so that all can be removed again."""
+    """Copy the files and links of the --overlay folder into the simulated machine's `root`.
+
+    Their permissions are not copied, so that all can be removed again.
+    """
     if not source.is_dir():
         raise InputError(f"--overlay={source} is not a folder")
     try:

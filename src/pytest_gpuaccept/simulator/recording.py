@@ -1,4 +1,4 @@
-"""A saved `nvidia-smi -q` as a simulated machine, whose NVML gives the file's readings."""
+"""Builds a simulated machine from saved `nvidia-smi -q` output, so that NVML gives its readings."""
 
 from collections.abc import Mapping
 from operator import attrgetter

@@ -35,7 +35,7 @@ def _journaled_measurements(run: Path) -> Iterator[Measurement]:
 
 
 def refuse_unlike(baseline: Baseline, duts: list[Dut]) -> None:
-    """Raise an InputError if the baseline was measured on other models of card than these."""
+    """Raise InputError if the baseline is of other card models, or only one run is simulated."""
     if duts:
         baseline.refuse_unlike((dut.card for dut in duts), simulated=is_simulation())
 

@@ -92,7 +92,9 @@ class Expectation:
         if self.compares:
             return self._advised(self._compare(name, value))
         if _is_array(value):
-            raise TypeError(f"{name}: give close_to= to compare an array, or one number of it")
+            raise TypeError(
+                f"{name}: the value is an array: give close_to=, or check a single number"
+            )
         reading, limit = _python_scalar(value), self._limit()
         if isinstance(reading, str) and self.has_range:
             raise TypeError(f"{name}: only a number can be compared with a bound, not {value!r}")
@@ -117,7 +119,9 @@ class Expectation:
         if self.unit not in ("", unit):
             raise TypeError(f"{name} is in {unit or 'no unit'}, not {self.unit}")
         if not self.has_range and (self.severity != "fail" or self.advice):
-            raise TypeError(f"{name}: severity and advice are for a bound of your own")
+            raise TypeError(
+                f"{name}: severity and advice can be given only with at_least or at_most"
+            )
 
     def is_too_slow(self, shipped: Check) -> bool:
         """Say whether a built-in check measured a speed that is below the test's `at_least`."""

@@ -21,7 +21,7 @@ from pytest_gpuaccept.running.processes.messages import LARGE_BYTES, Packet, pac
 
 from . import arrays
 
-_ADVICE = "Make it inside the function, or at the top level of the test's module."
+_ADVICE = "Create that object inside the function, or at the top level of the test's module."
 
 
 def pack_call(call: object) -> Packet:
@@ -34,7 +34,7 @@ def pack_call(call: object) -> Packet:
     try:
         return pack(call, type("NamingPickler", (_CallPickler,), {"names": names}))
     except (TypeError, RuntimeError, pickle.PickleError) as error:
-        why = f"something that the function uses cannot go to the card's process ({error})"
+        why = f"an object that the function uses cannot be pickled for the card's process ({error})"
         raise TypeError(f"{why}. {_ADVICE}") from None
 
 

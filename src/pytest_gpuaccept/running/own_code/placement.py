@@ -178,8 +178,9 @@ class Placement:
     def _companions(self, dut: Dut, listed: Collection[int]) -> set[int]:
         """Return the ids of this pytest run's processes on the card, which do not make it busy.
 
-        They are this process, the other xdist workers, and the processes that those have left on
-        the card. `listed` holds the process ids that the driver reports on it.
+        They are this process and the other xdist workers, where they have the card open, and the
+        processes that those workers have left on it. `listed` holds the process ids that the driver
+        reports on the card.
         """
         others = self._turns.others(dut.index) if self._turns else {}
         found = {pid for holders in others.values() for pid in holders}

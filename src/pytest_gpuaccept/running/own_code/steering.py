@@ -23,7 +23,8 @@ from .driver import DriverError, Handle, StartedCuda
 
 _NAMES_A_DEVICE = (
     'Its code, or a fixture that it shares with other cards, names a device, as "cuda:0" and '
-    'select_device(0) do. Use the current one ("cuda"), or take `machine` to use several cards'
+    'select_device(0) do. Use the current one ("cuda"), or ask for the `machine` fixture to use '
+    "several cards"
 )
 _OPEN_EVERY_CARD = ("tensorflow", "jax")
 
@@ -115,7 +116,7 @@ class Steering:
             if not cuda.has_context(device) and cuda.current_context() == context:
                 cuda.make_current(None)
                 self._obstacle = (
-                    "Its card is in exclusive mode, and was handed to the test's worker process"
+                    "The test's card is in exclusive mode, and was handed to its worker process"
                 )
 
     def _ids_beside(self, dut: Dut) -> list[str]:
@@ -146,7 +147,8 @@ class Steering:
         """Make the card's primary context current, in this thread and in new ones.
 
         If the card cannot be opened, no context is made current, and `strayed` later reports any
-        use of another card. Device 0 needs none until it has one, since CUDA uses it by default.
+        use of another card. No context is created for device 0, since CUDA uses that device by
+        default.
         """
         context = None
         try:
@@ -156,7 +158,7 @@ class Steering:
             if context is not None:
                 _tell_pytorch(cuda.uuids().index(_uuid(dut)))
         except RuntimeError as error:
-            self._obstacle = f"Its card could not be opened in pytest's process: {error}"
+            self._obstacle = f"The test's card could not be opened in pytest's process: {error}"
             _restore(cuda, None)
         if context is not None and threading.getprofile() is None:
             threading.setprofile(partial(_begin_thread, cuda, context))
@@ -217,7 +219,8 @@ def _restore(cuda: StartedCuda, context: Handle) -> None:
 def _tell_pytorch(device: int) -> None:
     """Set PyTorch's current device, if PyTorch has started CUDA.
 
-    It follows the current context by itself, except while it remembers a device that has none.
+    PyTorch usually follows the current context. But once it has been set to a device that has no
+    context yet, it stays with that device until told otherwise.
     """
     module = sys.modules.get("torch.cuda")
     if module and module.is_initialized() and module.current_device() != device:

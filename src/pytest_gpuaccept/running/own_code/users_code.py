@@ -36,7 +36,7 @@ def run_users_function(
 ) -> Any:
     """Call the function in a worker on these cards: once, or repeatedly until `until()` is true.
 
-    Return its result, or an EndedTest.
+    Return its last result, or an EndedTest if it called pytest's `fail`, `xfail` or `skip`.
     """
     __tracebackhide__ = True
     name, gpus = call.name, indexes(duts)

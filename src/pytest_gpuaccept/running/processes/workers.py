@@ -48,7 +48,7 @@ class Workers:
             self._spares.append(spare)
 
     def hold(self, duts: list[Dut], role: Role) -> Worker:
-        """Return a worker of this role that sees only these cards, in this order.
+        """Return a worker process of this kind (`role`) that sees only these cards, in this order.
 
         Any other worker on them is ended first. This can raise the same errors as `Worker.call`.
         """
@@ -78,7 +78,7 @@ class Workers:
         return worker
 
     def role_on(self, dut: Dut) -> Role | None:
-        """Return the role of the worker that is using this card, or None if there is no worker."""
+        """Return which kind of worker process (its Role) is using this card, or None if none is."""
         if dut.worker not in self._holding:
             return None
         return self._holding[dut.worker][0]

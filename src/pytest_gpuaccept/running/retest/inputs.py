@@ -74,7 +74,8 @@ def refuse_laxer_baseline(result: Result, failures: Iterable[Check], asked: Sett
 def _limit_options(start: Start, settings: Settings) -> dict[str, Any]:
     """Return the `count`, `max_temp` and `min_images_per_sec` options that the earlier run had.
 
-    Each is recovered from that run's recorded terms, where it differs from what its specs say.
+    The journal records the limits that were in force (`start.terms`). A limit that differs from
+    what the run's specs say must have come from an option.
     """
     terms, of_specs = start.terms or {}, read_spec(settings).terms
     return {

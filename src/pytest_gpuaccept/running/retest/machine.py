@@ -30,7 +30,10 @@ def identity_of(card: Card) -> str | None:
 
 
 def read_fitted() -> Fitted:
-    """Read the driver's version and the list of cards. If one hangs, the rest are left out."""
+    """Read the driver's version and the list of cards.
+
+    If a read hangs or crashes, return the cards that were read before it, and None as the version.
+    """
     worker, version = Worker("fitted"), None
     cards: list[Card] = []
     try:

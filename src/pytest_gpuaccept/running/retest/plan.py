@@ -119,7 +119,7 @@ class RetestPlan:
         return msgspec.structs.replace(start, scope=self.scope, retest=retest, carried=carried)
 
     def enclose_in(self, folder: Path) -> None:
-        """Copy the folder of the run being retested, with any runs inside it, into `folder`."""
+        """Copy the retested run's folder, with any runs in it, to a subfolder of `folder`."""
         try:
             shutil.copytree(self._last.folder, folder / enclosed.EARLIER_NAME, symlinks=True)
         except OSError as error:
@@ -171,7 +171,8 @@ class RetestPlan:
         failures, here = [each.failure for each in self._standing.failures], self._fitted.identities
         if result.scope == "custom" or result.source == "capture":
             raise InputError(
-                f"{folder} is not a run of the shipped suite on live cards: repeat it."
+                f"{folder} is a run of your own tests or of a capture, which cannot be retested: "
+                "repeat that run without --gpu-retest."
             )
         if is_simulation() != (result.source == "simulation"):
             raise InputError(

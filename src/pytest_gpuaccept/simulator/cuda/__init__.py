@@ -1,4 +1,4 @@
-"""Stand-ins for the CUDA driver, cuBLAS and NCCL.
+"""The simulator's stand-ins for the CUDA driver, cuBLAS and NCCL.
 
 They are stricter than real ones need be, so that a mistake shows every time.
 

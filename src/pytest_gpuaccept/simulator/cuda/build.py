@@ -1,4 +1,4 @@
-"""Builds the CUDA stand-ins, and says how a command finds them."""
+"""Builds the simulator's CUDA libraries, and gives the environment in which a command uses them."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ FOLDER = Path(__file__).parent
 
 
 def libraries() -> list[Path]:
-    """Build the libraries that belong on the library path."""
+    """Build, and return the paths of, the stand-in libraries that go on LD_LIBRARY_PATH."""
     return [_driver(), _link_tap()]
 
 

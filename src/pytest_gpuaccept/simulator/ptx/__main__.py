@@ -1,4 +1,7 @@
-"""`python -m pytest_gpuaccept.simulator.ptx PTX LIBRARY`, which the stand-in driver runs."""
+"""Compiles a PTX file into a shared library for the CPU.
+
+The simulator's CUDA driver runs this as `python -m pytest_gpuaccept.simulator.ptx PTX LIBRARY`.
+"""
 
 import fcntl
 import sys

@@ -1,4 +1,4 @@
-"""Translates PTX's comparison and selection instructions (setp, testp, selp) into C."""
+"""Translates PTX's comparisons and selections (setp, testp, selp) into C, for the simulator."""
 
 from pytest_gpuaccept.simulator.ptx.floats import flushed
 from pytest_gpuaccept.simulator.ptx.scope import Scope

@@ -1,4 +1,4 @@
-"""Translates PTX's branches, calls, barriers and warp instructions into C."""
+"""Translates PTX's branches, calls, barriers and warp instructions into C, for the simulator."""
 
 from pytest_gpuaccept.simulator.ptx.scope import Scope, c_name
 from pytest_gpuaccept.simulator.ptx.syntax import Instruction, Unsupported, elements

@@ -1,4 +1,4 @@
-"""Floating-point arithmetic, and conversions between types.
+"""Translates PTX's floating-point arithmetic and type conversions into C, for the simulator.
 
 What a GPU approximates (ex2, lg2, sin, rcp.approx) is computed here to the C library's accuracy.
 """
@@ -61,7 +61,7 @@ def _convert(instruction: Instruction, scope: Scope) -> str:
 
 
 def flushed(instruction: Instruction, value: str, type: str) -> str:
-    """Wrap a value's C so that a subnormal becomes zero, if the instruction asks for that."""
+    """Wrap a C expression so that an fp32 subnormal becomes zero, if the instruction has .ftz."""
     if type == "f32" and instruction.has("ftz"):
         return f"flush_subnormal({value})"
     return value

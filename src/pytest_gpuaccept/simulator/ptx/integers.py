@@ -1,4 +1,4 @@
-"""Integer, bit and predicate instructions."""
+"""Translates PTX's integer, bit and predicate instructions into C, for the simulator."""
 
 from pytest_gpuaccept.simulator.ptx.scope import Scope
 from pytest_gpuaccept.simulator.ptx.syntax import Instruction, Unsupported, bits

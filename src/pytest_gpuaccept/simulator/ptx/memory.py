@@ -1,4 +1,7 @@
-"""Translates PTX's moves, loads, stores and atomics into C. Threads take turns, so none locks."""
+"""Translates PTX's moves, loads, stores and atomics into C, for the simulator.
+
+Atomics need no lock, since only one simulated thread runs at a time.
+"""
 
 from pytest_gpuaccept.simulator.ptx import integers
 from pytest_gpuaccept.simulator.ptx.scope import Scope, c_type
@@ -17,7 +20,7 @@ _ATOMICS = {
 
 
 def _raw(type: str) -> str:
-    """Return the type to copy a value as. Floats are copied as bits, to keep a NaN's payload."""
+    """Return the PTX type to copy a value as: for a float, raw bits, to keep a NaN's payload."""
     return f"b{bits(type)}" if is_float(type) else type
 
 

@@ -1,4 +1,4 @@
-"""The names that one function can use, and how its operands are written in C.
+"""Tracks the names in one PTX function, and writes its operands in C, for the simulator.
 
 Every register is a uint64_t that holds raw bits, and each instruction says how to read them.
 """
@@ -50,7 +50,10 @@ def literal_bits(operand: str) -> str | None:
 
 @dataclass
 class Scope:
-    """Tracks one PTX function's registers, labels and pauses while it is translated."""
+    """Tracks one PTX function's registers, labels and pauses while it is translated to C.
+
+    A pause is a point, such as a barrier, at which a simulated thread waits for the others.
+    """
 
     function: Function
     addresses: Mapping[str, str]

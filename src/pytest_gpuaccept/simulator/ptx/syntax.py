@@ -1,4 +1,4 @@
-"""Reads PTX text into variables, functions and instructions."""
+"""Parses PTX text into variables, functions and instructions, for the simulator."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Translates a whole PTX module into C: its variables, its functions, and tables of both."""
+"""Translates a whole PTX module into C for the simulator: variables, functions and their tables."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
