@@ -81,9 +81,10 @@ def read_text(
 
 
 def read_line_blocks(path: Path, *, max_bytes: int, what: str) -> Iterator[str]:
-    """Read a file of any length, gzipped or not, in blocks of whole lines that end in "\\n".
+    """Stream a text file, gzipped or not, in blocks of whole lines that end in "\\n".
 
-    Only the last block may end otherwise. Bytes that are not of the encoding become U+FFFD.
+    Only the last block, or one cut within a huge line, may end otherwise. Bytes that are not of the
+    encoding become U+FFFD. Raise InputError if the file is over `max_bytes`, packed or unpacked.
     """
     try:
         with path.open("rb") as file:

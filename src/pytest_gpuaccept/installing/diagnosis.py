@@ -55,7 +55,7 @@ class Installation:
 
     @property
     def extras(self) -> Extras:
-        """The extras that suit these cards, with a framework only where one is needed."""
+        """The pip extras that suit these cards. They include no framework if `trains` is false."""
         extras = extras_for(self.target)
         if self.trains:
             return extras
@@ -67,7 +67,10 @@ class Installation:
 
     @property
     def install(self) -> str:
-        """The pip command that adds what is missing, keeping any PyTorch or CUDA that suits."""
+        """The pip command that adds what is missing, keeping any PyTorch or CUDA that suits.
+
+        If the installed major version of CUDA does not suit, it is `reinstall` instead.
+        """
         extras, major = self.extras, cuda_major(self.versions)
         if not self.trains:
             if major and self.target.capabilities:
@@ -119,7 +122,10 @@ def _driver(found: Installation) -> Iterator[Problem]:
     driver, needed = found.target.driver, DRIVER_FOR_CUDA.get(major, DRIVER_FOR_CUDA[13])
     if found.oldest < MAXWELL:
         seen = "CUDA 12 compiles nothing for a card below capability 5.0, so no load can run on it."
-        fix = "Leave it out with --gpu-select, or judge its readings with --gpu-capture."
+        fix = (
+            "Leave that card out with --gpu-select, "
+            "or judge its saved nvidia-smi output with --gpu-capture."
+        )
         yield Problem("gate", seen, fix)
     elif driver is not None and driver < needed:
         fix = f"Upgrade the driver to {needed} or newer (in a container, the host's)."
@@ -148,7 +154,10 @@ def _kernels(found: Installation) -> Iterator[Problem]:
     if nvvm and linker and release(linker) < release(nvvm):
         # The framework pins nvJitLink, so the fix is an older NVVM.
         fix = pip_command("install", "{}=={}.{}.*".format(nvvm_wheel, *release(linker)))
-        seen = f"nvJitLink {linker} is older than NVVM {nvvm}, and cannot link what that compiles."
+        seen = (
+            f"nvJitLink {linker} is older than NVVM {nvvm}, and cannot link what that compiles. "
+            "NVVM must be downgraded to match."
+        )
         yield Problem("gate", seen, fix)
 
 

@@ -73,7 +73,10 @@ def tensorflow_runs(target: Target) -> bool:
 
 
 def extras_for(target: Target) -> Extras:
-    """Return the extras for a whole acceptance run; with no card, for a simulated one."""
+    """Return the pip extras that a whole acceptance run needs on this machine.
+
+    With no card they are those of a simulated run. Outside Linux there are none.
+    """
     if not target.linux:
         return ()
     if not target.capabilities:
@@ -142,7 +145,10 @@ def extras_of(clone: Path) -> list[str]:
 
 
 def unknown_extra(extras: Extras, known: list[str]) -> str | None:
-    """Return an error message if one of the extras does not exist. pip would only warn."""
+    """Return the end of an error message if an extra is not in `known`. pip would only warn.
+
+    The caller puts the option's or variable's name before it. Return None if all are known.
+    """
     unknown = [name for name in extras if name not in known]
     if not unknown:
         return None

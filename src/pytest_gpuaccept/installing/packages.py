@@ -29,7 +29,10 @@ def release(version: str) -> tuple[int, ...]:
 
 
 def cuda_major(versions: Versions) -> int | None:
-    """Return the kernels' major version of CUDA, which is that of cuda-bindings."""
+    """Return the major version of the CUDA that our GPU kernels use, which is cuda-bindings'.
+
+    Return None if cuda-bindings is not among these `versions`.
+    """
     if "cuda-bindings" not in versions:
         return None
     return release(versions["cuda-bindings"])[0]

@@ -49,7 +49,7 @@ def tightened(card: Card, published: Limit, rows: list[MeasuredSpeed], *, fail: 
     """Return a speed floor from published figures, raised by our own measurements of this board.
 
     `rows` are those measurements, slowest first. The failing bound rises to `fail` times the
-    slowest, and the warning bound to a fixed fraction of it. Neither is ever lowered.
+    slowest, and the warning bound to `_MEASURED_WARN` times the slowest. Neither is ever lowered.
     """
     if not rows or exemption(card):
         return published

@@ -68,9 +68,10 @@ def measured_speeds(
 
 
 def is_as_specified(card: Card, model: Model) -> bool:
-    """Whether the card's SM count, memory and clocks match the card table's for its model.
+    """Whether the card's SM count and memory match the card table, and its clocks are not slower.
 
-    Makers sometimes sell a slower board under the same name.
+    A reading that is unknown counts as a match. Makers sometimes sell a slower board under the same
+    name.
     """
     vram_mib = known(card.vram_mib)
     return (
@@ -90,7 +91,7 @@ def all_measured() -> tuple[MeasuredSpeed, ...]:
 
 
 def as_csv(rows: Iterable[MeasuredSpeed]) -> str:
-    """Write rows as lines of measured.csv."""
+    """Return the rows as text in the format of measured.csv, with no header line."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(msgspec.structs.astuple, rows))
     return text.getvalue()

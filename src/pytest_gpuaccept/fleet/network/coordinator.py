@@ -50,7 +50,10 @@ class Coordinator:
         self._ask(Command(journal_lines=self.lines), listening, self.settings.timeout_s)
 
     def _count_ranks(self) -> NetworkStart:
-        """Return which ranks joined. Each arrival extends the wait, as large jobs start slowly."""
+        """Wait for the nodes to join, and return the journal entry that says which did.
+
+        Each node that joins extends the wait, since large jobs start slowly.
+        """
         wait_s = self.settings.arrival_s
         keys = {node: arrival_key(node) for node in self.brief.nodes}
         said = self._gather(keys, wait_s, again_s=wait_s)

@@ -12,7 +12,10 @@ from .together import together_findings
 def diagnose(
     evidence: Evidence, settings: NetworkSettings, cards: Mapping[str, int | None]
 ) -> list[NetworkFinding]:
-    """Return the findings. `cards` gives each node's number of cards, if known."""
+    """Return all of a network test's findings: bad links, the all-node step and untested nodes.
+
+    `cards` gives each node's number of cards, if known.
+    """
     rails = evidence.rails()
     of_links = LinkFaults(evidence, rails, settings).findings()
     return [

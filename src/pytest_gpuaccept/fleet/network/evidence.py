@@ -14,9 +14,9 @@ Pair = tuple[str, str]
 
 
 class Rail:
-    """The measurements of one rail: the same card, and its network port, in every node.
+    """The measurements of one rail: in every node, the GPU with one index and its network port.
 
-    Within a rail, a node's name stands for its port.
+    Rail 0 is each node's GPU 0, and so on. Within a rail, a node's name stands for its port.
     """
 
     def __init__(self, tries: dict[str, dict[str, list[PairResult]]], floor_gbps: float) -> None:

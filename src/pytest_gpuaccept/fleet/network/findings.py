@@ -1,4 +1,4 @@
-"""A problem of the network, with its advice and with the spec applied."""
+"""The network test's findings: each is one problem, with its outcome and advice on the fix."""
 
 from collections.abc import Iterable
 from typing import Literal

@@ -90,7 +90,7 @@ def journal_of(jobs: list[NetworkJob]) -> list[NetworkEntry]:
     """Return the journal entries of the last of these network jobs.
 
     If that job resumes an earlier one and has sent back no journal yet, return the earlier job's.
-    Raise InputError for a journal that has no receipt from its job.
+    Raise InputError unless the receipt file beside a journal shows that this job wrote it.
     """
     job = jobs[-1]
     copies = []
@@ -100,7 +100,7 @@ def journal_of(jobs: list[NetworkJob]) -> list[NetworkEntry]:
             receipt = read_receipt(output)
             if receipt is None or receipt.token != job.attempt.token:
                 raise InputError(
-                    f"{output} has no receipt from this job, "
+                    f"{output} has no receipt file that this job wrote, "
                     "so it may be the output of another job."
                 )
             copies.append(entries)

@@ -18,7 +18,11 @@ Moment = Annotated[float, Meta(ge=0, lt=1e11)]  # seconds since 1970
 
 
 class Arrival(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a node reports as it joins the test. It has one rail for each card and its port."""
+    """What a node reports as it joins the network test.
+
+    `rails` is its number of cards, each of which is tested with its own network port. It is 1 in a
+    test between CPUs, and 0 if the node cannot take part.
+    """
 
     node: str
     rails: Annotated[int, Meta(ge=0, le=_MOST_RAILS)]

@@ -107,7 +107,10 @@ class LinkFaults:
         return arrival.hardware
 
     def _pairs(self) -> Iterator[NetworkFinding]:
-        """Yield a finding for each failed pair of nodes that no faulty port explains."""
+        """Yield a finding for each failed pair of nodes that no faulty port explains.
+
+        A pair that was slow, but reached full speed on another try, is left out.
+        """
         failed: dict[tuple[Pair, FindingKind, Symptom], list[int]] = defaultdict(list)
         for number, rail in enumerate(self.rails):
             for pair in sorted(rail.failed_pairs):

@@ -20,7 +20,10 @@ class Brief(Struct, frozen=True, kw_only=True):
 
 
 class Command(Struct, frozen=True, kw_only=True):
-    """The coordinator's order for one step: which groups measure. No `work` ends the test."""
+    """The coordinator's order for one step: which groups of nodes measure, and on which rail.
+
+    A command whose `work` is None tells the ranks that the test is over.
+    """
 
     journal_lines: int  # how many the store now holds
     work: Work | None = None

@@ -19,7 +19,11 @@ class Picture:
 
 
 def picture(network: NetworkReport) -> Picture:
-    """Choose the matrix's nodes: all of a small fleet, or else faulty and failed ones first."""
+    """Return the contents of the node-by-node matrix of bandwidth, for the fleet's page.
+
+    It shows at most `MOST_NODES` nodes. Those at fault are chosen first, then their partners, and
+    then the nodes of other failed pairs.
+    """
     culprits = dict.fromkeys(x.nodes[0] for x in network.findings if x.names_culprit)
     failed = [node for pair in network.pairs if pair.state != "good" for node in pair.nodes]
     partners = [x for pair in network.pairs for x in pair.nodes if culprits.keys() & pair.nodes]

@@ -29,11 +29,11 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     add("--network-device", choices=("cuda", "cpu"), help="default cuda, with NCCL; cpu uses Gloo")
     for name, metavar, summary in (
         ("gbps", "G", "one port's rate in Gb/s, as ordered; default from the spec"),
-        ("seconds", "S", "how long to test each pair of ports; default 5"),
-        ("minutes", "M", "how long to test all nodes together; default 5"),
+        ("seconds", "S", "seconds to test each pair of ports; default 5"),
+        ("minutes", "M", "minutes to test all nodes together; default 5"),
         ("mib", "N", "size of a message; default 512, on CPUs 16"),
-        ("timeout-seconds", "S", "give up a pair whose traffic stops for this long; default 60"),
-        ("arrival-seconds", "S", "how long to wait for a late node; default 300"),
+        ("timeout-seconds", "S", "give up a pair after S seconds with no traffic; default 60"),
+        ("arrival-seconds", "S", "seconds to wait for a late node; default 300"),
     ):
         add(f"--network-{name}", type=above_zero(float), metavar=metavar, help=summary)
     ports = "use TCP ports N to N+2; by default N is between 20000 and 29999"

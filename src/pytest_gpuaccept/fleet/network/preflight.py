@@ -23,7 +23,10 @@ _SIOCGIFADDR = 0x8915
 
 
 def inspect_node(node: str, settings: NetworkSettings) -> Arrival:
-    """Count the node's cards. A child process does it, since a faulty card can hang its caller."""
+    """Return what this node reports as it joins the test: its cards, or why it cannot take part.
+
+    A busy card keeps it out. A child process inspects the cards, since a faulty one can hang it.
+    """
     if settings.device == "cpu":
         return Arrival(node=node, rails=1)
     child = Forked(lambda: _inspect_cards(node))
@@ -49,7 +52,11 @@ def _inspect_cards(node: str) -> Iterator[Arrival]:
 
 
 def arrival_with_cards(node: str) -> Arrival:
-    """Describe a node whose cards PyTorch can see, or say why it cannot run on them."""
+    """Return what a node with visible cards reports as it joins the network test.
+
+    That is its counts of cards and active RDMA ports, and its hardware models. If a card is too old
+    for the installed PyTorch, it is that problem instead.
+    """
     import torch
 
     cards = range(torch.cuda.device_count())

@@ -166,7 +166,11 @@ def add_to_nodes(network: NetworkReport, reports: list[NodeReport]) -> None:
 
 
 def _add_finding(report: NodeReport, finding: NetworkFinding) -> None:
-    """Add a finding to a node's report. Only a node at fault fails; one in doubt is incomplete."""
+    """Add a network finding to the report of a node that it concerns.
+
+    If the finding blames this node, its outcome is kept, whether a failure or a warning. If it
+    blames no one node, a warning is dropped, and anything worse makes the node incomplete.
+    """
     outcome: Outcome = finding.outcome
     if not finding.names_culprit:
         if outcome == "warn":

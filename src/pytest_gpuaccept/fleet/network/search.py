@@ -21,7 +21,7 @@ def next_round(evidence: Evidence) -> dict[int, list[Pair]]:
 
 
 def fit_for_together(evidence: Evidence) -> list[str]:
-    """Return the nodes for the all-node step: those with no suspect port.
+    """Return the nodes for the all-node step: those still present, and with no suspect port.
 
     One bad port would slow the whole step, and hide every other fault.
     """

@@ -53,7 +53,10 @@ class NetworkSettings(Struct, frozen=True, kw_only=True):
 
     @property
     def floor_gbps(self) -> float:
-        """The lowest speed that the spec or the order allows a port, or 0 if neither says."""
+        """The speed under which a port is slow: the spec's limit, or else 80% of the ordered rate.
+
+        Of the spec's failing and warning limits, the higher counts. It is 0 if nothing sets it.
+        """
         limit = self.overrides.get(BANDWIDTH, Override()).limit
         asked = []
         if limit:

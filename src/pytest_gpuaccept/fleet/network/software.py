@@ -13,15 +13,16 @@ from pytest_gpuaccept.record.errors import InputError
 NEEDS_TORCH = (
     "The network test needs PyTorch on each node: pip install 'pytest-gpuaccept[torch]' "
     "or, for a V100 or a driver before 580, [torch-cu12]. Keep it apart from an environment that "
-    "has TensorFlow. gpuaccept bundle takes the same names as --extras."
+    "has TensorFlow. For a bundle, give torch or torch-cu12 to gpuaccept bundle --extras."
 )
 _IN_ENVIRONMENT = "lib*/python*/site-packages/torch"
 
 
 def require_torch(site: Site, bundle: Path | None, *, inherits_path: bool) -> None:
-    """Raise InputError if the nodes will have no PyTorch.
+    """Raise InputError if the bundle or environment that the nodes will use has no PyTorch.
 
-    With --image, --prefix or --setup that cannot be known from here, so nothing is raised.
+    Nothing is raised where that cannot be known from here: with --image, --prefix or --setup, or if
+    there is no bundle and the nodes do not share this machine's software (`inherits_path`).
     """
     if site.image or site.prefix or site.setup:
         return
@@ -41,7 +42,10 @@ def require_torch(site: Site, bundle: Path | None, *, inherits_path: bool) -> No
 
 
 def lacks_code_for(capability: tuple[int, int], architectures: Sequence[str]) -> str:
-    """Return why a PyTorch built for these architectures cannot run on this card, or ""."""
+    """Return a message if the card is older than all that PyTorch was built for, or else "".
+
+    `architectures` is PyTorch's own list, with names such as "sm_75".
+    """
     numbers = [int(number) for number in re.findall(r"_(\d+)", " ".join(architectures))]
     oldest = divmod(min(numbers, default=0), 10)
     if capability >= oldest:
@@ -50,7 +54,7 @@ def lacks_code_for(capability: tuple[int, int], architectures: Sequence[str]) ->
     if capability >= VOLTA:
         advice = "install the extra torch-cu12 in its place"
     else:
-        advice = "no extra has one for such cards, so use --network-device=cpu"
+        advice = "none of our extras has a PyTorch for such cards, so use --network-device=cpu"
     return f"{why.format(*oldest, *capability)}: {advice}"
 
 

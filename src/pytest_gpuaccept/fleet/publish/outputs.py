@@ -94,7 +94,10 @@ def _first_list(fleets: Sequence[Fleet], listed: PackingList | None) -> PackingL
 def write_outputs(
     result: FleetReport, folder: Path, sources: Sources | None = None, inputs: Sequence[Path] = ()
 ) -> Path:
-    """Write the page's files, or none if any would overwrite one of `inputs` or a user's file."""
+    """Write fleet.html, .json, .csv and .xlsx into `folder`, and return the path of fleet.html.
+
+    Nothing is written if that would overwrite one of `inputs` or a user's file.
+    """
     from .workbook import fleet_workbook  # openpyxl is slow to import
 
     copies = _link_certificates(result, folder.absolute())

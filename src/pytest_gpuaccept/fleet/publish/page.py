@@ -87,7 +87,10 @@ def fleet_labels(fleet_report: FleetReport) -> dict[str, str]:
 
 
 def _causes(reports: Sequence[NodeReport]) -> list[list[tuple[NodeReport, Remark]]]:
-    """Group the nodes' remarks by what they say: the worst first, and then the commonest."""
+    """Group the nodes' remarks by check, outcome and cause: the worst first, then the commonest.
+
+    The network's remarks are left out, since the page has a section for them.
+    """
     groups = defaultdict(list)
     for report in reports:
         for remark in report.remarks:

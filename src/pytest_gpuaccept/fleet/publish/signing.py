@@ -37,7 +37,7 @@ _OBJECTIONS = {
     "SIMULATED": "a run in it is simulated",
     "CUSTOM": "a run in it ran custom tests, which are not a full acceptance test",
     "NETWORK ONLY": "only the network of a node was tested, which is not a full acceptance test",
-    "SAMPLE": "it is a sample, which says nothing of other cards",
+    "SAMPLE": "it tested only a sample of the cards, which says nothing of the others",
 }
 _MOST_LINES = 40
 _FIRST_RELEASE = (0, 1, 0)
@@ -99,16 +99,17 @@ def sign_fleet(folder: Path, key: Path) -> FleetReport:
 
 
 def verify_fleet(folder: Path, signers: Path) -> tuple[str, list[str], int]:
-    """Verify a signed fleet, and raise Rejected if it is altered, simulated or incomplete.
+    """Verify a signed fleet. Return its signer, its summary's lines and its verdict's exit code.
 
-    Return its signer, the lines of its summary, and the exit code of its verdict.
+    Raise Rejected if it was altered, or is no full acceptance test: if it is simulated, incomplete,
+    a sample, custom or network only, or has a pass that no journal confirms.
     """
     signer = signer_of(folder, signers)
     try:
         sources = read_sources(folder)
         away = outside(folder, (*sources.folders, *sources.packing_lists))
         if away:
-            raise Rejected(f"its page uses {away[0]}, which the signature does not cover")
+            raise Rejected(f"the fleet's report uses {away[0]}, which the signature does not cover")
         claim, fleet_report = _claim_and_report(folder, sources)
     except InputError as error:
         raise Rejected(f"what was signed is not a fleet's report: {error}") from None
@@ -149,7 +150,9 @@ def _claim_and_report(folder: Path, sources: Sources) -> tuple[_Claim, FleetRepo
             now=min(claim.judged_at or time.time(), time.time()),
         )
     except (OSError, InputError, msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Rejected(f"the page or its runs cannot be read: {str(error).rstrip('.')}") from None
+        raise Rejected(
+            f"{REPORT_NAME} or the runs behind it cannot be read: {str(error).rstrip('.')}"
+        ) from None
     return claim, fleet_report
 
 

@@ -71,7 +71,10 @@ def _card_rows(report: NodeReport, figures: Sequence[_FigureKey]) -> Iterator[Ro
 
 
 def _figure_keys(reports: Sequence[NodeReport]) -> list[_FigureKey]:
-    """Return the speeds and temperatures that any card has, in the catalogue's order."""
+    """Return the name, variant and unit of each speed or temperature that some card has.
+
+    Each becomes a column of the Cards sheet. They are in the catalogue's order.
+    """
     order = {name: place for place, name in enumerate(compared_figures())}
     keys = {
         _key(figure)

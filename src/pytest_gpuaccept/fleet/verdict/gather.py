@@ -200,7 +200,10 @@ def _is_run(path: Path) -> bool:
 
 
 def verified_result(folder: Path) -> Result:
-    """Return the run's result. Raise InputError if its own checks or its journal contradict it."""
+    """Return the result of the run in `folder`, rebuilt from its journal if it has one.
+
+    Raise InputError if result.json is missing, or if its own checks or the journal contradict it.
+    """
     if folder.is_file():
         raise InputError(f"{folder} may hold a run: unpack it, or move it away.")
     if not (folder / RESULT_NAME).is_file():
@@ -237,9 +240,16 @@ def _result_from_journal(folder: Path, claimed: Result) -> Result:
 
 
 def _checked_receipt(job: NodeJob, receipt: Receipt | None, result: Result) -> Receipt:
-    """Return the job's receipt. Raise InputError unless it shows that this job made the result."""
+    """Check that this job made the result, and return `receipt`. Raise InputError if it did not.
+
+    The receipt is a file that the job's script writes, with the job's token, its node, its exit
+    code and a hash of result.json.
+    """
     if receipt is None:
-        raise InputError("Its output has no receipt, so it may come from another job.")
+        raise InputError(
+            "Its output has no receipt file, which names the job that wrote it, "
+            "so it may come from another job."
+        )
     if receipt.token != job.attempt.token:
         raise InputError(f"Its output is another job's, which ran on {receipt.machine}.")
     if job.node.pinned and receipt.machine.lower() != job.node.name.lower():

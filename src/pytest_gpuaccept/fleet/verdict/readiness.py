@@ -34,7 +34,10 @@ class Readiness(Struct, frozen=True, kw_only=True):
 
 
 def readiness(attempt: Attempt, receipt: Receipt, result: Result) -> Readiness:
-    """Work out a job's start-up times from its scheduler's times, its receipt and its result."""
+    """Work out how long a job queued, and how long it took to reach its first kernel and step.
+
+    The times come from the scheduler, the run's result and `receipt`, which the job's script wrote.
+    """
     started = attempt.started or receipt.started
     run = start_of(result)
 

@@ -147,9 +147,10 @@ def _cards(reports: Sequence[NodeReport]) -> set[str | None]:
 
 
 def _is_in_sequence(one: NodeReport, other: NodeReport) -> bool:
-    """Say whether two runs could be of one node: their start times are known, and differ.
+    """Say whether two runs could have been made one after the other on the same node.
 
-    The answer is always yes for a job that left no result.
+    They could not if they started at the same moment, or if either start time is unknown. The
+    answer is always yes for a job that left no result.
     """
     if not (one.source and other.source):
         return True
@@ -256,7 +257,11 @@ def ledger_of(
 def judge_retests(
     reports: Sequence[NodeReport], terms: Mapping[str, str], excused: Collection[str], now: float
 ) -> None:
-    """Add `fleet.retest` to each node that has failed before, or has a card that has."""
+    """Judge each node against its earlier runs, and add the checks to its report.
+
+    `fleet.retest` covers earlier failures of the node or its cards, and its unfinished runs.
+    `fleet.cards` makes a passing node incomplete if fewer cards were tested than it once had.
+    """
     ledger = ledger_of(reports, now, excused)
     for report in reports:
         if not _records([report]):

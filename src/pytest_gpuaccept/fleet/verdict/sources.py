@@ -1,4 +1,7 @@
-"""Records the inputs of a fleet's page, so that `sign` and `verify` can recompute its verdict."""
+"""Records in sources.json which runs, packing lists and settings a fleet report was made from.
+
+`gpuaccept sign` and `gpuaccept verify` recompute the fleet's verdict from them.
+"""
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +18,10 @@ from .gather import EVIDENCE_NAME, SOURCES_NAME, find_runs
 
 
 class Sources(msgspec.Struct, frozen=True, kw_only=True):
-    """The contents of sources.json. A path inside the page's folder is relative to that folder."""
+    """The contents of sources.json: the inputs from which a fleet report was made.
+
+    A path inside the report's folder is relative to that folder.
+    """
 
     folders: tuple[str, ...] = (".",)
     packing_lists: tuple[str, ...] = ()
@@ -46,7 +52,7 @@ def write_sources(page: Path, sources: Sources) -> None:
 
 
 def seen_from(page: Path, paths: Iterable[Path]) -> tuple[str, ...]:
-    """Return the paths as text, relative to the page's folder where they lie inside it."""
+    """Return the paths as text: relative to the folder `page` if inside it, or else absolute."""
     home = page.resolve()
     names = []
     for path in map(Path.resolve, paths):
@@ -57,7 +63,7 @@ def seen_from(page: Path, paths: Iterable[Path]) -> tuple[str, ...]:
 
 
 def outside(page: Path, names: Sequence[str]) -> list[Path]:
-    """Return those of the named paths that lie outside the page's folder."""
+    """Return those of the named paths that lie outside `page`, a fleet report's folder."""
     paths = ((page / name).resolve() for name in names)
     return [path for path in paths if not path.is_relative_to(page.resolve())]
 
