@@ -19,7 +19,7 @@ def test_a_lost_card_does_not_make_up_the_count_from_outside_the_job():
     code, line = health("--gpu-count=2", machine=lost, CUDA_VISIBLE_DEVICES="0")
     assert (code, line[:22]) == (1, "FAIL: gpu.count: GPU 1")
     code, line = health(machine=lost, CUDA_VISIBLE_DEVICES="0")
-    assert (code, "GPU 1 is not among these cards" in line) == (0, True)
+    assert (code, "GPU 1 does not answer, but is not a selected card" in line) == (0, True)
 
 
 def test_a_container_with_all_of_the_driver_s_cards_misses_one_that_the_driver_lacks():

@@ -282,5 +282,5 @@ def test_from_a_container_the_host_s_side_is_listed_as_not_tested(tmp_path):
     done = run(tmp_path, "--gpu-tier=gate", "--gpu-spec=vast", *NO_KERNEL, machine=rented)
     for name in ("host.system", "host.disk", "order.ssd", "host.containers"):
         assert done.check(name)["outcome"] == "not-available"
-    [line] = [x for x in done.result["not_tested"] if "a container does not show" in x]
+    [line] = [x for x in done.result["not_tested"] if "seen from inside a container" in x]
     assert all(x in line for x in ("Secure Boot", "Docker's storage", "can use every card"))

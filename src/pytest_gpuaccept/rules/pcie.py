@@ -43,7 +43,11 @@ def width(history: CardHistory) -> Check:
 
 
 def generation_reached(history: CardHistory, under_load: Sequence[int]) -> Check:
-    """Check the highest generation seen under load, since a link takes a moment to wake."""
+    """Check the highest PCIe generation in `under_load` against what card and slot both offer.
+
+    `under_load` holds the readings taken under load. The highest counts, since a link takes a
+    moment to speed up from idle.
+    """
     if under_load:
         return _generation(history.card, max(under_load))
     at_rest = history.state.pcie_gen
@@ -53,7 +57,7 @@ def generation_reached(history: CardHistory, under_load: Sequence[int]) -> Check
 
 
 def sustained_generation(history: CardHistory) -> Check | None:
-    """Check the lowest generation that the link kept to under load. Return None without a load."""
+    """Check the lowest PCIe generation that lasted under load. Return None if none was read."""
     lowest = history.working_pcie_gen.lowest
     if lowest is None:
         return None

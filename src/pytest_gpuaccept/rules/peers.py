@@ -103,7 +103,10 @@ def temperature(history: CardHistory, everyone: Iterable[CardHistory]) -> Check:
 
 
 def are_alike(history: CardHistory, other: CardHistory) -> bool:
-    """Whether two cards are known to be of one model, and are set up to run as fast."""
+    """Say whether two cards have the same known model, ECC mode, PCIe link and power limit.
+
+    The power limits may differ by 3%. Such cards should run at the same speed.
+    """
     if isinstance(history.card.name, Absent):
         return False
     is_same = _chip(history) == _chip(other) and _link(history) == _link(other)
@@ -113,7 +116,11 @@ def are_alike(history: CardHistory, other: CardHistory) -> bool:
 def _drew_alike(
     history: CardHistory, other: CardHistory, own: WarmPeriod, theirs: WarmPeriod
 ) -> bool:
-    """Say whether the other card drew about as much power as this one, or more."""
+    """Say whether the other card drew at least 90% of this one's power, so it should be as hot.
+
+    Without power readings, two cards of a live run count as alike if their power limits are equal.
+    A card of unknown model must also have drawn 90% of the other's power.
+    """
     if own.power_w is None or theirs.power_w is None:
         is_same_load = not history.is_logged
         return is_same_load and history.state.power_limit_w == other.state.power_limit_w

@@ -25,8 +25,8 @@ _CAPTURED_LOAD_PERCENT = 80
 
 _LOW_CLOCK = {
     "nothing": "The clock was low under load, with power far under its limit and no heat",
-    "unknown": "The clock was low under load, with no heat. The card gives no power or no limit, "
-    "so a power cap cannot be ruled out",
+    "unknown": "The clock was low under load, with no heat. The card's power draw or power "
+    "limit is not reported, so a power cap cannot be ruled out",
 }
 _CAPPED = "The clock was near idle under load, which a power limit this low can explain"
 _RAISE_LIMIT = "Raise the power limit towards the card's default, and test again."
@@ -61,17 +61,18 @@ def brake(history: CardHistory) -> Check:
         seen = f"Hardware slowdown lasted {streak.longest} samples, with no sign of heat"
         return Check(name=name, outcome="fail", seen=seen)
     if streak.longest and history.samples == 1:
-        return Check(name=name, outcome="warn", seen="Hardware slowdown is on in the one sample")
+        return Check(name=name, outcome="warn", seen="Hardware slowdown is on in the only sample")
     if isinstance(history.state.clock_events, Absent):
         return unmeasured(name, history.state.clock_events)
     return Check(name=name, outcome="pass")
 
 
 def clocks(history: CardHistory) -> Check:
-    """Check the lowest clock that the card sustained under full load.
+    """Check the lowest SM clock that the card sustained under full load.
 
-    A clock near idle fails, unless the power limit is set very low. So does one under a third of
-    the maximum, unless power or heat explains it.
+    A clock near idle fails, and on a GB10 so does one under half of its rated boost. One under a
+    third of the maximum fails if neither power nor heat explains it. A low clock only warns where a
+    very low power limit may be the cause, or a reading needed to be sure is missing.
     """
     max_mhz, lowest = history.ratings.max_mhz, history.working_mhz.lowest
     if max_mhz is None and history.is_logged and lowest and lowest <= _HIGHEST_IDLE_MHZ:
@@ -185,9 +186,10 @@ def _near_idle_mhz(history: CardHistory, max_mhz: int) -> int:
 
 
 def _is_busy(state: State) -> bool:
-    """Say whether a dump shows work running.
+    """Say whether saved nvidia-smi output shows a card that is really working.
 
-    High utilisation is not enough, since some drivers go on showing 100% after the work has ended.
+    It needs high utilisation, and either a compute process or no sign of idling: no idle flag, and
+    memory in use that is not 0. Some drivers go on showing 100% after the work has ended.
     """
     if known_or(state.utilization_percent, 0) < _CAPTURED_LOAD_PERCENT:
         return False

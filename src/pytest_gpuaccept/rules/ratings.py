@@ -1,4 +1,4 @@
-"""What a card is rated for, from the card table or else from its own readings."""
+"""A card's rated clocks and power, from the built-in table of models or else from the driver."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,10 @@ _WITH_HBM2 = ((7, 0), (8, 0))  # the capabilities of the V100 and the A100, and 
 
 @dataclass(frozen=True)
 class Ratings:
-    """A card's rated clocks, power limit and kind. A figure that is not known is None."""
+    """A card's rated clocks and power limit, and traits such as its type of memory.
+
+    A figure that is not known is None.
+    """
 
     boost_mhz: float | None  # for a card outside the table, the least that it could be
     full_mhz: float | None  # at this clock, nothing is holding the card back
@@ -28,7 +31,7 @@ class Ratings:
 
     @property
     def least_boost_mhz(self) -> float:
-        """The rated boost clock. If that is unknown, the boost clock of a very slow card."""
+        """The rated boost clock, or a low estimate of it for a model that is not known."""
         return self.boost_mhz or _SLOW_BOOST_MHZ
 
     @classmethod

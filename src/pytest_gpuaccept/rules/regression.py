@@ -50,7 +50,7 @@ class Baseline:
 
     @property
     def tests(self) -> set[str]:
-        """The ids of the tests that measured its figures."""
+        """The pytest ids of the baseline's tests whose figures a later run must measure again."""
         return set(self._by_test)
 
     @property
@@ -186,8 +186,9 @@ def _key(figure: Figure | Measurement) -> object:
 def _is_comparable(figure: Figure | Measurement) -> bool:
     """Say whether a figure can be compared between runs.
 
-    It must have a better direction, and not come from a card that others were using. The suite's
-    own peak temperature is left out, since it depends on the room and on all that a run did.
+    It must be known whether higher or lower is better, and no other process may have been using the
+    card. The suite's own peak temperature is left out, since it depends on the room and on all that
+    a run did.
     """
     is_peak = figure.unit == "°C" and not is_own_figure(figure)
     return better_of(figure) is not None and figure.contended is not True and not is_peak

@@ -86,7 +86,11 @@ class Regulation:
         self._was_flagged = False
 
     def add(self, sample: Sample, load: LoadKey | None, limit_w: float | None) -> None:
-        """Take a sample. `load` is None unless the card is working."""
+        """Add one telemetry sample to the summary.
+
+        `load` identifies the load that the card is working on, and is None if it is not working.
+        `limit_w` is its power limit.
+        """
         events = sample.clock_events
         if events is None:
             self._add_without_flags(sample, load is not None, limit_w)

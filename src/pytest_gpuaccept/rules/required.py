@@ -16,7 +16,11 @@ _MOST_LOST = 0.1  # of a soak's time, to gaps in the record
 def required(
     scope: Tier | Literal["burn"], gpus: Sequence[int], ordered: Collection[str]
 ) -> Iterator[Requirement]:
-    """Yield the checks that the scope needs. `ordered` names those that the spec asks for."""
+    """Yield each check, with its card and tier, that a run needs in order to pass.
+
+    `scope` is the run's last tier, or "burn". A check that exists only to verify an order is needed
+    only if it is named in `ordered`.
+    """
     tiers = TIERS
     if scope != "burn":
         tiers = TIERS[: TIERS.index(scope) + 1]

@@ -6,7 +6,7 @@ from pytest_gpuaccept.record.reading import Absent, Reading
 
 
 class SensorPeak:
-    """Tracks a sensor's latest and highest values, and ignores a spike of a single sample."""
+    """Tracks a sensor's latest and highest values, and ignores an upward spike of one sample."""
 
     def __init__(self, credible_jump: float) -> None:
         self._credible_jump = credible_jump

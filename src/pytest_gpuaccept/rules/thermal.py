@@ -17,14 +17,18 @@ _REMOUNT = "Check that air reaches the card, and that its cooler sits firmly on 
 
 
 def stop_temperature_c(history: CardHistory) -> int:
-    """Return the temperature at which load must end, short of the card's own shutdown."""
+    """Return the core temperature at which the card's load must be stopped.
+
+    It is 3 °C under the card's shutdown temperature. If that is unknown, it is the card's slowdown
+    temperature, or else 100 °C.
+    """
     if history.shutdown_c is not None:
         return history.shutdown_c - _STOP_SHORT_OF_SHUTDOWN_C
     return history.slowdown_c or _STOP_WITHOUT_LIMITS_C
 
 
 def overheating(history: CardHistory) -> Check | None:
-    """Return the failure that ends a card's load, if it is too hot to go on."""
+    """Return a failed `thermal.core` check if the core is too hot for load to go on, else None."""
     now_c, stop_c = history.core.latest, stop_temperature_c(history)
     if now_c is None or now_c < stop_c or history.samples < 2:
         return None
@@ -58,12 +62,16 @@ def core(history: CardHistory) -> Check:
 
 
 def memory(history: CardHistory) -> Check:
-    """Check the memory's peak temperature against the card's own limit, or a usual one."""
+    """Check the memory's peak temperature against the card's own limit.
+
+    A card that reports no limit is held to 95 °C if it has HBM2, and otherwise to 105 °C with a
+    warning above 95 °C.
+    """
     maximum_c = known(history.card.memory_max_c)
     if maximum_c is not None:
         limit = Limit(at_most=maximum_c, origin="the card's own limit")
     elif history.ratings.has_hbm2:
-        limit = Limit(at_most=95, origin="the highest limit that a V100 or an A100 gives")
+        limit = Limit(at_most=95, origin="the highest memory limit that a V100 or A100 reports")
     else:
         limit = Limit(at_most=105, warn_above=95, origin=_NO_OWN_LIMIT)
     peak = _peak(history.memory.peak, history.state.memory_temperature_c)
@@ -71,7 +79,11 @@ def memory(history: CardHistory) -> Check:
 
 
 def fans(history: CardHistory) -> Check:
-    """Check that no fan stood still while the card was hot."""
+    """Check that the card's fans ran while it was hot.
+
+    It fails if one fan stayed at 0% while the others ran, or if a fan was at 0% and the card failed
+    a check of heat. A fan whose reading gives an error warns.
+    """
     name, reading = "thermal.fan", history.state.fans_percent
     if history.fan_stopped_beside_others.longest >= LASTING_SAMPLES:
         return Check(name=name, outcome="fail", seen="One fan stood at 0% while the others ran")

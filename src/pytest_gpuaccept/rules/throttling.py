@@ -25,7 +25,7 @@ _SAME_LOAD_POWER_SHARE = 0.95
 _BY_HARDWARE = "The card's hardware cut its clocks because of heat"
 _REGULATES = "The card reached the temperature at which it regulates its clocks"
 _COOL_CORE = "The card slowed down for heat while its core was cool"
-_MAYBE_CAPPED = "The log has neither flags nor a power limit to rule out a power cap"
+_MAYBE_CAPPED = "The log has neither throttle reasons nor a power limit to rule out a power cap"
 _PADS = "The core was cool, so the memory or regulators are hot: have the thermal pads renewed."
 _LAPTOP = "Laptops do this by design. For more speed, clear the vents and raise the laptop."
 

@@ -16,7 +16,7 @@ def unused_settings(spec: Spec, *, shipped: bool, trains: bool) -> Iterator[Chec
     """Yield a not-run check for each section of the spec that this kind of run never reads."""
     keys = _set_keys(spec.order)
     if keys and not shipped:
-        why = "only the shipped suite, which runs when no path is given, reads it"
+        why = "only the shipped suite reads that section, and it runs when pytest is given no path"
         yield not_done(f"The spec's [order] ({keys}) is unused: {why}")
     keys = _set_keys(spec.training)
     if keys and not trains:

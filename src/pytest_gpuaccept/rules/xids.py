@@ -25,7 +25,7 @@ _FATAL = {
     140: "an unrecovered memory error",
     143: "the card failed to initialise",
     155: "an NVLink error that needs a reset",
-    156: "a part of the card was retired, which needs a reset",
+    156: "the driver disabled a faulty part of the GPU, and the card needs a reset",
     158: "a fatal timeout",
 }
 _FATAL_IF_IT_SAYS_SO = range(144, 151)  # NVLink 5
@@ -117,7 +117,7 @@ def _bus_error(event: KernelEvent, during_own_load: bool) -> tuple[Outcome, str]
         kind = "corrected"
     seen = f"The kernel logged {kind} PCIe bus errors (AER)"
     if not event.of_a_card:
-        return "warn", f"{seen} at {event.pci}, which may or may not lead to a card"
+        return "warn", f"{seen} at {event.pci}, but it is not known if a GPU uses that link"
     if event.says_fatal or (event.uncorrected and during_own_load):
         return "fail", seen
     return "warn", seen

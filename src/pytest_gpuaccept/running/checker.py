@@ -101,7 +101,11 @@ class Checker:
         return made
 
     def follow(self, soak: SoakRun) -> None:
-        """Make this the soak that later checks take their saved results and loaded cards from."""
+        """Remember the run's latest soak, for the checks that are asked for after it.
+
+        They use the passes that it saved. Checks that need a long load apply only to the cards that
+        it loaded.
+        """
         self._soak = soak
 
     def loads_of(self, name: str) -> list[Load]:
@@ -181,7 +185,11 @@ class Checker:
         return [telemetry[name](history)]
 
     def _read(self, dut: Dut) -> bool:
-        """Bring the card's readings up to date. Return False if it no longer answers."""
+        """Bring the card's readings up to date. Return False if it no longer answers.
+
+        Past the gate tier, the full state is read once after each job, and any PCIe, ECC or NVLink
+        fault that it shows is recorded.
+        """
         sampler, moment = self._sampler, (self._recorder.tier, self._runner.jobs_begun)
         if self._read_after.get(dut) != moment:
             self._read_after[dut] = moment
@@ -196,10 +204,10 @@ class Checker:
         return dut.unreachable is None
 
     def _captured_wear(self, name: str, dut: Dut) -> list[Check]:
-        """Return the named clock or fan check of a card in a capture, if it warns or fails.
+        """Return the clock or fan check `name` of a card in saved files, if it warns or fails.
 
-        A capture shows only one moment, and these checks need a soak to pass, so a pass is left
-        out. For a real card the list is empty.
+        Saved nvidia-smi output shows only one moment, and these checks need a soak to pass, so a
+        pass is left out. In a live run the list is empty.
         """
         history = dut.history
         found = (power.captured_clocks(history), thermal.fans(history))

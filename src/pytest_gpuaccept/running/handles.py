@@ -276,7 +276,11 @@ class OwnSoak(_Handle):
         timeout_s: float = 60,
         **kwargs: object,
     ) -> "Soak":
-        """Call the function again and again on every card, each call within `timeout_s`."""
+        """Call the function again and again on every card for `seconds`, and return the telemetry.
+
+        Without `seconds`, it runs for its share of the run's time budget, or for 60 s if there is
+        no budget. Each call must end within `timeout_s`.
+        """
         __tracebackhide__ = True
         session, rig, recorder = self._session, self._rig, self._recorder
         if seconds is not None and not 0 < seconds < math.inf:

@@ -1,4 +1,7 @@
-"""Runs the gate's checks that only read the cards. It takes no lock, so a job may be running."""
+"""Runs `gpuaccept health`: the checks of the quickest tier, the gate, that only read the cards.
+
+It does not lock the cards, so it can be used while a job is running on them.
+"""
 
 import socket
 import time
@@ -50,7 +53,10 @@ class _Deadlines(Deadlines):
 
 
 def read_health(spec: Spec, select: str | None, deadline_s: float) -> Result:
-    """Judge what the cards and the kernel log say now, and return within the deadline."""
+    """Carry out `gpuaccept health`: judge the cards' readings and the kernel log, with no load.
+
+    Return the result within `deadline_s`. If time runs out first, the result cannot be a pass.
+    """
     _refuse_unused(spec)
     recorder, builder = Recorder(spec), ResultBuilder()
     recorder.listeners.append(builder.add)
@@ -97,13 +103,13 @@ def _judge(recorder: Recorder, workers: Workers, deadlines: Deadlines, select: s
         judge_readings(rig, recorder, parts.checker, parts.kernel_log)
         cuda_start.judge_cuda_start(rig, recorder, cuda_worker, deadlines.driver_s)
         for dut in lost_unselected(rig.discovery):
-            recorder.note(f"GPU {dut.index} is not among these cards, and does not answer")
+            recorder.note(f"GPU {dut.index} does not answer, but is not a selected card")
     finally:
         rig.closing.set()
 
 
 def judge_readings(rig: Rig, recorder: Recorder, checker: Checker, log: LogWatch) -> None:
-    """Record the gate's checks that need no load."""
+    """Make and record the checks of `gpuaccept health` that only read the cards and kernel log."""
     missing = rig.no_gpu()
     if missing is not None:
         rig.set_all_aside(missing)
@@ -130,7 +136,7 @@ def _make_checks(checker: Checker, rig: Rig, recorder: Recorder) -> None:
 
 
 def _needs(spec: Spec, gpus: tuple[int, ...]) -> tuple[e.Requirement, ...]:
-    """Return the checks that a health check requires: the gate's that only read the cards."""
+    """Return the checks that `gpuaccept health` requires: the gate tier's that only read cards."""
     left_out = {"gpu.idle", *(name for load in all_loads() for name in load.checks)}
     return tuple(
         x for x in required("gate", gpus, ordered_checks(spec, None)) if x.name not in left_out
@@ -146,8 +152,11 @@ def _refuse_unused(spec: Spec) -> None:
     if spec.tests:
         idle.append(unused.not_done("The spec's tests are unused: no test is run"))
     if any(term.startswith("limits.fleet.") for term in spec.terms):
-        idle.append(unused.not_done("The spec's fleet entries are unused: one machine is read"))
+        idle.append(
+            unused.not_done("The spec's fleet entries are unused: only this machine is checked")
+        )
     if idle:
         raise InputError(
-            f"{idle[0].seen}. gpuaccept health only reads the cards: take that out of the spec."
+            f"{idle[0].seen}. gpuaccept health only reads the cards, "
+            "so remove that setting from the spec that you give it."
         )

@@ -95,8 +95,8 @@ def obstacles_to_soak(
         return
     left_s = int(job_end) - time.time()
     if 0 < left_s < budget_s:
-        seen = f"Slurm will end this job in {left_s / 60:.0f} min, before its budget is spent."
-        yield Problem("standard", seen, "Ask Slurm for more time, or give the run less.")
+        seen = f"Slurm will end this job in {left_s / 60:.0f} min, before the run's planned end."
+        yield Problem("standard", seen, "Ask Slurm for more time, or shorten the run.")
 
 
 def framework_problem(rig: Rig, workers: Workers, setup: TrainingSetup) -> Problem | None:

@@ -78,8 +78,8 @@ def unseen_from_container(spec: Spec) -> list[str]:
     if not unseen:
         return []
     return [
-        f"The host, which a container does not show: {unseen}. "
-        "Run the gate on the host to check these."
+        f"These things on the host, which cannot be seen from inside a container: {unseen}. "
+        "To check them, run with --gpu-tier=gate on the host itself."
     ]
 
 

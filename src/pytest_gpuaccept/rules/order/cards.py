@@ -37,7 +37,10 @@ def _vram(order: Order, origin: str, card: Card, state: State) -> Iterator[Check
 
 
 def _link(order: Order, origin: str, card: Card, state: State) -> Iterator[Check]:
-    """Check the PCIe link's width, and its highest generation, as an idle link drops to Gen 1."""
+    """Check the card's PCIe link against the order: its current width and its maximum generation.
+
+    The current generation is not used, since an idle link drops to Gen 1.
+    """
     if order.pcie_lanes:
         yield at_least(state.pcie_width, order.pcie_lanes, "lanes", origin)
     if order.pcie_gen:
@@ -52,7 +55,8 @@ def _lanes_for_speed(tflops_per_lane: float, origin: str, card: Card, state: Sta
         return unread(state.pcie_width)
     model = model_of(card)
     if not model or not model.pcie_lanes:
-        return unmeasured("", Absent("unsupported", "The card table lacks its speed or its lanes"))
+        why = "gpuaccept's table of models does not give this card's TFLOPS or PCIe lanes"
+        return unmeasured("", Absent("unsupported", why))
     tflops = peaks_of(card).fp32_tflops or 0.0
     need = min(math.ceil(tflops / tflops_per_lane), model.pcie_lanes)
     words = f"{origin}: one PCIe lane for each {show(tflops_per_lane)} of its {show(tflops)} TFLOPS"

@@ -18,7 +18,7 @@ DISK_ALLOWANCE = 0.93  # partitions and the file system's own tables
 
 
 class Found(NamedTuple):
-    """The machine as it was found, to compare with the order."""
+    """The host, cards and container toolkit that were found, to compare with the spec's order."""
 
     host: Host
     cards: Sequence[Card]
@@ -43,7 +43,10 @@ def unread(reason: Absent) -> Check:
 
 
 def combine_checks(*checks: Check) -> Check:
-    """Combine checks into one that has the worst outcome and describes all of their findings."""
+    """Merge checks into one that has the worst outcome and describes every failure and warning.
+
+    If the worst outcome is not-run, that check is returned alone.
+    """
     findings = [check for check in checks if check.is_finding]
     outcome = worst(*checks).outcome
     if len(findings) < 2 or outcome == "not-run":

@@ -19,7 +19,7 @@ from .network import ordered_adapters, roce_ports
 def order_lines(
     spec: Spec, driver: Driver, host: Host, cards: Sequence[Card], states: Sequence[State]
 ) -> list[Ordered]:
-    """Return a row for each thing that was ordered."""
+    """Return the certificate's rows: each item that the spec orders, beside what was found."""
     names = distinct_values([short_name(known_or(card.name, "unknown")) for card in cards])
     ports = known_or(host.infiniband, ())
     roce = known_or(roce_ports(spec.order, host), ())

@@ -39,7 +39,8 @@ def judge_serials(
         outcome = "warn" if count == len(cards) else "not-run"
         problems.append(
             f"{len(whole.missing)} listed cards are not here, and the list names no nodes: "
-            "add a Node column, or order a count and reconcile the whole delivery as a fleet"
+            "add a Node column to the packing list, or set the card count in the spec and "
+            "check the whole delivery as a fleet"
         )
     listed = ListedParts(listing.parts)
     own = listed.of(node.listed_as) if node.listed_as else []

@@ -13,7 +13,8 @@ from .compare import Found, combine_checks, unread
 
 def system(order: Order, origin: str, found: Found) -> Iterator[Check]:
     if found.host.container:
-        yield unmeasured("", Absent("unsupported", "A container does not show its host's system"))
+        why = "A container does not show its host's operating system or Secure Boot setting"
+        yield unmeasured("", Absent("unsupported", why))
     else:
         yield combine_checks(*_parts(order, origin, found.host))
 

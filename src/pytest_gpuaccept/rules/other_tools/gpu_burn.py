@@ -24,7 +24,11 @@ _MAY_BE_LOWERED = "A lowered power limit is not ruled out"
 
 
 def results(run: BurnRun, worker: BurnWorker) -> Iterator[Check]:
-    """Yield the checks of whether a card computed without errors, and to the end of the run."""
+    """Yield one card's checks from a gpu-burn log: wrong values, a crash or a hang.
+
+    `worker` is the gpu-burn process that ran on that card. There is always a `compute.gemm` check,
+    which is not-run if the log does not show that the card finished its work.
+    """
     has_died = worker.died_at_percent is not None
     if _died_at_work(run, worker):
         seen = f"gpu-burn's worker on the card died {worker.died_at_percent:g}% into the run"

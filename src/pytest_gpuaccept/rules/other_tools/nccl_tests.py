@@ -53,7 +53,10 @@ def all_reduce_gbps(run: CollectiveRun) -> float | None:
 
 
 def speed(bus_gbps: float, floor: Limit) -> Check:
-    """Judge an all-reduce's speed. A miss only warns: NCCL's settings are not in the log."""
+    """Check an all-reduce's bus bandwidth against its minimum, `floor`.
+
+    A slower one only warns, since the log does not show NCCL's settings.
+    """
     seen = "nccl-tests' best bus bandwidth, from 1 GiB up"
     return judge("collective.allreduce", bus_gbps, floor, unit="GB/s", severity="warn", seen=seen)
 

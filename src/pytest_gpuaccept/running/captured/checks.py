@@ -34,7 +34,10 @@ class CapturedChecks:
     """Makes and records the checks that a capture's logs and test tools allow."""
 
     def __init__(self, rig: Rig, recorder: Recorder, capture: Capture) -> None:
-        """Judge all of the capture's logs now, since no test asks for most of their checks."""
+        """Judge every log among the saved files (`capture`) now, and record the checks.
+
+        This cannot wait for the tests, since no test asks for most of these checks.
+        """
         self._rig, self._capture, self._recorder = rig, capture, recorder
         self._histories = {dut.index: dut.history for dut in rig.present}
         self._series = SeriesJudge(rig, recorder)
@@ -46,9 +49,9 @@ class CapturedChecks:
                 self._recorder.record(check, check.gpu)
 
     def beside(self, name: str, gpu: int | None, dumped: Sequence[Check | None]) -> list[Check]:
-        """Return all outcomes of the check `name` on a card: `dumped`, then other logs'.
+        """Merge the results of the check `name` on a card: `dumped`, then those of other logs.
 
-        `dumped` holds the outcomes from the saved nvidia-smi output. One that only says that a
+        `dumped` holds the results from the saved nvidia-smi output. One that only says that a
         reading is missing is dropped if another log has that reading.
         """
         capture, checks = self._capture, list(filter(None, dumped))
@@ -144,8 +147,8 @@ class CapturedChecks:
                 yield nccl_tests.speed(bus_gbps, floor)
                 return
         self._recorder.not_tested(
-            "The speed in nccl-tests' log: only an all-reduce of 1 GiB or more, over a board of "
-            "eight cards, has a floor."
+            "The speed in nccl-tests' log: a minimum is known only for an all-reduce of 1 GiB or "
+            "more, over a board of eight cards."
         )
 
     def _ports(self) -> Iterator[Check]:
@@ -168,10 +171,10 @@ class CapturedChecks:
             )
 
     def _bus(self) -> Iterator[Check]:
-        """Yield a finding if lspci shows more GPUs than nvidia-smi lists.
+        """Yield a `gpu.count` check if lspci shows more GPUs than nvidia-smi lists.
 
-        It only warns if every GPU has a driver, since in a container lspci also shows the host's
-        GPUs.
+        It fails if a GPU has no driver bound to it. Otherwise it warns, since in a container lspci
+        also shows the host's other GPUs.
         """
         on_bus, cards = self._capture.gpus_on_bus, self._capture.cards
         check = driver.count(cards, Host(pci_gpus=on_bus), None, whole_machine=True)

@@ -49,7 +49,11 @@ class SeriesJudge:
         yield from self._checks(file, series.tool, replay)
 
     def temperatures(self, file: str, run: BurnRun, gpus: Sequence[int]) -> Iterator[Check]:
-        """Judge the temperatures in gpu-burn's output, timed by its percentage of progress."""
+        """Yield checks of the core temperatures that gpu-burn printed, and plot them if it can.
+
+        gpu-burn prints no times, so each is worked out from its percentage of progress. The plot
+        needs the run's length.
+        """
         replay = LogReplay(self._dumped, "burn")
         replay.run(_burn_rows(run, gpus))
         is_worked = all(x.products > 0 and x.died_at_percent is None for x in run.workers)

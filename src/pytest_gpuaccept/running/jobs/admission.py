@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Admission:
-    """Claims cards and runs the first kernel on each, after which loads may use them."""
+    """Prepares cards for loads: claims each, and tests it with a small first kernel."""
 
     def __init__(
         self,
@@ -42,9 +42,10 @@ class Admission:
         self._last_tier = last_tier
 
     def admit(self, duts: list[Dut], *, for_test: bool) -> None:
-        """Claim these cards, and run the first kernel on those that are free.
+        """Claim these cards, and run the first test kernel on those that no one else is using.
 
-        With `for_test`, a card on which our own software cannot run stays usable by a user's code.
+        A card that cannot run it is set aside. With `for_test`, that happens only if its check
+        fails: where our own software is what cannot run, a user's code may still use the card.
         """
         if not duts:
             return
@@ -60,7 +61,11 @@ class Admission:
         rig.write_inventory()
 
     def _launch(self, kernel: SharedKernel, for_test: bool, dut: Dut) -> None:
-        """Start CUDA and then run the kernel, each with a deadline of its own."""
+        """Start CUDA on the card, run the first test kernel, and record the result.
+
+        Each step has its own timeout. The card is then ready for loads, or is set aside if it could
+        not run the kernel. See `admit` for `for_test`.
+        """
         launches: list[Launch] = []
         started = kernel.start(dut)
         trouble: Check | None

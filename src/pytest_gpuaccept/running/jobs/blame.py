@@ -55,7 +55,10 @@ def record_all(rig: Rig, duts: list[Dut], check: Check) -> None:
 
 
 def cuda_error(error: CudaError, name: str) -> Check:
-    """Return a CUDA error as the check `name`, or as the check that its code points to."""
+    """Turn a CUDA error into a check called `name`, which fails or is not-run by the error's code.
+
+    A fabric that is not ready fails `fabric.ready` instead, and a driver mismatch `driver.loaded`.
+    """
     if error.code == _FABRIC_NOT_READY:
         return Check(name="fabric.ready", outcome="fail", seen=f"CUDA error 802: {error}")
     if error.code in (_DRIVER_MISMATCH, _NO_FORWARD_COMPATIBILITY):

@@ -23,7 +23,11 @@ class Budget:
         self._later_soaks = later_soaks
 
     def take(self, spent_s: float) -> float:
-        """Return the seconds for a soak that starts now, when the run has spent `spent_s`."""
+        """Allot time to a soak that starts now, and return its length in seconds.
+
+        `spent_s` is how long the run has lasted so far. The soak is counted off those still
+        expected.
+        """
         left_s = max(self._total_s - spent_s - _CLOSING_S, 0.0)
         if self._share_s is None:
             self._share_s = left_s / (max(self._soaks_in_test, 1) + self._later_soaks)

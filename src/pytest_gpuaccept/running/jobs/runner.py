@@ -1,4 +1,4 @@
-"""Runs jobs in workers on the cards: built-in loads, users' functions and commands' loads."""
+"""Runs GPU jobs in worker processes, whether built in, a user's function or a command's."""
 
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -58,7 +58,10 @@ class Runner:
 
     @property
     def ready(self) -> list[Dut]:
-        """The cards that may be loaded: those that were free, and have run the first kernel."""
+        """The cards that may be loaded now: claimed, past the first test kernel, and not set aside.
+
+        Inside an `only` block, the other cards are left out.
+        """
         return [x for x in self._rig.loadable if x.launch and x not in self._left_out]
 
     @contextmanager
@@ -75,16 +78,22 @@ class Runner:
         return next(load for load in self.loads if type(load) is kind)
 
     def admit(self, duts: list[Dut], *, for_test: bool = False) -> None:
-        """Claim these cards, and run the first kernel on those that are free."""
+        """Claim these cards, and run the first test kernel on those that no one else is using."""
         self._admission.admit(duts, for_test=for_test)
 
     def new_soak(self, *, is_burn: bool, stop_at_failure: bool) -> SoakRun:
-        """Return a soak that has not begun. A burn leaves out some of the loads."""
+        """Return a new soak of all the loads, which its `run` then starts.
+
+        With `is_burn`, it has only the loads that belong to `--gpu-tier=burn`.
+        """
         loads = [load for load in self.loads if load.is_in_burn or not is_burn]
         return SoakRun(self._view, loads, self._rig, self._recorder, self._workers, stop_at_failure)
 
     def measure(self, *loads: Load) -> None:
-        """Run each of these loads that has not run yet, starting with the first-kernel test."""
+        """Run each load in `loads`, unless it has already been run.
+
+        The first test kernel, which prepares the cards for any load, is run before them.
+        """
         for load in (self.load(FirstKernel), *loads):
             if load not in self._measured:
                 self._measured.add(load)
@@ -207,7 +216,11 @@ class Runner:
         arguments: Callable[[Dut], tuple[object, ...]] = lambda _: (),
         duts: list[Dut] | None = None,
     ) -> dict[Dut, list[T]]:
-        """Run the job on each card in parallel. Return each card's results, even if partial."""
+        """Run the job in parallel on each of `duts`, or by default on each ready card.
+
+        Return each card's results. A job that fails is recorded, and keeps the results it gave so
+        far.
+        """
         found: dict[Dut, list[T]] = {dut: [] for dut in duts or self.ready}
         self.at_once(
             job.name, lambda x: self.run([x], job, arguments(x), found[x].append), [*found]

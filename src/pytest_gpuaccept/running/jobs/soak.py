@@ -60,8 +60,9 @@ class SoakRun:
         alone = rig.has_whole_machine
         if not alone:
             recorder.not_tested(
-                "Power steps and long host loads: other cards of this machine are busy or not "
-                "selected, and tripping the power supply would stop their work too."
+                "Power steps (sudden swings of load) and long loads on the host: other cards of "
+                "this machine are busy or not selected, and tripping the power supply would stop "
+                "their work too."
             )
         phases = (phase for phase in self._loads if alone or not phase.swings_power)
         slots, self.loaded = plan_soak(seconds, len(duts), phases), duts
@@ -87,11 +88,15 @@ class SoakRun:
 
     @property
     def left_s(self) -> float:
-        """The time until the phase's planned end."""
+        """The seconds until the planned end of the soak's current phase."""
         return max(0.0, self._began + self._slot.ends_s - time.monotonic())
 
     def is_over(self, dut: DutView | None = None) -> bool:
-        """Say whether the phase is over: for this card, or for all."""
+        """Say whether the soak's current phase should end now, on `dut` or (None) as a whole.
+
+        It should when its time is up, the soak must stop, the card may no longer be loaded, or the
+        phase swings the power and the machine is no longer ours alone.
+        """
         if self.must_stop or (dut and not dut.is_loadable) or self._is_unsafe():
             return True
         ends_at = self._began + self._slot.ends_s
@@ -195,7 +200,10 @@ class SoakRun:
     def _run_slot(self, slot: Slot, upcoming: SoakPhase | None) -> None:
         self._slot, self._least_s, self._first_result_at = slot, slot.phase.least_s, {}
         if self._is_unsafe():
-            self._recorder.not_tested("Later power steps: another process began to use a card.")
+            self._recorder.not_tested(
+                "The remaining power steps (sudden swings of load), since another process "
+                "began to use a card."
+            )
             return
         if upcoming and slot.phase.share:
             self._loads[upcoming].prepare()
@@ -212,9 +220,10 @@ class SoakRun:
         return self._slot.phase.swings_power and not self._rig.has_whole_machine
 
     def _join(self, place: int, duts: list[DutView], gap_s: float) -> None:
-        """Wait for this card's turn to start its load.
+        """Wait for this card's turn to start its load, and record the step.
 
-        Cards start one at a time, so that the journal shows at how many watts the power failed.
+        Cards start one at a time, so that if the power supply trips, the journal shows how many
+        watts it was delivering.
         """
         self._rig.closing.wait(place * gap_s)
         joined = duts[: place + 1]

@@ -129,7 +129,11 @@ def _read_card(index: int, reader: Reader) -> Dut:
 
 
 def why_unreachable(state: State) -> Absent | None:
-    """Return why the card is unreachable, if it gives none of the readings that all cards have."""
+    """Return why the card is unreachable, or None if it is not.
+
+    It is unreachable if its temperature, memory use, clock and utilisation are all missing, with
+    the driver saying "lost" or giving an error, and asking for no recovery action.
+    """
     basics = (state.temperature_c, state.memory_used_mib, state.sm_mhz, state.utilization_percent)
     absent = [reading for reading in basics if isinstance(reading, Absent)]
     if len(absent) < len(basics) or known_or(state.recovery_action, "None") != "None":

@@ -10,7 +10,10 @@ from pytest_gpuaccept.reports.own_files import claim
 
 
 def save_driver_dump(run: Path, timeout_s: float) -> None:
-    """Save `nvidia-smi -q`, unless the user has saved a file under that name."""
+    """Save the output of `nvidia-smi -q` in the folder `run`, as the file DRIVER_DUMP.
+
+    A file of that name that gpuaccept did not write is left alone. Errors are ignored.
+    """
     with suppress(OSError):
         dump = _driver_dump(timeout_s)
         claim(run / DRIVER_DUMP, dump)

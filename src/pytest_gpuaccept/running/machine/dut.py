@@ -73,7 +73,10 @@ class Dut:
             self.idle_check = None
 
     def admit(self, launch: Launch) -> None:
-        """Clear the card for loads after its first kernel, and add what CUDA reports of it."""
+        """Mark the card as ready for loads, now that it has run the first test kernel.
+
+        The SM count and compute capability that CUDA reported in `launch` are added to the card.
+        """
         self.launch = launch
         self.history.card = replace(
             self.card,

@@ -48,7 +48,10 @@ class LogWatch:
         return [self._xids.check, host, *self._findings.values()]
 
     def findings(self, name: str) -> list[Check]:
-        """Return the log's findings of this name about the machine, and not about a card."""
+        """Return the failures and warnings of the check `name` that the log gives for the machine.
+
+        These are about such things as network adapters. Xid errors are not among them.
+        """
         return [check for check in self._findings.values() if check.name == name]
 
     def read(self) -> None:
@@ -80,7 +83,11 @@ class LogWatch:
             self._recorder.record_if_new(dut.history.xids.check, dut.index)
 
     def _fabric_manager_events(self) -> tuple[KernelEvent, ...]:
-        """Return Fabric Manager's failures: from the capture, or from systemd every 30 s."""
+        """Return Fabric Manager's failures, from the saved files or else from systemd.
+
+        systemd is asked at most every 30 s, and only on a machine with NVSwitches. Calls in between
+        return nothing.
+        """
         if self._recorder.elapsed_s < self._service_is_due_s or not self._has_live_nvswitch:
             return self._discovery.fabric_events
         self._service_is_due_s = self._recorder.elapsed_s + _ASK_SYSTEMD_EVERY_S

@@ -75,7 +75,7 @@ class Rig:
 
     @property
     def is_capture(self) -> bool:
-        """Whether the readings come from saved files, so that nothing can be run."""
+        """Whether the readings come from saved files (a capture), so that no load can be run."""
         return self.discovery.is_capture
 
     @property
@@ -196,7 +196,10 @@ class Rig:
         return check
 
     def refresh(self, dut: Dut, *, max_age_s: float = _FRESH_S) -> State:
-        """Return the card's state, read anew if it is older than `max_age_s`."""
+        """Return the card's full NVML state, read anew if it is older than `max_age_s`.
+
+        If the card no longer answers, it is recorded as lost, and its last state is returned.
+        """
         stale = time.monotonic() - dut.state_read_at >= max_age_s
         fair = self._deadlines.was_fair(self._deadlines.reading_s)
         if dut.reader and stale and fair and dut.unreachable is None:
@@ -216,7 +219,11 @@ class Rig:
         self._recorder.write(Snapshot(gpu=dut.index, state=dut.history.state))
 
     def claim(self, dut: Dut) -> Check:
-        """Take the card for this run, unless someone else is using it."""
+        """Lock the card for this run if it is free, and return its `gpu.idle` check.
+
+        A busy card is waited for as long as the run allows, and then set aside. So is, at once, a
+        card that CUDA cannot be given.
+        """
         self.before_claim([dut])
         check = dut.idle_check
         if check is None:

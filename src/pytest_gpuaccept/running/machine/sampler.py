@@ -45,7 +45,11 @@ class Sampler:
                 in_background(self._repeat, dut)
 
     def settle(self, dut: Dut) -> None:
-        """If the card's last sample looks too hot, wait for a few more, to rule out a glitch."""
+        """If the card looks too hot, wait until it has enough samples to rule out a glitch.
+
+        This waits only early in a run, while there are fewer than LASTING_SAMPLES, and for 5 s at
+        most.
+        """
         history, rig = dut.history, self._rig
         flags = 0
         if dut.latest:
@@ -98,7 +102,8 @@ class Sampler:
             if rig.is_capture and dut.xid_check.outcome == "fail":
                 rig.record(dut.xid_check, dut)
         elif dut.card.name == NOT_CAPTURED and dut.xid_check.outcome == "fail":
-            rig.set_aside(dut, "The capture has no readings of it, and its log shows a fault")
+            why = "The saved files have no readings of the card, and their kernel log shows a fault"
+            rig.set_aside(dut, why)
         elif dut.reader is not None:
             watched = known_or(dut.reader.ask(nvml.watch_xids), False)
             if watched and not self._kernel_log.is_readable:
@@ -177,16 +182,20 @@ class Sampler:
             rig.snapshot(dut)
 
     def _clocks_newly_fail(self, dut: Dut) -> bool:
-        """Say whether `throttle.clocks` would fail now, and has not failed before.
+        """Say whether `throttle.clocks` would fail now, with no failure or waiver of it on record.
 
-        The power limit is then read again, since a lowered one may explain it.
+        The caller then reads the card's power limit again, since a lowered one may explain the low
+        clock.
         """
         earlier = self._recorder.worst("throttle.clocks", dut.index)
         on_record = earlier is not None and (earlier.outcome == "fail" or bool(earlier.waiver))
         return not on_record and power.clocks(dut.history).outcome == "fail"
 
     def judge(self, dut: Dut) -> None:
-        """Apply every telemetry rule to the card, and record the findings that are new or worse."""
+        """Apply the rules of `watch.during_load` to the card, and record new or worse findings.
+
+        The kernel log's new findings about the machine are recorded too.
+        """
         for check in watch.during_load(dut.history, self._rig.histories):
             self._recorder.record_if_new(check, dut.index)
         self._kernel_log.record_findings()

@@ -1,4 +1,7 @@
-"""Tells on which devices PyTorch, numba and CuPy have taken memory in this process."""
+"""Finds the devices on which PyTorch, numba or CuPy allocate memory during a `with` block.
+
+This tells which cards a user's code used, even if it has freed that memory again.
+"""
 
 import sys
 from collections import Counter
@@ -28,7 +31,10 @@ class AllocationWatch(ExitStack):
         return self
 
     def devices(self) -> set[int]:
-        """Return CUDA's ordinals of the devices with a new allocation."""
+        """Return the CUDA ordinals of the devices with an allocation since the `with` began.
+
+        Memory that has since been freed counts, and so does a context that numba has opened.
+        """
         by_torch = _torch_allocations() - self._by_torch
         opened_by_numba = _numba_contexts().keys() - self._open_to_numba
         return self._seen | set(by_torch) | opened_by_numba

@@ -32,7 +32,10 @@ def to_host(array: Any) -> Any:
 
 
 def copy_on_card(array: Any) -> tuple[Callable[..., object], tuple[object, ...]]:
-    """Return a function and arguments, for pickle, that rebuild a GPU array in a worker."""
+    """Return the (function, arguments) pair with which pickle sends a GPU array to a worker.
+
+    The array is copied to the host now. Unpickling copies it to the worker's card.
+    """
     return _to_card, (library_of(array), to_host(array), getattr(array, "requires_grad", False))
 
 

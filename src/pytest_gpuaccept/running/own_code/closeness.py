@@ -34,7 +34,11 @@ def judge_closeness(
     atol: float | None,
     severity: Severity,
 ) -> Check:
-    """Count the elements for which |value - expected| <= atol + rtol |expected| does not hold."""
+    """Return a check that passes if every element of `value` is close to that of `expected`.
+
+    Close means |value - expected| <= atol + rtol |expected|. The check's value is the number of
+    elements that are not. A tolerance that is None takes the default of the less precise dtype.
+    """
     (found, found_dtype), (wanted, wanted_dtype) = _as_numpy(value), _as_numpy(expected)
     usual_rtol, usual_atol = max(_tolerances(found_dtype), _tolerances(wanted_dtype))
     rtol, atol = _tolerance("rtol", rtol, usual_rtol), _tolerance("atol", atol, usual_atol)
