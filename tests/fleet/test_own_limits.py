@@ -62,7 +62,10 @@ def test_each_variant_is_held_to_its_own_limit(site):
 def test_a_run_that_leaves_out_one_of_a_test_s_parameters_clears_nothing(site):
     held(site, (8, 9, "small"), (80, 90, "large"), kind="own check")
     held(site, (100, 90, "large"), kind="own check")
-    assert "it did not check my.tokens small against that limit" in site.report("a").reason
+    assert (
+        "it did not check my.tokens small against the limit that was failed"
+        in site.report("a").reason
+    )
 
 
 def test_arrays_must_agree_within_the_same_tolerances(site):

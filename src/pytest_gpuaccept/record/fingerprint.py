@@ -1,4 +1,4 @@
-"""A hash of a card's training results, to compare with those of other cards of its model."""
+"""The data type for a hash of a card's training results, which other cards should match."""
 
 from msgspec import Struct
 

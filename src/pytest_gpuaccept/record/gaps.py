@@ -45,10 +45,10 @@ class Gaps:
 
 
 def skimmed(entries: Iterable[Entry | None]) -> Iterator[Entry | None]:
-    """Filter out the samples and rates that change neither a run's duration nor its gaps.
+    """Yield the journal's entries, less the samples and rates that change no duration or gap.
 
-    This makes a result faster to compute: they are nearly every line of a journal, and the result
-    uses only their times.
+    This makes a result faster to compute: samples and rates are nearly every line of a journal, and
+    the result uses only their times.
     """
     held: Entry | None = None  # the latest that was left out
     latest_s = given_s = 0.0

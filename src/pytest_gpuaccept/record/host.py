@@ -1,4 +1,4 @@
-"""The host's hardware, NVIDIA's driver and the kernel log's events."""
+"""Data types for the host's hardware, NVIDIA's driver and the kernel log's events."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from .reading import NOT_CAPTURED, Absent
 
 
 class Driver(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """NVIDIA's driver, or the reason that it does not answer."""
+    """The NVIDIA driver's version and number of cards, or the reason that it does not answer."""
 
     version: str | Absent = NOT_CAPTURED
     cuda: tuple[int, int] | Absent = NOT_CAPTURED  # the newest CUDA that it serves

@@ -118,7 +118,7 @@ def _decode_line(line: bytes) -> Entry | None:
 
 
 def is_being_written(folder: Path) -> bool:
-    """Whether the run that owns this journal is still alive."""
+    """Say whether a live run holds the journal's file lock. Without file locks, return False."""
     with (folder / JOURNAL_NAME).open("rb") as file:
         if sys.platform != "win32":
             try:

@@ -1,4 +1,4 @@
-"""RDMA adapters (InfiniBand and RoCE) and their ports."""
+"""Data types for RDMA adapters (InfiniBand and RoCE) and their ports."""
 
 from typing import Literal, get_args
 

@@ -1,4 +1,4 @@
-"""A reading is a value, or the reason that there is none."""
+"""The type of a reading, which is a value or the reason that there is none."""
 
 from typing import Literal, NoReturn, TypeAlias, TypeVar
 
@@ -11,7 +11,7 @@ Why = Literal["unsupported", "denied", "not-captured", "lost", "stuck", "error",
 
 _WORDS: dict[Why, str] = {
     "unsupported": "this hardware or driver does not report it",
-    "denied": "the driver refuses it to this user",
+    "denied": "this user is not permitted to read it",
     "not-captured": "the capture does not hold it",
     "lost": "the card is unreachable",
     "stuck": "the call never returned",

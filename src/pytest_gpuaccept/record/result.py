@@ -1,4 +1,4 @@
-"""result.json: a run's verdict with everything that it rests on."""
+"""The data types of result.json: a run's verdict with everything that it rests on."""
 
 from collections.abc import Collection
 from hashlib import sha256

@@ -98,7 +98,11 @@ class ResultBuilder:
                 self.end = entry
 
     def result(self, unfinished: Unfinished = "in-progress") -> Result:
-        """Return the result so far. `unfinished` is its ending if the journal has none."""
+        """Return the result so far.
+
+        If the journal has no End entry, `unfinished` says why: the run is in progress, or how it
+        died.
+        """
         ending = self.end.how if self.end else unfinished
         checks = self._all_checks(ending)
         gpus = tuple(self._gpu(card) for card in self.inventory.cards)
@@ -271,7 +275,7 @@ class ResultBuilder:
             return "A capture is saved output: this suite's loads were not run"
         outcomes = {check.outcome for check in self._checks.values()}
         if self.start.scope != "custom" and not self._required and "fail" not in outcomes:
-            return "The journal does not say what had to be checked"
+            return "The journal has no list of what had to be checked, so checks may be missing"
         if self._events_of("set-aside") and "fail" not in outcomes:
             return "Not every card was tested to the end"
         if not outcomes & {"pass", "warn", "fail"}:
@@ -280,7 +284,10 @@ class ResultBuilder:
 
 
 def _verdict(checks: Sequence[Check]) -> tuple[Verdict, str]:
-    """Return the verdict, and the names of the checks that keep it from being a pass."""
+    """Return the verdict, and the comma-separated names of the checks that decided it.
+
+    Those are the failed checks, or else those that did not run. A pass names none.
+    """
     verdict = verdict_of({check.outcome for check in checks})
     if verdict == "pass":
         return verdict, ""

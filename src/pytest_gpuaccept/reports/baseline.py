@@ -1,4 +1,4 @@
-"""Writes a spec whose limits are learnt from the runs of machines that are known to be good."""
+"""`gpuaccept baseline`: writes a spec with limits learnt from the runs of known good machines."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -18,7 +18,11 @@ _LISTED_RUNS = 20
 
 
 def baseline_spec(runs: Mapping[str, Result], margin_percent: float) -> str:
-    """Return the text of a spec with limits learnt from `runs`, keyed by the paths given."""
+    """Return the text of a spec with limits learnt from the results in `runs`.
+
+    `runs` maps each path that the user gave to its result. A floor lies `margin_percent` under the
+    worst value, and a ceiling as far over it.
+    """
     if not 0 <= margin_percent < 100:
         raise InputError("--margin must be at least 0 and under 100 percent.")
     for name, result in runs.items():
@@ -134,7 +138,10 @@ def _figures(result: Result, name: str) -> list[float]:
 
 
 def _temperatures(results: Sequence[Result]) -> Iterator[tuple[str, dict[str, float]]]:
-    """Yield limits on temperature, if every run was a soak. They only warn, as rooms differ."""
+    """Yield temperature limits, a little over the runs' highest peaks, if every run was a soak.
+
+    These limits only warn, since rooms differ.
+    """
     if all(result.scope == "soak" for result in results):
         for name in ("thermal.core", "thermal.memory"):
             peaks_c = [_passed(result, name).values() for result in results]
@@ -143,9 +150,9 @@ def _temperatures(results: Sequence[Result]) -> Iterator[tuple[str, dict[str, fl
 
 
 def _passed(result: Result, name: str) -> dict[Subject, float]:
-    """Map each card or other part to its value for this check, if it passed or had no limit.
+    """Return the value of the check `name` for each card or part where it passed or had no limit.
 
-    Return an empty map if the check was "not-available" on any of them for another reason.
+    Return an empty map if any card or part could not give a value ("not-available").
     """
     absent = (x for x in result.checks if x.outcome == "not-available" and not x.lacks_limit)
     if any(check.name == name for check in absent):
@@ -187,7 +194,7 @@ def _comments(
         yield f"  and {len(results) - _LISTED_RUNS} more"
     for name, figures in _own_figures(results).items():
         if name in limits:
-            yield f"{name} is from your own tests, so this spec needs them in its run"
+            yield f"{name} is from your own tests, so run those tests whenever you use this spec"
         elif len({figure.variant for figure in figures}) > 1:
             yield (
                 f"{name} is left out: its tests have parameters. "

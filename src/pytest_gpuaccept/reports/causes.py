@@ -107,8 +107,8 @@ def findings(result: Result) -> list[Finding]:
 def next_commands(result: Result, finding: Finding, folder: Path | None = None) -> dict[str, str]:
     """Return the commands to suggest after a physical fault, keyed by their purpose.
 
-    The one that packs a return is offered only for the card's own fault, and not for its cooling or
-    its cables.
+    The one that packs the evidence for returning a card to its seller is offered only for a failure
+    of the card itself, and not of its cooling or its cables.
     """
     commands = {}
     if finding.cause not in ("hardware", "cooling", "cabling") or finding.waiver:

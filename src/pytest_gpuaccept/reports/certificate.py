@@ -17,18 +17,18 @@ from .summary import summary
 from .timeline import Timeline
 from .verified import verified_statement
 
-_STANDARD = "The standard tier: memory patterns, matrix products, copy speeds and training."
-_SOAK = "The soak: heat, fans, power steps and faults that take hours to show."
+_STANDARD = "The standard tier, which tests memory, matrix products, copy speeds and training."
+_SOAK = "The soak, which tests heat, fans, power steps and faults that take hours to show."
 _OUTSIDE_SCOPE = {
     "gate": (_STANDARD, _SOAK),
     "burn": (
         "Training: no framework was started, so neither its speed nor its results are known.",
         "The host's memory, processors and disks under load.",
-        "The soak: faults that take hours to show.",
+        "The soak, which finds faults that take hours to show.",
     ),
     "standard": (_SOAK,),
     "soak": (),
-    "custom": ("The built-in acceptance suite, apart from any checks listed above.",),
+    "custom": ("The built-in acceptance suite, which did not run, apart from any checks above.",),
 }
 
 
@@ -106,7 +106,7 @@ def _joined(*parts: str | None) -> str:
 
 def _not_tested(result: Result) -> Iterator[str]:
     if result.source == "capture":
-        yield "This suite's own loads: a capture shows only what other programs saw."
+        yield "This suite's loads, which did not run: a capture is other programs' saved output."
     else:
         yield from _OUTSIDE_SCOPE[result.scope]
     left_out = [gpu.index for gpu in result.gpus if not gpu.selected]

@@ -47,7 +47,10 @@ def card_lines(result: Result, width: int | None = None) -> list[str]:
 
 
 def command_lines(result: Result, folder: Path) -> list[str]:
-    """Return the commands to run next. If several cards failed, they name only the first."""
+    """Return a "purpose: command" line for each command that the user might run next.
+
+    If several cards failed, the commands name only the first.
+    """
     commands: dict[str, str] = {}
     for finding in findings(result):
         if finding.outcome == "fail":
@@ -56,7 +59,9 @@ def command_lines(result: Result, folder: Path) -> list[str]:
     if result.verdict != "pass" and not commands:
         commands["To read every finding"] = f"gpuaccept report {shlex.quote(str(folder))}"
     if result.verdict != "fail" and "vast" in result.specs and result.scope in _AFTER_A_PASS:
-        commands["To see if it is ready to list"] = "pytest --gpu-hours=2 --gpu-spec=vast"
+        commands["To see if it is ready to list on Vast.ai"] = (
+            "pytest --gpu-hours=2 --gpu-spec=vast"
+        )
     elif result.verdict == "pass" and result.scope in _AFTER_A_PASS:
         purpose, command = _AFTER_A_PASS[result.scope]
         commands[purpose] = command

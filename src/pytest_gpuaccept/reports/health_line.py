@@ -1,4 +1,4 @@
-"""A health check's result as one short line of ASCII, which any scheduler can keep."""
+"""Formats the result of `gpuaccept health` as one short line of ASCII, for a scheduler to keep."""
 
 from pytest_gpuaccept.record.catalogue import causes_of, fault_of
 from pytest_gpuaccept.record.check import Check

@@ -76,7 +76,10 @@ def replay(folder: Path) -> tuple[Outputs, Unfinished]:
 
 
 def result_builder_of(folder: Path) -> tuple[ResultBuilder, Unfinished]:
-    """Read a journal as `replay` does, but only for its result, which is faster."""
+    """Return a `ResultBuilder` filled from the run's journal, and the state that `replay` gives.
+
+    This is faster than `replay`, which also collects the readings for the plots.
+    """
     builder = ResultBuilder()
     unfinished = _read_into(folder, skimmed(read_journal(folder)), builder.add, builder)
     if unfinished is None:
@@ -124,7 +127,8 @@ def rebuild(folder: Path) -> Result:
 def recover_cut_off(parent_folder: Path) -> list[tuple[Path, Result]]:
     """Rebuild the reports of this host's runs that died, and return each folder and result.
 
-    A folder that cannot be read or written is skipped.
+    A run whose result.json already records its death is left alone. So is a folder that cannot be
+    read or written.
     """
     recovered = []
     for folder in folders_in(parent_folder):

@@ -43,7 +43,7 @@ def _visible(value: object) -> object:
 
 
 def _css_string(text: str) -> Markup:
-    """Escape text for <style>, where HTML's escapes mean nothing."""
+    """Return the text as a quoted CSS string, for <style>, where HTML's escapes mean nothing."""
     return Markup('"{}"').format("".join(map(_css_character, words.printable(text))))
 
 

@@ -101,7 +101,10 @@ class Plots:
                 yield Lane(f"{label}: {where}", kind, self._bars(group))
 
     def markers(self) -> list[Marker]:
-        """Return a marker for each moment with findings. If there are too many, drop warnings."""
+        """Return a marker for each moment with findings, and one where a cut-off journal ends.
+
+        At most 12 moments are marked. Those with only warnings are dropped first.
+        """
         moments: dict[int, list[e.Judged | e.Event]] = defaultdict(list)
         for incident in self._timeline.incidents:
             moments[self._traces.bucket_at(incident.t)].append(incident)
@@ -166,7 +169,10 @@ class Plots:
         )
 
     def _path(self, run: list[Stretch], scale: "_Scale") -> str:
-        """Draw an SVG path through both extremes of every bucket, the nearer one first."""
+        """Return an SVG path through the lowest and highest reading of each bucket in `run`.
+
+        Of the two, the one nearer to the previous point is drawn first.
+        """
         points: list[tuple[int, int]] = []
         for stretch in run:
             x = self._x((stretch.from_s + stretch.to_s) / 2)

@@ -17,7 +17,7 @@ def say(lines: Iterable[str]) -> None:
 
 
 def emit(text: str) -> None:
-    """Print text for a program: UTF-8 with line feeds, whatever the locale."""
+    """Print text for another program to read: UTF-8 with line feeds, whatever the locale."""
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()

@@ -28,7 +28,7 @@ def metrics(result: Result) -> str:
 def _families(result: Result) -> Iterator[tuple[str, str, _Samples]]:
     yield (
         "verdict",
-        "1 for the run's verdict, 0 for the other two.",
+        "One series each for pass, fail and incomplete: 1 for the run's verdict, and otherwise 0.",
         [({"verdict": verdict}, int(verdict == result.verdict)) for verdict in EXIT_CODES],
     )
     started = words.start_of(result)
@@ -52,7 +52,7 @@ def _families(result: Result) -> Iterator[tuple[str, str, _Samples]]:
     )
     yield (
         "check",
-        "1 for each check's outcome. One with an empty gpu label is of the machine.",
+        "Always 1: the outcome is in a label. The gpu label is empty if the check is of no card.",
         [({"check": x.name, **_subject(x), "outcome": x.outcome}, 1) for x in result.checks],
     )
     yield (

@@ -58,8 +58,8 @@ class Roots:
     def _failures_beside(self, warning: Check) -> list[Check]:
         """Return the failed checks that may be a worse sign of the same trouble as `warning`.
 
-        They are about the same card or part, have the same kind of cause, and are among the checks
-        that the catalogue says it can explain. Checks of speed are left out.
+        They are about the same card or part, have the same kind of cause, and the catalogue lists
+        `warning` among their possible causes. Checks of speed are left out.
         """
         return [
             row

@@ -1,4 +1,4 @@
-"""Downsamples readings into a fixed number of buckets, keeping every spike."""
+"""Downsamples readings for the certificate's plots, into time buckets that keep every spike."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -55,7 +55,10 @@ class Traces:
         return iter(self._traces)
 
     def runs(self, key: Key, gap_s: float = 0) -> Iterator[list[Stretch]]:
-        """Yield the trace `key` as lists of buckets, split at each gap of over `gap_s`."""
+        """Yield the unbroken segments of the trace `key`, each as a list of its buckets.
+
+        A segment ends where nothing was recorded for over `gap_s`.
+        """
         run: list[Stretch] = []
         for bucket, (low, high) in sorted(self._traces.get(key, {}).items()):
             from_s = bucket * self.bucket_s

@@ -31,7 +31,10 @@ def verified_statement(result: Result) -> str:
     passed = {(x.name, x.subject) for x in result.checks if x.outcome == "pass"}
     needed = {(kind_of(x.name).checked_by, x.subject) for x in counts} | {("run.completed", None)}
     if needed - passed:
-        return f"Checked: {work}. The run does not show that all of it was right."
+        return (
+            f"Checked: {work}. No error was recorded, but the run or a check is unfinished. "
+            "The run does not show that all of it was right."
+        )
     return f"Verified, with no wrong bit: {work}. {_CAVEAT}"
 
 

@@ -178,15 +178,18 @@ def _has_unjudged_speed(result: Result) -> bool:
 
 
 def readiness(result: Result) -> str:
-    """Say whether the machine is ready to list on Vast.ai; "" unless the `vast` spec was used."""
+    """Return the sentences that answer "Ready to list on Vast.ai?".
+
+    Return "" unless the run used the `vast` spec.
+    """
     if "vast" not in result.specs:
         return ""
     if result.verdict == "fail":
-        return "No. Fix the problems that are listed, then run the test again."
+        return "No. Fix the problems that are listed, and test again before you list the machine."
     if result.verdict == "incomplete":
         return "Not known. Required checks have not run."
     if result.scope != "soak" or result.cards_tested < result.cards_expected:
-        return "Not known. To find out, run the whole suite, with a soak, on every card."
+        return "Not known. Before you list it, run the whole suite, with a soak, on every card."
     answer = "Yes, in this rehearsal" if result.source == "simulation" else "Yes"
     waived = " and with the waivers shown" if any(c.waiver for c in result.checks) else ""
     unjudged = ""
@@ -199,5 +202,5 @@ def readiness(result: Result) -> str:
         unjudged += "The host's system, drives and Docker were not tested. "
     return (
         f"{answer}, as far as {seen_from} can show{waived}. {unjudged}"
-        "This is readiness: only Vast.ai verifies a machine."
+        "This is not Vast.ai's verification, which only Vast.ai can give."
     )

@@ -60,8 +60,9 @@ def all_ports(host: Host) -> list[AdapterPort]:
 def fabric_ports(host: Host, order: Order | None = None) -> list[AdapterPort]:
     """Return the ports meant for RDMA traffic, cabled or not, and leave out management ports.
 
-    Those are InfiniBand ports; Ethernet ports that the order names; and the fastest Ethernet ports,
-    if they beat any InfiniBand and are more than the machine's uplink.
+    Those are all InfiniBand ports, and Ethernet ports of three kinds: those with the speed that the
+    spec orders for RoCE; the fastest that have no default route, if they reach 100 Gb/s and beat
+    any InfiniBand; and those that have lost several links and have none left.
     """
     ports = [x for x in all_ports(host) if not x.adapter.manages_nvswitch]
     infiniband = [x for x in ports if x.port.link_layer == "InfiniBand"]
@@ -158,7 +159,8 @@ def _lost_link(each: AdapterPort) -> Check:
 def firmware(ports: Sequence[AdapterPort]) -> Iterator[Check]:
     """Yield a warning for each adapter whose firmware is not the commonest among its kind.
 
-    Where versions tie for commonest, all adapters of that kind warn. If none warns, yield one pass.
+    Where versions tie for commonest, all adapters of that kind warn. If none warns, yield one pass,
+    or "not-available" if no adapter reports its firmware.
     """
     name = "network.firmware"
     read = {x.adapter.name: x for x in ports if x.adapter.firmware}

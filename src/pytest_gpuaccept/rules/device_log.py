@@ -71,7 +71,8 @@ def fabric_manager(
             return None
         outcome, seen = "warn", f"{seen}. That matters only if the machine has NVSwitches"
     elif runs[-1].may_be_outdated and any(x.state.fabric == "ready" for x in cards):
-        outcome, seen = "warn", "The fabric manager failed. This log would not show a later start"
+        outcome = "warn"
+        seen = "The fabric manager failed. It may have restarted since, which this log cannot show"
     return Check(
         name="fabric.ready",
         outcome=outcome,

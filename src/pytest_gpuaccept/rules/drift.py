@@ -1,4 +1,4 @@
-"""Finds drift: a lasting decline in a series of figures, one from each run."""
+"""Finds drift for `gpuaccept history`: a lasting decline in a series of figures, one per run."""
 
 import math
 from collections.abc import Sequence

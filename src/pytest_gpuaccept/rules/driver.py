@@ -110,7 +110,11 @@ def none_visible(present: int, visible_devices: str | None) -> Check:
 
 
 def _usable_on_bus(cards: Sequence[Card], host: Host) -> list[PciGpu]:
-    """List the GPUs on the PCI bus, except those passed to a VM or too old for this driver."""
+    """List the GPUs on the PCI bus that NVIDIA's driver should list.
+
+    Left out are those bound to another driver, such as vfio-pci or nouveau, and unbound ones of an
+    unknown model, which may be too old for this driver.
+    """
     like = {known(card.pci_device_id) for card in cards}
     return [
         gpu

@@ -19,9 +19,9 @@ _STORM_FAILS_AFTER_S = 30
 
 
 def enabled(card: Card, state: State, ordered: bool | None) -> Check:
-    """Check that ECC is on or off as the spec orders, or else on where that is the default.
+    """Check the card's ECC mode against the spec's, if it orders one.
 
-    GeForce and workstation cards have it off by default, so that is no finding there.
+    Otherwise ECC that is off warns, but only on a model that has it on by default.
     """
     name, on = "ecc.enabled", state.ecc_enabled
     if ordered is not None:
@@ -54,7 +54,10 @@ def uncorrected(history: CardHistory) -> Check:
 
 
 def corrected(history: CardHistory) -> Check:
-    """Check corrected ECC errors during the run: a steady rise warns, and a long burst fails."""
+    """Check the corrected ECC errors during the run.
+
+    Repeated rises of the count warn, as do 100 errors in all. A long burst fails.
+    """
     name, counter = "ecc.corrected", history.counters["corrected_errors"]
     count = history.state.corrected_errors
     if isinstance(count, Absent) and not counter.was_read:
@@ -87,7 +90,10 @@ def sram(history: CardHistory) -> Check:
 
 
 def remapping(history: CardHistory) -> Check:
-    """Check that no row remap has failed or is pending, and that few rows were remapped."""
+    """Check that no row remap has failed or is pending, and that under 512 rows were remapped.
+
+    Only rows remapped for uncorrectable errors count. A bank with no spare row left warns.
+    """
     name, state = "memory.remap", history.state
     if known(state.remap_failed):
         advice = "Return the card: it can no longer repair its memory."
@@ -110,7 +116,10 @@ def remapping(history: CardHistory) -> Check:
 
 
 def retirement(history: CardHistory) -> Check:
-    """Check that no memory page waits to be retired, and that few have been."""
+    """Check that no memory page waits to be retired, and that under 60 have been.
+
+    Any page that was retired for a double-bit error warns.
+    """
     name, state = "memory.retired", history.state
     if known(state.retirement_pending):
         return Check(name=name, outcome="fail", seen="A bad memory page waits to be retired")

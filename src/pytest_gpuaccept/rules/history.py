@@ -106,7 +106,11 @@ class CardHistory:
         self.regulation.add(sample, working, self._limit_w)
 
     def is_working(self, sample: Sample, load: LoadKind) -> bool:
-        """Whether the sample shows the card under a full load."""
+        """Say whether the card was busy in this sample, going mainly by its utilisation.
+
+        The "light" kind of load never counts. In another program's log that lacks utilisation, the
+        power drawn decides.
+        """
         percent = sample.utilization_percent
         if load != "logged":
             if percent is None:
@@ -145,7 +149,10 @@ class CardHistory:
         }
 
     def _could_limit_stall(self) -> bool:
-        """Say whether the power limit is so far under the default that it may force idle clocks."""
+        """Say whether the power limit is so low that it may force the card down to idle clocks.
+
+        If the limit is known but the default is not, assume that it may.
+        """
         limit_w, default_w = self._limit_w, self.ratings.default_limit_w
         if limit_w is None:
             return False

@@ -70,7 +70,10 @@ class HostErrors:
 
 
 def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors | None) -> Check:
-    """Combine the kernel log's check with the EDAC counters, read at the run's start and now."""
+    """Return the worse of the kernel log's `host.errors` check and one from the EDAC counters.
+
+    `first` and `now` are the host's counts of memory errors, at the run's start and at present.
+    """
     if now is None:
         return logged
     corrected_before = first.corrected if first else 0
@@ -85,7 +88,7 @@ def with_counters(logged: Check, first: MemoryErrors | None, now: MemoryErrors |
     elif logged.outcome == "not-available":
         seen = (
             "The kernel log could not be read for machine checks, "
-            "so only EDAC's corrected errors in this run were counted"
+            "so only EDAC's counts of the host's memory errors were judged"
         )
         return replace(counted, seen=seen)
     check = worst(logged, counted)
@@ -155,7 +158,7 @@ def _judge_host_error(event: KernelEvent) -> Check:
             return Check(name="host.errors", outcome="warn", seen=seen)
         return Check(name="host.errors", outcome="fail", seen=seen)
     if event.kind == "host-storm":
-        seen = f"The kernel reported a storm of corrected errors{when}"
+        seen = f"The kernel reported a storm of corrected memory or processor errors{when}"
         return Check(name="host.errors", outcome="warn", seen=seen)
     seen = f"Corrected errors of the host's memory or processors{when}"
     check = Check(name="host.errors", outcome="pass", value=event.total, unit="errors", seen=seen)

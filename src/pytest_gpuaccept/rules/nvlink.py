@@ -1,4 +1,7 @@
-"""Judges each card's NVLink count and error counters. An NVLink bridge is optional."""
+"""Judges each card's number of active NVLinks, and its NVLink error counters.
+
+A PCIe card with no NVLink bridge fitted is not at fault.
+"""
 
 from collections.abc import Iterable
 
@@ -137,7 +140,7 @@ def _against_peers(history: CardHistory, links: NvLinks, like: list[CardHistory]
     # have four or five of their six. So a peer that lacks some itself proves no fault.
     proven = links.active < own.active or not links.active or best.switched or not best.down
     limit = Limit(
-        at_least=best.active, origin="the most links seen on any card of this model during the run"
+        at_least=best.active, origin="the most links up on any card of this model at the start"
     )
     return _judge_count(links, limit, certain=proven)
 

@@ -18,11 +18,10 @@ _HELD_ADVICE = (
 
 
 def foreign_processes(processes: Sequence[Process], our_pids: Collection[int]) -> list[Process]:
-    """Return the compute processes that are not ours.
+    """Return the compute processes that are not ours. Desktop processes do not count.
 
-    Desktop processes do not count. In a container the driver lists the host's process ids, which
-    match none of ours. Then all are returned if there are more of them than we started, and none
-    otherwise.
+    In a container the driver lists the host's process ids, which match none of ours. So if no id
+    matches, all are returned if there are more of them than we started, and none otherwise.
     """
     computing = [process for process in processes if process.type == "C"]
     others = [process for process in computing if process.pid not in our_pids]

@@ -1,4 +1,4 @@
-"""The copies of earlier runs that a retest's folder holds."""
+"""Finds and verifies the copies of earlier runs that a retest's folder holds."""
 
 from collections.abc import Iterator
 from pathlib import Path

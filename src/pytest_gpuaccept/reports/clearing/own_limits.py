@@ -14,10 +14,10 @@ from pytest_gpuaccept.record.result import Figure, Result
 
 
 def judged_figures(result: Result, terms: Mapping[str, str] | None) -> tuple[Figure, ...]:
-    """Return the figures behind a run's checks that may come from a baseline or a user's test.
+    """Return the run's figures whose limits may have been set by a baseline or a user's test.
 
-    If the run had user's tests, that is every check; otherwise only those not in the catalogue.
-    `terms` holds the settings of the run's spec.
+    If the run had tests of the user's own, those are the figures of every check. Otherwise they are
+    those of the checks that are not built in. `terms` holds the settings of the run's spec.
     """
     has_own_tests = result.scope == "custom" or any(key.startswith("tests.") for key in terms or ())
     checks = [check for check in result.checks if has_own_tests or check.name not in CATALOGUE]
@@ -73,7 +73,7 @@ def misses(
         if again is None:
             # A result keeps one failure of a name, so a test's other parameters may have failed.
             if figure in failed or is_own_figure(figure):
-                yield f"it did not check {title} against that limit"
+                yield f"it did not check {title} against the limit that was failed"
         elif figure in failed and limit.outcome(again.value) == "fail":
             yield f"it passed {title} at {show(again.value)}, which {limit.in_words}"
 

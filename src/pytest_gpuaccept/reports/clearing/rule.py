@@ -54,9 +54,9 @@ class Failure(NamedTuple):
 
 
 def scope_to_clear(failure: Failure, fitted: Collection[str]) -> Scope:
-    """Return the smallest scope of run that could clear the failure.
+    """Return the smallest scope of run, such as gate or soak, that could clear the failure.
 
-    `fitted` holds the identities of the cards that are now in the machine.
+    `fitted` holds the UUIDs, or else the serials, of the cards that are now in the machine.
     """
     run, tier = failure.run, failure.check.tier
     if covers(run.whole_scope, tier) and not _needs_whole_run(failure, fitted):
@@ -72,7 +72,7 @@ def links_suffice(failure: Failure, fitted: Collection[str]) -> bool:
 def is_in_link_retest(name: str, tier: Tier) -> bool:
     """Say whether this check, in this tier, is made by a retest of only the gate and the links.
 
-    The links are the cards' PCIe links and NVLinks.
+    The links are the cards' PCIe links and NVLinks, and the RDMA adapters' ports.
     """
     kind = CATALOGUE[name]
     return tier == "gate" or name in LINK_LOADS or kind.again or tier not in kind.tiers
@@ -162,7 +162,11 @@ def left_undone(run: RunRecord, later: RunRecord) -> Iterator[str]:
 
 
 def lesser_test(run: RunRecord, later: RunRecord, needed: Scope) -> Iterator[str]:
-    """Yield how the later run tested less: a scope under `needed`, an early stop, or less time."""
+    """Yield a clause that says how the later run tested less than `run`, if it did.
+
+    It had a scope under `needed`, or stopped early, or had less time. Time does not count if only
+    the gate or the standard tier is needed.
+    """
     if not covers(later.scope, needed):
         yield f"it was a {later.scope} run, and not a {needed} run"
     elif not later.is_completed:
@@ -192,7 +196,11 @@ def _fewer_cards(run: RunRecord, later: RunRecord) -> Iterator[str]:
 
 
 def successor(card: GpuResult, run: RunRecord, later: RunRecord) -> GpuResult | None:
-    """Return the same card in the later run, or else the one that has taken its place."""
+    """Return the same card in the later run, or else the one that replaced it, or None.
+
+    Any card that `run` did not have can be the replacement, but one at the same PCI address or
+    index is preferred.
+    """
     for gpu in later.gpus:
         if identity(card) and identity(gpu) == identity(card):
             return gpu

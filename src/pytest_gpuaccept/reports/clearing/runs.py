@@ -85,7 +85,7 @@ def identity(gpu: GpuResult) -> str | None:
 
 
 def start_in(folder: Path) -> Start | None:
-    """Return the first line of the run's journal, if it has one."""
+    """Return the Start entry that opens the run's journal, or None if there is none."""
     if not (folder / JOURNAL_NAME).exists():
         return None
     start = next(read_journal(folder), None)

@@ -56,9 +56,10 @@ def is_superseded(run: RunRecord, failure: Check, later: RunRecord) -> bool:
 
 
 def _withdrawn_terms(run: RunRecord, later: RunRecord) -> set[str]:
-    """Return the keys of settings that differ between two runs only as the `vast` spec was revised.
+    """Return the keys of the settings that the built-in `vast` spec changed between two runs.
 
-    Both runs must have used that built-in spec.
+    Those are the settings with release 0.1.0's value in `run`, and another or none in `later`. The
+    set is empty unless both runs used that spec.
     """
     if not all("vast" in map(str.lower, each.specs) for each in (run, later)):
         return set()
@@ -97,7 +98,7 @@ def _softens(key: str, value: str | None) -> bool:
 
 
 def _lets_through(key: str, value: str, failure: Check) -> bool:
-    """Say whether a later spec's setting, `key` = `value`, could hide an earlier run's failure.
+    """Say whether a setting that a later spec adds, `key` = `value`, could hide a failure.
 
     It could if it is a limit that the failed value meets, or if it changes how ResNet is trained
     and the failure was in training.
@@ -140,9 +141,10 @@ def _laxer_by_results(
 
 
 def _passes(failure: Check, limit: Limit | None) -> bool:
-    """Say whether a check's value, which failed the check's limit, would not fail `limit`.
+    """Say whether the value that failed a check's own limit would get past `limit` instead.
 
-    With `limit` None there is nothing to fail, so it would not.
+    Any value gets past a `limit` of None. Return False if the check did not fail by crossing a
+    limit.
     """
     if failure.value is None or not failure.limit or failure.limit.outcome(failure.value) != "fail":
         return False

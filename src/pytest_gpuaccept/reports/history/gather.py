@@ -1,4 +1,4 @@
-"""Finds runs under any folders, and follows each card through them by its UUID."""
+"""Finds runs for `gpuaccept history`, and follows each card through them by its UUID."""
 
 import os
 import time
@@ -183,7 +183,10 @@ def _shared(measure: Measure) -> Measure:
 
 
 def _result_and_states(path: Path) -> tuple[Result, Start | None, dict[int, State]]:
-    """Return a run's result, by its journal if it has one, and each card's last state."""
+    """Return a run's result, its journal's Start entry, and each card's last state.
+
+    With no journal, the result comes from result.json, and there is no Start entry or state.
+    """
     folder = path.parent if path.name in (RESULT_NAME, JOURNAL_NAME) else path
     if not (folder / JOURNAL_NAME).exists():
         return result_of(path), None, {}

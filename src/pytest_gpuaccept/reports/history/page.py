@@ -1,4 +1,4 @@
-"""The history as one page, and as lines for the terminal."""
+"""Presents the report of `gpuaccept history`, as one HTML page and as lines for the terminal."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
