@@ -1,6 +1,7 @@
 """Is the driver there, and is every card?
 
-`check(name)` makes one of the shipped checks. With a value and its bounds, it judges that value.
+In these acceptance tests, `check(name)` runs the built-in check of that name. Given also a value
+and its bounds, it judges that value instead.
 """
 
 import pytest

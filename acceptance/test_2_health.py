@@ -19,7 +19,10 @@ def test_inforom_is_intact(gpu):
 
 
 def test_vgpu_is_licensed(gpu):
-    """An unlicensed vGPU slows down after about 20 minutes, which a short run would miss."""
+    """A virtual GPU must hold a licence.
+
+    Without one it slows down after about 20 minutes, which a short run would miss.
+    """
     gpu.check("gpu.licence", gpu.state.licensed, equals=True, origin="the driver")
 
 
@@ -85,13 +88,19 @@ def test_card_has_logged_no_fatal_xid(gpu):
 
 
 def test_machine_has_logged_no_fault(machine):
-    """This covers the host's memory and CPUs, NVSwitches, and cards that are no longer listed."""
+    """The host's logs and counters must show no fault, apart from those of the listed cards.
+
+    This covers the host's memory and CPUs, NVSwitches, and cards that are no longer listed.
+    """
     machine.check("kernel.xid")
     machine.check("host.errors")
 
 
 def test_network_ports_are_sound(machine):
-    """This covers InfiniBand and RoCE ports, except management ports and those with no cable."""
+    """InfiniBand and RoCE ports must pass the checks of their link, errors and firmware.
+
+    Management ports, and those with no cable, are left out.
+    """
     machine.check("network.link")
     machine.check("network.errors")
     machine.check("network.firmware")

@@ -2,12 +2,18 @@
 
 
 def test_host_memory_holds_every_pattern(machine):
-    """This comes before the cards' loads, because their results all pass through host memory."""
+    """The host's RAM must return every test pattern that is written to it.
+
+    This comes before the cards' loads, because their results all pass through host memory.
+    """
     machine.check("host.memory")
 
 
 def test_numa_nodes_are_equally_fast(machine):
-    """A slow NUMA node has a memory module that is missing, slow or in the wrong slot."""
+    """Warn if a NUMA node's memory bandwidth is well under that of comparable NUMA nodes.
+
+    The usual cause is a memory module that is missing, slow or in the wrong slot.
+    """
     machine.check("host.memory_bandwidth")
 
 

@@ -6,7 +6,10 @@ floor is measured again, also with NVIDIA's own routine, before the card fails.
 
 
 def test_memory_holds_every_pattern(gpu):
-    """This comes first: bad memory would fail every other load too."""
+    """The card's memory must return every test pattern that is written to it.
+
+    This comes first: bad memory would fail every other load too.
+    """
     gpu.check("memory.pattern")
 
 

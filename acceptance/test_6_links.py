@@ -10,7 +10,10 @@ def test_host_copies_are_whole(gpu):
 
 
 def test_host_copies_are_fast_enough(gpu):
-    """The floor follows the link's actual width and generation, which other tests judge."""
+    """Copies between host and card must reach a share of the PCIe link's bandwidth.
+
+    That is reckoned from the link's actual width and generation, which other tests judge.
+    """
     gpu.check("pcie.bandwidth")
 
 
@@ -28,5 +31,8 @@ def test_all_reduce_is_fast_enough(machine):
 
 
 def test_all_reduce_goes_through_the_adapters(machine):
-    """This traffic leaves the machine, so it runs only where a spec asks for it."""
+    """An all-reduce that is sent through the machine's network adapters must be fast enough.
+
+    This traffic leaves the machine, so it runs only where a spec asks for it.
+    """
     machine.check("network.loopback")

@@ -2,7 +2,10 @@
 
 
 def test_framework_computes_on_this_card(gpu):
-    """A framework that cannot find its CUDA libraries silently falls back to the CPU."""
+    """TensorFlow or PyTorch must really train on this card.
+
+    A framework that cannot find its CUDA libraries silently falls back to the CPU.
+    """
     gpu.check("resnet.device")
 
 
@@ -15,12 +18,18 @@ def test_training_is_fast_enough(gpu):
 
 
 def test_transformer_is_fast_enough(gpu):
-    """The transformer needs PyTorch. Without that, the certificate lists it as not tested."""
+    """The card must train a transformer at enough tokens a second.
+
+    This needs PyTorch. Without that, the certificate lists it as not tested.
+    """
     gpu.check("transformer.speed")
 
 
 def test_every_step_gives_the_same_bits_again(gpu):
-    """A card can pass every stress test, and still compute wrongly in real training."""
+    """A training step that is repeated on the card must give the same gradients, bit for bit.
+
+    A card can pass every stress test, and still compute wrongly in real training.
+    """
     gpu.check("training.replay")
 
 

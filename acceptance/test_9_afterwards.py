@@ -1,4 +1,7 @@
-"""Is the machine as healthy after its load as before? The gate's checks are made again."""
+"""Is the machine as healthy after its load as before?
+
+The quick health checks with which the run began (the gate tier) are made again.
+"""
 
 import pytest
 

@@ -12,7 +12,7 @@ __all__ = ["Absent", "Gpu", "Machine", "Soak", "__version__"]
 
 
 def __getattr__(name: str) -> object:
-    """Every pytest run imports this package, so it imports nothing until asked."""
+    """Import a public name on its first use, since every pytest run imports this package."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = ".record.reading" if name == "Absent" else ".running.handles"

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=float,
         default=DEFAULT_MARGIN_PERCENT,
         metavar="PERCENT",
-        help="how far under the slowest card the floors lie (default: %(default)g)",
+        help="put each floor this many percent under the slowest card's (default: %(default)g)",
     )
 
 

@@ -43,7 +43,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", required=True, choices=_PYTHONS, help="the nodes' Python")
     add("--driver", metavar="VERSION", help="the nodes' driver; 580 or newer allows CUDA 13")
     add("--arch", choices=("x86_64", "aarch64"), default="x86_64", help="default: %(default)s")
-    add("--out", type=Path, metavar="FILE", help="the archive; by default named for its target")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the archive; by default named for its extras, Python and architecture",
+    )
 
 
 @as_input_errors()

@@ -38,8 +38,12 @@ _RUN_THE_GATE = "pytest --gpu-tier=gate says what is wrong."
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     least = parser.add_mutually_exclusive_group().add_argument
-    least("--gate", action="store_true", help="ask only for what the gate needs")
-    least("--burn", action="store_true", help="ask only for what a burn needs: no framework")
+    least("--gate", action="store_true", help="check only what --gpu-tier=gate needs")
+    least(
+        "--burn",
+        action="store_true",
+        help="check only what --gpu-tier=burn needs, so not TensorFlow or PyTorch",
+    )
     add("--gpu-select", metavar="LIST", help="cards by NVML index or UUID prefix")
     add("--gpu-spec", action="append", metavar="FILE", help="the run's spec; repeatable")
 
@@ -89,7 +93,7 @@ def _test_command(arguments: argparse.Namespace) -> str:
 
 
 def _machine_problems(rig: Rig, builder: ResultBuilder) -> Iterator[Problem]:
-    """Yield each problem with this machine that would keep the gate tier from passing.
+    """Yield each problem that would keep even the quickest run, --gpu-tier=gate, from passing.
 
     That is a missing, unresponsive or busy card, or a check that failed or could not run.
     """

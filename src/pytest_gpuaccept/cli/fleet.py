@@ -335,7 +335,10 @@ def _network_has_not_passed(network: NetworkController) -> bool:
 
 
 def _to_repeat(fleet: Fleet, arguments: argparse.Namespace) -> list[Node]:
-    """Return the nodes that --again tests anew: those named, or else those that did not pass."""
+    """Return the nodes that --again tests anew: those named, or else those that did not pass.
+
+    A node that is still being tested is not picked unless named. `fleet network` picks none.
+    """
     if arguments.command == "network":
         if arguments.nodes:
             raise InputError("The network is tested again on all its nodes: leave out --nodes.")

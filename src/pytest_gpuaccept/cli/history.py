@@ -15,7 +15,7 @@ _HEAD_BYTES = 200
 def configure(parser: argparse.ArgumentParser) -> None:
     runs = "a run's folder or result.json, or a folder with runs anywhere under it"
     parser.add_argument("runs", type=Path, nargs="+", metavar="DIR", help=runs)
-    out = "the page; an earlier one is replaced (default: %(default)s)"
+    out = "the HTML page to write; an earlier one is replaced (default: %(default)s)"
     parser.add_argument("--out", type=Path, default=Path("history.html"), metavar="FILE", help=out)
 
 

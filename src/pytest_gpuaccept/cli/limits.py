@@ -18,12 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--framework",
         choices=("tensorflow", "torch"),
-        help="for ResNet-50 (default: tensorflow, or torch where its wheels do not serve the card)",
+        help="for ResNet-50 (default: tensorflow, or torch for cards that TensorFlow cannot use)",
     )
     parser.add_argument(
         "--precision",
         choices=("fp16", "fp32"),
-        help="for ResNet-50 and matrix speed (default: fp16, or fp32 before tensor cores)",
+        help="for ResNet-50 and matrix speed (default: fp16, or fp32 without tensor cores)",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, keyed by check name")
 
@@ -56,7 +56,7 @@ def _limits(model: Model, training: Training) -> dict[str, Limit]:
     )
     limits = {name: x for load in all_loads() for name, x in load.floors(card, training)}
     if model.pcie_lanes:
-        origin = "card table; x4 also fails if the slot offers more lanes"
+        origin = "card table; a link of 4 lanes also fails if the slot offers more"
         limits["pcie.width"] = Limit(at_least=4, warn_below=model.pcie_lanes, origin=origin)
     return {name: limits[name] for name in CATALOGUE if name in limits}
 
@@ -85,10 +85,13 @@ def _lines(model: Model, limits: dict[str, Limit]) -> list[str]:
     for name, limit in limits.items():
         fail, warn = _show_bound(limit.at_least), _show_bound(limit.warn_below)
         lines.append(f"{name:22}{fail:>12}{warn:>13}  {CATALOGUE[name].unit:10}{limit.origin}")
-    lines += ["", "Link floors are for the card's best link; a run uses the link that it finds."]
     lines += [
-        "ResNet-50's floor is for the default batch. Where it is 0.80 of a measured speed, it",
-        "drops to 0.65 of that speed if another release of the framework is installed.",
+        "",
+        "Copy and all-reduce floors assume the card's best link; a run uses the actual link.",
+    ]
+    lines += [
+        "ResNet-50's floor is for the default batch. If it is 0.80 of a measured speed, then",
+        "it is 0.65 of that speed under any framework release but the measured one.",
     ]
     lines += ["", "As on every card:"]
     others = (name for name, kind in CATALOGUE.items() if name not in limits and not kind.ordered)

@@ -1,4 +1,4 @@
-"""Turns the error of a command's load into a message and an exit code."""
+"""Turns an error of the GPU work in `gpuaccept bench` or `locate` into a message and exit code."""
 
 import sys
 from collections.abc import Callable

@@ -106,7 +106,7 @@ def _load(runner: Runner, duts: list[Dut], seconds: float) -> None:
 
 
 def _heat() -> Generator[object, None, None]:
-    """Run the hottest load there is, in a worker: matrix products, or else the memory test."""
+    """Heat the card until stopped: matrix products or, if those cannot run, the memory test."""
     try:
         yield from burn()
     except SoftwareError:

@@ -44,12 +44,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="write here, not in the run")
     either = parser.add_mutually_exclusive_group()
-    either.add_argument("--format", choices=_FORMATS, help="print this in place of the summary")
+    either.add_argument(
+        "--format",
+        choices=_FORMATS,
+        help="print the result in this format, in place of the summary",
+    )
     either.add_argument(
         "--return",
         dest="card",
         metavar="GPU",
-        help="make the archive to return this card (index, UUID, serial, PCI address or missing)",
+        help="zip the evidence for returning this card to its supplier; "
+        "give its index, UUID, serial or PCI address, or 'missing'",
     )
 
 
@@ -101,7 +106,7 @@ def _refresh(folder: Path, result: Result, files: dict[str, bytes]) -> str:
 
 
 def _write_bundle(folder: Path, wanted: str, out: Path) -> None:
-    """Write the return bundle of a card in a run, or in any of a fleet's runs."""
+    """Write the zip of evidence for returning a card, from a run or from any run of a fleet."""
     from pytest_gpuaccept.fleet.publish.returns import (  # a slow import
         failures_in_fleet,
         find_in_fleet,

@@ -37,10 +37,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="add a quirk that healthy machines can have; repeatable",
     )
     add("--capture", type=Path, metavar="FILE", help="serve saved nvidia-smi -q output")
-    add("--live", action="store_true", help="the capture's cards start idle, and respond to load")
+    add(
+        "--live",
+        action="store_true",
+        help="with --capture: its cards start idle and respond to load, rather than stay as saved",
+    )
     add("--driver", metavar="VERSION", help=f"default {drivers.DEFAULT_VERSION}")
     add("--capability", type=_capability, metavar="X.Y", help="compute capability (default 8.0)")
-    add("--name", metavar="TEXT", help="the cards' name; a real model brings its specification")
+    add(
+        "--name",
+        metavar="TEXT",
+        help="the cards' model name; a known model also gets its real specification",
+    )
     add("--vram-mib", type=_number_in(_MEBIBYTES), metavar="N", help="the memory a card reports")
     add("--free-mib", type=_number_in(_MEBIBYTES), metavar="N", help="how much can be allocated")
     add("--overlay", type=Path, metavar="DIR", help="copy DIR over the simulated machine's /")

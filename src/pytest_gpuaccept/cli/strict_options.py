@@ -9,7 +9,10 @@ _STRICT = ("--gpu", "--max-", "--select", "--only", "--constraint", "--partition
 
 
 class Repeatable(argparse.Action):
-    """Collect every value of an option, and refuse an empty one."""
+    """Collect every value of a repeatable option.
+
+    An empty value is refused, unless the option takes free text.
+    """
 
     def __init__(self, option_strings: Sequence[str], dest: str, **settings: Any) -> None:
         # Options that take free text, such as --setup or --image, may be empty to mean "none".
@@ -25,7 +28,7 @@ class Repeatable(argparse.Action):
 
 
 class Once(Repeatable):
-    """Store an option's value, and refuse an empty one.
+    """Store an option's value. An empty one is refused, unless the option takes free text.
 
     An option that sets what is tested, or what it must meet, may not be given twice with different
     values.

@@ -18,7 +18,11 @@ _MAX_BYTES = 64 << 20
 
 
 def keep_inputs(run: Path, specs: Sequence[str], packing_lists: Sequence[str]) -> None:
-    """Zip the specs and packing lists into the run's folder. One read from a pipe is skipped."""
+    """Zip the specs and packing lists into the run's folder.
+
+    Built-in specs, and input that came from a pipe, are skipped. Nothing is kept if the files total
+    over 64 MiB.
+    """
     files: dict[str, bytes] = {}
     for number, spec in enumerate(specs, 1):
         if spec.lower() not in BUILT_IN and Path(spec).is_file():

@@ -49,14 +49,16 @@ class Return:
 
 
 def has_grounds(result: Result) -> bool:
-    """Say whether a run has a failure or a hardware warning that could justify a return."""
+    """Say whether a run has a failure or a hardware warning that could justify returning a card."""
     return any(map(_is_grounds, result.checks))
 
 
 def find_card(result: Result, wanted: str, of_fleet: Sequence[Check] = ()) -> Return:
-    """Find a card by its index, serial, PCI address or the start of its UUID, or as `missing`.
+    """Return the card that `wanted` names, with its findings, for a return to its supplier.
 
-    `of_fleet` has the failures that only the comparison with other machines found.
+    `wanted` is an index, a serial, a PCI address, the start of a UUID, or "missing". `of_fleet` has
+    the failures that only the comparison with other machines found. Raise InputError unless it
+    names one card, with grounds for a return.
     """
     word = wanted.strip().lower()
     found = [
@@ -185,7 +187,7 @@ def _logs_about(card: Return, run: Path) -> list[Path]:
 
 
 def _findings(result: Result, gpu: int | None) -> list[Check]:
-    """Return the findings of a card or of the machine, causes before their effects."""
+    """Return a card's findings, or the machine's if `gpu` is None, with causes before effects."""
     ordered: list[Check] = []
     for finding in findings(result):
         ordered += finding.checks
@@ -220,11 +222,14 @@ def _contents(card: Return, *, has_dump: bool) -> Iterator[str]:
         yield "The run saved no output of nvidia-smi."
     if card.gpu:
         yield "readings.csv has this card's readings, and states.jsonl its full counters."
-        yield "In both, t is seconds since the run began."
+        yield "In readings.csv and states.jsonl, t is seconds since the run began."
 
 
 def _write_readings(folder: Path, gpu: int, file: IO[bytes]) -> list[e.Snapshot]:
-    """Write the card's samples as CSV, and return its snapshots."""
+    """Write the card's sensor samples from the journal to `file`, as CSV.
+
+    Return the journal's snapshots of the card's full state, which are found in the same pass.
+    """
     states = []
     with io.TextIOWrapper(file, encoding="utf-8", newline="") as text:
         rows = csv.writer(text)

@@ -211,7 +211,11 @@ def _holds_no_evidence(path: Path) -> bool:
 
 
 def _journal_result(folder: Path) -> Result:
-    """Return the journal's result. Raises Rejected if result.json says otherwise."""
+    """Rebuild a run's result from its journal, and return it.
+
+    Raise Rejected if result.json says otherwise, or if the run is a retest and its copy of an
+    earlier run is missing or altered.
+    """
     builder, unfinished = result_builder_of(folder)
     result, claimed = builder.result(unfinished), read_result(folder / RESULT_NAME)
     if unfinished != "in-progress" and claimed.ending == "cut-off":

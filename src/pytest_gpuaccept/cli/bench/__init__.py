@@ -138,7 +138,10 @@ def _steps(request: Request, setup: TrainingSetup) -> int:
 def _follow(
     request: Request, setup: TrainingSetup, reports: Iterable[Report], follower: ReplayFollower
 ) -> Window:
-    """Print the training's progress as its reports arrive, and return the final total."""
+    """Print the training's progress as its reports arrive.
+
+    Return the last report, a Window that sums up all the timed steps.
+    """
     speeds = printout.StepSpeeds(setup.replicas)
     for report in reports:
         if isinstance(report, Window):

@@ -1,4 +1,7 @@
-"""The flags of tf_cnn_benchmarks that are accepted although they change nothing here."""
+"""The flags of tf_cnn_benchmarks that `gpuaccept bench` does not implement.
+
+Some are accepted and ignored. The rest are accepted only when off, or at one value.
+"""
 
 # They tuned TensorFlow 1, its all-reduce, or an input pipeline that synthetic data does not use.
 IDLE_SWITCHES = frozenset(

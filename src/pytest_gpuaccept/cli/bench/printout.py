@@ -1,4 +1,4 @@
-"""Formats output as tf_cnn_benchmarks does, since people's scripts and guides expect its lines."""
+"""Formats `gpuaccept bench`'s output as tf_cnn_benchmarks does, for scripts that read it."""
 
 import math
 import statistics

@@ -1,4 +1,4 @@
-"""Reports on training steps that are run twice and compared, and stops at the first difference."""
+"""`gpuaccept bench --replay_seed`: reports whether repeated training steps give the same bits."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ class ReplayFollower:
     def _doubt(self, found: Replayed, difference: Difference) -> str:
         """Return a sentence on other possible causes of a differing step than the card, or ""."""
         if not self._first:
-            return ". No cycle of steps had yet been reproduced, so a library may be at fault"
+            return ". No whole repeat of the training had matched yet, so a library may be at fault"
         if set(found.near_memory_limit) & set(difference.replicas):
             return ". TensorFlow may have run short of memory, so try half the batch"
         return ""
@@ -49,5 +49,5 @@ class ReplayFollower:
             yield "Fingerprint of seed {}: {} ({})".format(*self._first)
         else:
             yield (
-                "Note: the run was too short to replay a whole cycle of steps. Raise --num_batches."
+                "Note: the run was too short to repeat its training in full. Raise --num_batches."
             )

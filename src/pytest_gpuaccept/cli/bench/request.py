@@ -79,7 +79,10 @@ def _one_of(*choices: str) -> _Values:
 
 
 _VALUED = {
-    "model": (_one_of("resnet50", "transformer"), "or transformer, which sizes itself to one card"),
+    "model": (
+        _one_of("resnet50", "transformer"),
+        "resnet50, or transformer, which is sized to fit one card",
+    ),
     "batch_size": (_number(int, 1, 4096), "images a step on each GPU; halved if memory runs out"),
     "num_batches": (_number(int, 1, 1e9), "steps to time"),
     "num_epochs": (_number(float, 1e-9, 1e6), "or ImageNet epochs to time"),
@@ -91,11 +94,14 @@ _VALUED = {
     "optimizer": (_one_of("sgd", "momentum"), "sgd or momentum"),
     "momentum": (_number(float, 0, 1), "Nesterov's, for --optimizer=momentum"),
     "init_learning_rate": (_number(float, 0, 1e30), "the learning rate, which stays constant"),
-    "weight_decay": (_number(float, 0, 1), "applies to all weights except batch norm's"),
+    "weight_decay": (_number(float, 0, 1), "L2 decay of all weights except batch norm's"),
     "variable_update": (_one_of("replicated", "parameter_server"), "both train as replicated"),
     "display_every": (_number(int, 1, 1e9), "steps between lines"),
     "framework": (_one_of("tensorflow", "torch"), "tensorflow or torch; by default what suits"),
-    "replay_seed": (_number(int, 0, 1e9), "replay this seed's steps; stop if a result differs"),
+    "replay_seed": (
+        _number(int, 0, 1e9),
+        "repeat training from this seed; stop if any bit differs",
+    ),
 }
 # The transformer takes only these flags, and those with a value here only at that value.
 _FOR_TRANSFORMER = {
@@ -108,7 +114,7 @@ _SWITCHES = {
     "use_fp16": "mixed precision",
     "xla_compile": "compile with XLA (TensorFlow only)",
     "xla": "the same",
-    "speedup": "also time ResNet-50, the power kernel and a matrix product on GPU and CPU",
+    "speedup": "compare GPU with CPU at ResNet-50, elementwise x**y and a matrix product",
 }
 
 

@@ -1,4 +1,4 @@
-"""Times the same computations on the card and, with numpy, on the CPU, for `--speedup`."""
+"""`gpuaccept bench --speedup`: times the same computations on the card and in numpy on the CPU."""
 
 import timeit
 from collections.abc import Callable, Generator
@@ -51,7 +51,7 @@ def _power() -> Pair:
         cpu_s = _best_s(lambda: np.power(base, exponent, out=expected))
         # Here the CPU's answer is float32 too, so each side has its own rounding.
         if not np.allclose(found.copy_to_host(), expected, 2 * arithmetic.POWER_TOLERANCE, 0):
-            raise CudaError("the power kernel's results differ from the CPU's")
+            raise CudaError("the card's results for elementwise x**y differ from the CPU's")
     return Pair("power kernel, million elements/s", count / card_s / 1e6, count / cpu_s / 1e6)
 
 

@@ -1,4 +1,4 @@
-"""`--speedup`: how much faster the card is than the host's CPU at three kinds of work."""
+"""`gpuaccept bench --speedup`: how much faster the card is than the CPU at three kinds of work."""
 
 from collections.abc import Iterator
 
@@ -38,7 +38,7 @@ def speedup_lines(
 
 
 def _resnet_on_cpu(runner: Runner, setup: TrainingSetup) -> float:
-    """Return ResNet-50's images/sec on the CPU, in fp32 without XLA, where it is fastest."""
+    """Return ResNet-50's images/sec on the CPU, with what suits a CPU best: fp32 and no XLA."""
     on_cpu = structs.replace(
         setup,
         device="cpu",

@@ -1,4 +1,7 @@
-"""Parses flags in every form that absl accepts, and mends those pasted from a web page."""
+"""Parses `gpuaccept bench`'s flags in every form that absl accepts.
+
+It also mends the typographic dashes, quotes and spaces of a command pasted from a web page.
+"""
 
 import difflib
 import re

@@ -1,4 +1,7 @@
-"""`--model=transformer`: the acceptance run's decoder on one card, in tokens/sec."""
+"""`gpuaccept bench --model=transformer`: one card's training speed in tokens/sec.
+
+The model is the decoder that the acceptance tests train.
+"""
 
 import math
 from collections.abc import Iterator
@@ -23,7 +26,7 @@ from .request import Request
 
 
 def transformer_lines(runner: Runner, duts: list[Dut], request: Request) -> Iterator[str]:
-    """Train, and yield the lines to print."""
+    """Train the transformer, and yield the lines to print: its progress, then its tokens/sec."""
     if choose_framework(None, "torch") is None:
         raise not_installed(None, "torch")
     device = "cpu" if is_simulation() else request.device

@@ -1,1 +1,1 @@
-"""Plans one job for each node, and submits it through the site's own scheduler."""
+"""`gpuaccept fleet run`: plans one job for each node, and submits it to the site's scheduler."""

@@ -28,7 +28,10 @@ def correct_packing_lists(fleet: Fleet, paths: Sequence[Path]) -> Fleet:
         most = engine_for(fleet.plan.site).max_input_bytes
         so_far = Inputs({"": fleet.folder / INPUTS_NAME})
         if most and inputs.total_bytes + so_far.total_bytes > most:
-            raise InputError(f"Its jobs carry at most {most >> 10} KiB: save the list as CSV.")
+            raise InputError(
+                f"This fleet's jobs carry at most {most >> 10} KiB: save the packing list as CSV, "
+                "which may be smaller."
+            )
         inputs.copy_to(fleet.folder)
         first, *more = carried
         options = (*(x for x in fleet.plan.options if not x.startswith(_OPTION)), *inputs.options)

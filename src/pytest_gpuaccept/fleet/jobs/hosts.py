@@ -56,7 +56,7 @@ def _may_be_one(name: str, other: str) -> bool:
 
 
 def _labels(name: str) -> list[str]:
-    """Split a host name at its dots. An IP address stays whole, since it has no short form."""
+    """Split a host name at its dots, in lower case. An IP address stays whole."""
     name = name.lower().rstrip(".")
     if re.fullmatch(r"[\d.]+", name):
         return [name]

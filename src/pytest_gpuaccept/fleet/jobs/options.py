@@ -1,4 +1,4 @@
-"""The options of `gpuaccept fleet list` and `run`."""
+"""The options of `gpuaccept fleet list` and `run`, most of which `fleet network` takes too."""
 
 import argparse
 import math
@@ -45,7 +45,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
         "--nodes",
         action="append",
         metavar="LIST",
-        help="such as 'node[01-64],login', or @FILE; default: all that have GPUs",
+        help="host names such as 'node[01-64],login', or @FILE; default: all nodes with GPUs",
     )
     add("--constraint", metavar="EXPR", help="htcondor: only machines for which this is true")
     add("--partition", help="slurm: only this partition")
@@ -134,9 +134,14 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         "--submit-option",
         action="append",
         metavar="TEXT",
-        help="htcondor: a line; slurm: a flag; kubernetes: a patch for the Job",
+        help="add to each job: a submit file line (htcondor), an sbatch flag (slurm), "
+        "or a patch for the Job (kubernetes)",
     )
-    add("--universe", choices=UNIVERSES, help="htcondor; default container where there is an image")
+    add(
+        "--universe",
+        choices=UNIVERSES,
+        help="htcondor: the jobs' universe; default container with --image, else vanilla",
+    )
     add("--any-cpu", action="store_true", help="htcondor: do not require x86-64-v3")
     for name in ("--cpus", "--memory-gib"):
         add(name, type=count, metavar="N", help="htcondor, kubernetes: what each job requests")

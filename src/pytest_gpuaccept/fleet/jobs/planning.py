@@ -1,4 +1,4 @@
-"""Turns the options of `fleet run` into a plan, and refuses every mistake before a job is sent."""
+"""Turns the options of `fleet run` into a plan, and refuses bad ones before any job is sent."""
 
 import sys
 import time
@@ -52,11 +52,14 @@ def plan_fleet(given: Namespace) -> tuple[Fleet, Inputs]:
         refuse_node_settings(given)
     minutes = 60 * given.gpu_hours if given.gpu_hours else given.gpu_minutes
     if tier == "gate" and given.gpu_min_images_per_sec:
-        raise InputError("--gpu-min-images-per-sec is unused: the gate does not train.")
+        raise InputError("--gpu-min-images-per-sec is unused: --gpu-tier=gate does not train.")
     spec = load_spec(given.gpu_spec or [], max_temp_c=given.gpu_max_temp)
     if spec.minimum_soak_s and not network_only and 60 * (minutes or 0) <= spec.minimum_soak_s:
         soak = duration(spec.minimum_soak_s)
-        print(f"No node can pass: the spec asks for {soak} of soak, after the other checks.")
+        print(
+            f"No node can pass: the spec asks for {soak} of soak, after the other checks. "
+            "Give a longer --gpu-hours or --gpu-minutes."
+        )
     inputs = check_inputs(given.gpu_spec or [], given.gpu_packing_list or (), given.bundle)
     nodes = choose_nodes(engine, given.nodes, given.sample)
     if must_pass("fleet.peers", spec.terms) and (tier == "gate" or len(nodes) < FEWEST_NODES):

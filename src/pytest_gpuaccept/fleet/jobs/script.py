@@ -70,7 +70,7 @@ def rank_script(
 def _script(
     plan: FleetPlan, job: FleetJob, command: str, deadline_s: int, shell: Sequence[str], **more: str
 ) -> str:
-    """Return job.sh's variables, then the `shell` lines, and then its fixed body."""
+    """Return the text of job.sh: its variables, the `shell` lines, then its fixed body."""
     commands = "\n".join(_commands(plan, command))
     texts = dict(token=job.attempt.token, deadline_s=str(deadline_s), **more, commands=commands)
     variables = (f"{name}={shlex.quote(text)}" for name, text in texts.items())
@@ -79,7 +79,10 @@ def _script(
 
 
 def _commands(plan: FleetPlan, last: str) -> Iterator[str]:
-    """Yield the job's shell commands. --setup runs first, since it may provide Python."""
+    """Yield the job's shell commands: --setup, those that put the product on PATH, then `last`.
+
+    --setup runs first, since it may provide Python.
+    """
     site = plan.site
     if site.setup:
         yield from ("gpuaccept_job=$PWD", site.setup, 'cd "$gpuaccept_job"')

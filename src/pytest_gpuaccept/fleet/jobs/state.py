@@ -85,7 +85,7 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class ReadyLimits(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The user's limits on how long a job may take to start work, for `fleet.ready`."""
+    """The user's limits on a job's time to its first GPU work, for the check `fleet.ready`."""
 
     max_ready_minutes: float | None = None
     max_startup_percent: float | None = None
@@ -102,7 +102,7 @@ class NetworkPlan(Struct, frozen=True, kw_only=True):
 class FleetPlan(Struct, frozen=True, kw_only=True):
     """The contents of plan.json: what to run, on which nodes, and within what limits.
 
-    Paths of input files are relative, and hold both in the fleet's folder and in each job's.
+    Paths of input files are relative, and are valid both in the fleet's folder and in each job's.
     """
 
     format: Literal[1] = 1
@@ -124,7 +124,8 @@ class FleetPlan(Struct, frozen=True, kw_only=True):
 class Attempt(Struct, frozen=True, kw_only=True):
     """The state of one job, as saved in attempt.json.
 
-    The job is found by its token, which is saved first, so a crash while submitting loses no job.
+    The scheduler knows the job by its random token, which is saved before it is submitted. So a
+    crash while submitting loses no job.
     """
 
     token: str = msgspec.field(default_factory=lambda: secrets.token_hex(8))
@@ -166,7 +167,7 @@ class FleetJob(ABC):
         return self.has_ended and self.attempt.submitted is not None and not self.attempt.fetched
 
     def save(self: J, **changes: Any) -> J:
-        """Write the job with these changes to its attempt, and return it."""
+        """Apply these changes to the job's Attempt, write it to disk, and return the result."""
         job = replace(self, attempt=msgspec.structs.replace(self.attempt, **changes))
         job._write()
         return job

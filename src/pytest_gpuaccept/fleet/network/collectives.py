@@ -155,7 +155,11 @@ class Traffic:
         return numbers
 
     def _timed(self, collective: Callable[[], object]) -> float:
-        """Run a collective, and return the Gb/s at which other ranks' data crossed this link."""
+        """Run and time a collective, and return this rank's bus bandwidth for one pass, in Gb/s.
+
+        That counts one block of the buffer from each other rank. An all-reduce makes two such
+        passes, so its caller doubles the figure.
+        """
         self.any_rank(False)  # so that no rank's checking is timed as another's traffic
         started = time.perf_counter()
         collective()

@@ -54,7 +54,7 @@ class NetworkController(Controller[NetworkJob]):
         return with_detail(f"Network: {attempt.stage}", attempt.detail)
 
     def _submit_waiting(self) -> None:
-        """Submit the network test's job if it is waiting, and all single-node jobs have ended."""
+        """Submit the network test's waiting job, but only once all single-node jobs have ended."""
         [job] = self.jobs()
         if job.attempt.stage == "waiting" and all(x.has_ended for x in self.fleet.jobs()):
             try:

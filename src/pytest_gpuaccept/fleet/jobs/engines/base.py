@@ -82,7 +82,10 @@ class Engine(Launcher[NodeJob]):
         self.site = site
 
     def fix_defaults(self) -> None:
-        """Store the scheduler's defaults in the site, so that a resumed fleet keeps them."""
+        """Pin the scheduler's current defaults, such as kubectl's context, in `self.site`.
+
+        They are saved with the plan, so a resumed fleet keeps them.
+        """
 
     @abstractmethod
     def nodes(self, names: Sequence[str]) -> list[Node]:
@@ -95,7 +98,10 @@ class Engine(Launcher[NodeJob]):
         return ""
 
     def sample(self, count: int) -> list[Node]:
-        """Return placeholder nodes for jobs that run wherever the engine puts them."""
+        """Return `count` placeholder nodes, for jobs that run wherever the scheduler puts them.
+
+        Raise InputError if this engine cannot do that.
+        """
         raise InputError(f"--sample is for htcondor and vertex: give {self.site.engine} --nodes.")
 
     def closing_commands(self, job: NodeJob) -> list[str]:
@@ -125,7 +131,10 @@ def call(
     stdout: IO[bytes] | int = subprocess.PIPE,
     timeout_s: float = 120,
 ) -> str:
-    """Run a command with no shell, and return what it printed."""
+    """Run a command with no shell, and return its standard output.
+
+    Raise EngineError if it fails or times out, and InputError if it is not on PATH.
+    """
     try:
         done = subprocess.run(
             command, cwd=cwd, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE, timeout=timeout_s

@@ -95,7 +95,10 @@ def parallel_submit_file(plan: FleetPlan, job: NetworkJob) -> str:
 
 
 def lacks_instructions(site: Site, node: Node) -> bool:
-    """Say whether the node's CPU is older than x86-64-v3, which TensorFlow needs."""
+    """Say whether the node's CPU is known to be older than x86-64-v3, which TensorFlow needs.
+
+    With --any-cpu the answer is always False.
+    """
     return not site.any_cpu and "" < node.microarch.lower() < "x86_64-v3"
 
 
@@ -141,7 +144,11 @@ def _resources(plan: FleetPlan, node: Node) -> dict[str, object]:
 
 
 def _string(text: str, *, whole: bool = False) -> str:
-    """Quote text as a ClassAd string, split after each `$` so that no submit macro can form."""
+    """Quote text as a ClassAd string in which no `$` can start a submit macro.
+
+    Text with a `$` becomes a strcat() that is split after each one. With `whole` it stays one
+    string, and each `$` is written $(DOLLAR).
+    """
     if "\\" in text:
         raise InputError(f"A submit file cannot hold the backslash in {text!r}.")
     quoted = _one_line(text).replace('"', '\\"')

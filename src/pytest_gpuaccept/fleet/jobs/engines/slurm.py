@@ -147,7 +147,10 @@ def _sbatch(
 
 
 def _log_pattern(job: FleetJob) -> str:
-    """Escape the log's path. Slurm expands % anywhere in it, and drops backslashes."""
+    """Return the log's path for sbatch --output, with each % doubled so that Slurm keeps it.
+
+    Slurm drops backslashes, so for a path that has one, return /dev/null.
+    """
     path = str(job.folder / "slurm.log")
     if "\\" in path:
         return os.devnull

@@ -126,7 +126,7 @@ class Ssh(Engine):
         return next((value for key, _, value in lines if key == "hostname"), host)
 
     def login(self, host: str, script: str) -> list[str]:
-        """Return the command that runs the script under sh, whatever the login shell is."""
+        """Return the ssh command that runs a script under sh on a host, whatever its shell is."""
         config = ["-F", self.site.ssh_config] if self.site.ssh_config else []
         options = [f"-o{option}" for option in _OPTIONS]
         return ["ssh", *config, *options, "--", host, shlex.join(["sh", "-c", script])]
@@ -142,7 +142,7 @@ class SshRanks(Allocation):
         return {x.name: x.status for x in now if not x.status.startswith("answers")}
 
     def lacks_torch(self, nodes: Sequence[Node]) -> str:
-        """Return the name of the first reachable node if it has no PyTorch, or else ""."""
+        """Check only the first reachable node: return its name if it has no PyTorch, or else ""."""
         environment = self.engine.site.environment
         ask = "gpuaccept fleet rank --has-torch >&2; echo $?"
         if environment:

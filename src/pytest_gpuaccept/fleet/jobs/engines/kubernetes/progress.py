@@ -20,7 +20,10 @@ _PULL_RETRIES_S = 600  # a registry may throttle a fleet's pulls, but the pod ho
 def progress(
     attempt: Attempt, job: Resource | None, pod: Resource | None, refusal: str
 ) -> JobStatus:
-    """Return a job's status. `refusal` is why its pod could not be created, if that is known."""
+    """Return a fleet job's status, from its Kubernetes Job and pod, either of which may be absent.
+
+    `refusal` is why its pod could not be created, if that is known.
+    """
     if pod is None:
         return _without_pod(attempt, job, refusal)
     status = of_pod(pod)

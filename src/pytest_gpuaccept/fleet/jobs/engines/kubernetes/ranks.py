@@ -1,4 +1,7 @@
-"""The network test on Kubernetes: a Job for each rank, and a Service that names the first ranks."""
+"""The network test on Kubernetes: one Job for each rank.
+
+A headless Service gives DNS names to the first ranks, any of which may coordinate the test.
+"""
 
 import json
 import time
