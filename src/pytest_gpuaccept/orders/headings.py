@@ -110,7 +110,10 @@ def part_of(description: str) -> Part | None:
 
 @lru_cache(maxsize=4096)
 def kind_of_part(text: str) -> PartKind | None:
-    """Return the kind of drive or network adapter that a description or heading names."""
+    """Return the kind of drive or network adapter that a description or heading names.
+
+    Return None if it names neither, or names an accessory such as a drive tray or a cable.
+    """
     words = _words(text)
     if _ACCESSORY.search(words):
         return None

@@ -42,7 +42,7 @@ class ListedCard(Struct, frozen=True):
 
 
 class ListedPart(Struct, frozen=True):
-    """A drive or a network adapter."""
+    """A drive or a network adapter on the packing list."""
 
     kind: PartKind
     serial: str
@@ -190,7 +190,7 @@ def _is_total_or_remark(table: SheetTable, row: SheetRow) -> bool:
 
 
 def _unless_ditto(cell: str) -> str:
-    """Return a cell's text with single spaces, or "" if it only says "the same as above"."""
+    """Return a cell's text with single spaces, or "" if it is a ditto mark, such as "same"."""
     if cell.lower() in _DITTO:
         return ""
     return " ".join(cell.split())
@@ -213,7 +213,10 @@ def _owner(table: SheetTable, row: SheetRow, above: ListedCard) -> ListedCard:
 
 
 def _part(table: SheetTable, row: SheetRow) -> str | None:
-    """Say whether the row lists a GPU, a node or another part. One column may mix their serials."""
+    """Return "gpu", "node" or "other" for what the row lists, or None if it does not say.
+
+    One column may mix the serials of all three.
+    """
     if not table.serials:
         return "other"
     if table.only_gpus:

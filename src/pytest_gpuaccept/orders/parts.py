@@ -71,7 +71,7 @@ def shown_parts(host: Host) -> ShownParts:
 
 
 def predates_parts(host: Host) -> bool:
-    """Say whether the run was made by a release that recorded no drive serials."""
+    """Say whether this host's record is from an older gpuaccept that read no drive serials."""
     return isinstance(host.disk_serials, Absent) and host.disk_serials.why == "not-captured"
 
 

@@ -60,7 +60,7 @@ def is_nvidia_serial(word: str) -> bool:
 
 
 def restored(serial: str) -> str:
-    """Put back the leading zero that a spreadsheet dropped."""
+    """Put back the leading zero that a spreadsheet dropped from a 13-digit GPU serial."""
     if is_nvidia_serial(serial):
         return serial.zfill(_SERIAL_DIGITS)
     return serial
@@ -68,7 +68,10 @@ def restored(serial: str) -> str:
 
 @lru_cache(maxsize=1 << 16)  # a fleet asks for each serial some twenty times
 def serial_key(serial: str | None) -> str:
-    """Normalise a serial for comparison. Empty for none, "N/A", "REDACTED" or all zeros."""
+    """Normalise a serial for comparison.
+
+    Return "" for None, and for text with no digit or only zeros, such as "N/A" or "REDACTED".
+    """
     key = re.sub(r"[\W_]", "", serial or "").upper().lstrip("0")
     return key if re.search(r"\d", key) else ""
 

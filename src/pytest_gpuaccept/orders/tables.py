@@ -183,5 +183,7 @@ def _node_column(
         candidates = best or candidates
     if len(candidates) > 1:
         rivals = " and ".join(repr(headings[n]) for n in candidates[:4])
-        raise InputError(f"the columns {rivals} could each name the node. Head one 'Host name'.")
+        raise InputError(
+            f"the columns {rivals} could each name the node. Rename the right one to 'Host name'."
+        )
     return candidates[0] if candidates else None

@@ -102,7 +102,8 @@ def pytest_collection_modifyitems(
 def pytest_collection_modifyitems_for_m(config: pytest.Config, items: list[pytest.Item]) -> None:
     """Give the tests that need a card a temporary `gpu` marker, so that `-m gpu` selects them.
 
-    A project's hooks, which have run by now, may give a `gpu` marker of its own another meaning.
+    It is added after a project's own hooks have run, and removed after collection, since the
+    project may use a marker called `gpu` for something else.
     """
     if re.search(r"\bgpu\b", config.getoption("markexpr", "")):
         for item in filter(markers.needs_gpu, items):

@@ -1,4 +1,4 @@
-"""Drives an acceptance run from pytest's hooks."""
+"""The pytest hooks of an acceptance run: they open it, show its progress and give its verdict."""
 
 import glob
 import shutil
@@ -141,7 +141,10 @@ class AcceptanceHooks(GpuHooks):
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self) -> Generator[None, None, None]:
-        """Keep report.html and junit.xml from being announced ahead of the certificate."""
+        """Mute pytest's summary when the built-in suite runs without -v.
+
+        It would announce report.html and junit.xml ahead of the certificate.
+        """
         was_muted = self._terminal_stream.is_muted
         self._terminal_stream.is_muted = self._hides_tests
         try:
@@ -152,8 +155,8 @@ class AcceptanceHooks(GpuHooks):
     def _judge_options(self) -> None:
         """Record a check if a --gpu-baseline was never used, or some figures in it went unmeasured.
 
-        A baseline that the project's configuration names may go unused, since it also serves other
-        tests. For that reason, limits that come only from the configuration are marked as used.
+        A baseline or spec that comes from the project's pytest configuration, and not from the
+        command line, may be meant for other tests. So it is not reported for being unused.
         """
         recorder, baseline = self._recorder, self._baseline
         typed = settings_of(self.config.option)

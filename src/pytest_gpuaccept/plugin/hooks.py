@@ -159,7 +159,10 @@ class GpuHooks:
 
     @cached_property
     def _placement(self) -> Placement | None:
-        """The object that assigns cards to tests; None for a capture, or with no card selected."""
+        """The object that assigns cards to tests.
+
+        It is None if no card is selected, or if the run judges saved output (--gpu-capture).
+        """
         if not self.session.has_live_cards:
             return None
         turns, place = None, 0
@@ -178,7 +181,10 @@ class GpuHooks:
         return gpu
 
     def see_collected(self, items: list[pytest.Item]) -> None:
-        """Let `-k` match the names of a test's checks, and refuse GPU tests under pytest-forked."""
+        """Vet the collected tests, and let `-k` match the names of their checks.
+
+        Refuse a baseline from other models of card, and GPU tests under pytest-forked.
+        """
         if self._baseline and any(map(needs_gpu, items)):
             refuse_unlike(self._baseline, self.session.duts)
         if self._due_figures is not None:
@@ -304,7 +310,10 @@ class GpuHooks:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
-        """Show a missing or lost card as a failure, and not as an error in the test's set-up."""
+        """Show a test that failed its GPU checks, or lacked a card, as FAILED and not as ERROR.
+
+        pytest would call it an error if it happened in the test's set-up or teardown.
+        """
         if report.failed and hasattr(report, _ON_RECORD):
             return "failed", "F", "FAILED"
         return None
@@ -379,7 +388,10 @@ class GpuHooks:
                 self._recorder.record_if_new(check, dut.index)
 
     def _refuse_stray(self, item: pytest.Item) -> None:
-        """Fail or skip a test whose own CUDA code ran on the wrong card, or on a busy one."""
+        """Fail a test whose own CUDA code ran on a card other than its own.
+
+        If a card that it needed was busy, skip it instead, or fail it under --gpu-required.
+        """
         __tracebackhide__ = True
         if self.session.in_shipped_test or self._placement is None:
             return
@@ -423,7 +435,7 @@ class GpuHooks:
             shown.addsection("gpuaccept", why)
 
     def _obstacle(self, item: pytest.Item) -> str:
-        """Return why the test cannot run here; empty if it can."""
+        """Return why this machine or card cannot run the test, or "" if it can."""
         gpu, per_card = gpu_of(item), uses(item, "gpu") or uses(item, "any_gpu")
         with as_usage_error():
             why = self.session.obstacle(gpu, per_card=per_card)

@@ -26,7 +26,7 @@ class _SecondPytest:
 
 
 def suite_folder() -> Path:
-    """Return the suite's folder: inside the package in a wheel, and at the top in a clone."""
+    """Return the built-in acceptance suite's folder: in the package, or at the top of a clone."""
     package = Path(__file__).resolve().parent.parent
     shipped = package / "acceptance"
     if shipped.is_dir():
@@ -43,7 +43,10 @@ def typed_arguments(config: pytest.Config) -> tuple[str, ...]:
 
 
 def ignore_project(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
-    """If the shipped suite is asked for, drop the project's conftest and addopts."""
+    """If the built-in suite is asked for, ignore the project's conftest and addopts.
+
+    Also note that `run_shipped_suite` must then run that suite in a nested pytest.
+    """
     if is_shipped_suite(config) or not settings_of(config.known_args_namespace).is_acceptance:
         return
     typed = list(config.invocation_params.args)

@@ -1,7 +1,7 @@
-"""Adds a test to the shipped suite for each check of a load that no test in acceptance/ asks for.
+"""Adds a test to the built-in suite for each check of a load that no test in acceptance/ makes.
 
-This is why a new load runs with no edit outside loads/ and the catalogue. Every load that ships has
-tests of its own, so nothing is added until someone writes another.
+A load is a stress workload, such as training. Because of this, a new one runs with no edit outside
+loads/ and the catalogue. Every built-in load has tests of its own, so nothing is added at present.
 """
 
 import pytest

@@ -77,7 +77,7 @@ def needs_idle_cards(item: pytest.Item) -> bool:
 
 
 def gpu_of(item: pytest.Item) -> int | None:
-    """Return NVML's index of the card that this test is about."""
+    """Return NVML's index of the card that this test is about, or None if it has no one card."""
     callspec = getattr(item, "callspec", None)
     parameter = callspec.params.get("gpu") if callspec else None
     if isinstance(parameter, CardParameter):

@@ -17,7 +17,10 @@ from pytest_gpuaccept.running.settings import Settings, refuse
 
 _REPEATABLE = {
     "--gpu-capture": ("FILE", "judge saved output of nvidia-smi, dmesg or a burn, or 'example'"),
-    "--gpu-spec": ("FILE|vast|delivery", "what was ordered, and your own limits; later ones win"),
+    "--gpu-spec": (
+        "FILE|vast|delivery",
+        "the hardware that was ordered, and your own limits; a later spec overrides an earlier",
+    ),
     "--gpu-packing-list": ("FILE", "serial numbers to reconcile: CSV or Excel"),
 }
 # The options that a project's pytest configuration can set, as gpu_select and so on.
@@ -33,7 +36,7 @@ _CONFIGURABLE = {
     "out": "string",
 }
 _RUNS_NO_TEST = "runs no test"
-_SPLITS_THE_RUN = "starts other processes, and one process tests all cards at once"
+_SPLITS_THE_RUN = "runs tests in other processes, but one process must test all the cards together"
 # pytest's and other plugins' options that an acceptance run refuses, by their attribute.
 _NOT_FOR_ACCEPTANCE = {
     "showfixtures": ("--fixtures", _RUNS_NO_TEST),
@@ -55,8 +58,9 @@ def add_options(parser: pytest.Parser) -> None:
     add("--gpu-hours", type=_amount, metavar="H", help="certify this machine, in H hours")
     add("--gpu-minutes", type=_amount, metavar="M", help="certify this machine, in M minutes")
     tiers = (
-        "no soak: the gate takes seconds; the burn loads the cards for 5 minutes, or "
-        "--gpu-minutes, and needs no framework; the standard tier also trains"
+        "run a short test, with no long soak: 'gate' reads the cards' health in seconds; 'burn' "
+        "loads them for 5 minutes, or --gpu-minutes, and needs neither PyTorch nor TensorFlow; "
+        "'standard' takes a few minutes, and also trains"
     )
     add("--gpu-tier", choices=("gate", "burn", "standard"), help=tiers)
     for flag, (metavar, what) in _REPEATABLE.items():
@@ -67,11 +71,12 @@ def add_options(parser: pytest.Parser) -> None:
     add("--gpu-select", metavar="LIST", help="cards by NVML index or UUID prefix")
     add("--gpu-wait", type=_amount, metavar="SECONDS", help="wait this long for a busy card")
     add("--gpu-out", metavar="DIR", help="the run's folder (gpuaccept-results/HOST-TIME)")
-    add("--gpu-keep", type=int, metavar="N", help="keep only the last N finished runs of this kind")
+    keep = "delete all but the last N finished runs with this run's user, host and scope"
+    add("--gpu-keep", type=int, metavar="N", help=keep)
     add("--gpu-baseline", metavar="RUN", help="fail figures over 10%% worse than in that run")
     retest = "after a repair: run the shortest test that can clear RUN's findings"
     add("--gpu-retest", metavar="RUN", help=retest)
-    repair = "what was repaired before this run; without it, a card with wrong data stays failed"
+    repair = "what was repaired before this run; needed to clear a card that once gave wrong data"
     add("--gpu-repair", metavar="TEXT", help=repair)
     required = "in your own suite: fail, not skip, where there is no GPU"
     add("--gpu-required", action="store_true", default=None, help=required)
@@ -81,7 +86,7 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def settings_of(option: argparse.Namespace) -> Settings:
-    """Return the settings that the command line gives."""
+    """Return the settings that the parsed `--gpu-` options give."""
     return Settings(**{x.name: getattr(option, f"gpu_{x.name}") for x in fields(Settings)})
 
 
@@ -131,10 +136,10 @@ def refuse_for_acceptance(config: pytest.Config, *, shipped: bool) -> None:
         if config.getoption(attribute, None):
             refuse([flag], f"cannot go with an acceptance run: it {why}")
     if config.pluginmanager.has_plugin("html") and not config.pluginmanager.has_plugin("metadata"):
-        refuse(["-p no:metadata"], "breaks report.html: add -p no:html to turn off both plugins")
+        refuse(["-p no:metadata"], "breaks report.html: add -p no:html to turn off pytest-html too")
     if shipped:
         renamed = [f"-o {x}" for x in config.option.override_ini or () if x.startswith("python_")]
-        refuse(renamed, "cannot go with the shipped suite: it leaves tests out unrecorded")
+        refuse(renamed, "cannot go with the shipped suite: it leaves tests out with no record")
 
 
 def _configured(config: pytest.Config, name: str) -> Any:
@@ -158,7 +163,7 @@ def _configured(config: pytest.Config, name: str) -> Any:
 
 
 def _spec_path(spec: str, folder: Path) -> str:
-    """Return a spec's path within the folder, or a built-in spec's name as it is."""
+    """Resolve a spec file's path against `folder`. A built-in spec's name is returned as it is."""
     if spec in ("vast", "delivery"):
         return spec
     return str(folder / spec)

@@ -108,7 +108,7 @@ class SuiteHooks:
         tier, last, name = tier_of(item), self._run.last_tier, item.name.partition("[")[0]
         why_not = ""
         if TIERS.index(tier) > TIERS.index(last):
-            why_not = f"its gpu_tier is {tier}, and this run's is {last}"
+            why_not = f"its gpu_tier is {tier}, and this run stops after the {last} tier"
         elif self._run.settings.is_burn and not _suits_a_burn(item):
             why_not = "a burn does not train, and loads only the cards"
         elif self._retest and self._retest.loads_links and not _suits_links(item):

@@ -49,7 +49,10 @@ _FIRST_DMA_BUF_KERNEL = (5, 12)
 
 
 def read_adapters(gpu_addresses: Iterable[str] = ()) -> Reading[tuple[Adapter, ...]]:
-    """List the RDMA adapters, leaving out their sub-devices and virtual functions."""
+    """List the RDMA adapters, leaving out their sub-devices.
+
+    A virtual function is left out too, unless its physical function is not visible.
+    """
     if not os.path.lexists(system_path("/sys/class")):
         return UNSUPPORTED
     by_function: defaultdict[str, list[Path]] = defaultdict(list)
@@ -199,7 +202,10 @@ def _interface(port_folder: Path) -> str:
 
 
 def _has_had_link(port: Port) -> bool:
-    """Say whether the port's counters show an earlier link, unless its owner switched it off."""
+    """Say whether the port's counters show that it had a link earlier.
+
+    An Ethernet port whose interface is switched off (administratively down) does not count.
+    """
     if port.link_layer != "Ethernet":
         return bool(read_integer(_port_folder(port.name) / "counters/link_downed"))
     if not port.interface:
@@ -214,7 +220,7 @@ def _in_number_order(folder: Path) -> list[Path]:
 
 
 def _has_default_route(interface: str) -> bool:
-    """Say whether the machine's default route uses the interface, or a VLAN on it."""
+    """Say whether the machine's IPv4 default route uses the interface, or a VLAN on it."""
     routes = read_value(system_path("/proc/net/route"))
     return bool(re.search(rf"^{re.escape(interface)}(\.\d+)?\s+0{{8}}\s", routes, re.M))
 

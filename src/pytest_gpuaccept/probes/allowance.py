@@ -43,7 +43,10 @@ def usable_ram_gib() -> Reading[float]:
 
 
 def available_bytes() -> int | None:
-    """Return the memory that can still be taken before the system or a cgroup runs short."""
+    """Return the bytes of RAM that can still be taken before the system or a cgroup runs short.
+
+    Return None if /proc/meminfo does not say.
+    """
     available = memory_sizes(system_path("/proc/meminfo")).get("MemAvailable")
     if available is None:
         return None

@@ -1,5 +1,6 @@
-"""ResNet-50 training. Importing this is cheap: a framework loads only in the worker that calls.
+"""The load that trains ResNet-50, and the functions that its worker processes run.
 
+Importing this is cheap: PyTorch or TensorFlow is imported only when a function is called.
 TensorFlow never gives a card's memory back, so close the worker once it has trained.
 """
 
@@ -29,10 +30,11 @@ def smoke_test(setup: TrainingSetup) -> Smoke:
 def train(
     setup: TrainingSetup, prove_learning: bool
 ) -> Generator[Learning | Window | Refusal, None, None]:
-    """Train without end, and yield a Window of timed steps about each second.
+    """Train ResNet-50 without end, under PyTorch or TensorFlow, and yield its speed each second.
 
-    With `prove_learning`, a Learning comes first. If TensorFlow refuses to train deterministically,
-    only a Refusal is yielded. Determinism cannot be turned off again in that process.
+    Each speed comes as a Window. With `prove_learning`, the losses of the first steps come first,
+    as a Learning. If TensorFlow refuses to train deterministically, only a Refusal is yielded,
+    since determinism cannot be turned off again in that process.
     """
     from . import loop
 

@@ -52,7 +52,10 @@ class Backend(Protocol):
     def versions(self) -> dict[str, str]: ...
 
     def times_inverse(self, setup: TrainingSetup, matrix: Floats) -> Product:
-        """Multiply a matrix by its inverse on the device, and pass it through cuDNN unchanged."""
+        """Multiply a matrix by its inverse on the device, and return the product.
+
+        The product also goes through an identity convolution, to show that cuDNN works.
+        """
 
     def trainer(self, setup: TrainingSetup, weights: Weights) -> Trainer: ...
 

@@ -27,7 +27,8 @@ _CARD_OR_LIBRARY = (
 )
 _CARD_OR_MEMORY = (
     "Either the card computed wrongly, or TensorFlow changed an algorithm because memory was "
-    "short. Run again with half of this batch_size in a spec's [resnet], or under PyTorch."
+    "short. Run again under PyTorch, or with half the batch size: set batch_size under [resnet] "
+    "in a --gpu-spec file."
 )
 _ALL_AT_ONCE = (
     "Several cards rarely fail at the same step. Suspect their power supply, or the software."
@@ -69,8 +70,8 @@ def judge_difference(model: str, difference: Difference, run: Circumstances) -> 
         return _judge_sum(found, difference, run)
     if not run.is_proven and not run.any_cycle_repeated:
         seen = (
-            "Training is not verified: "
-            f"no cycle of steps was reproduced on this card or a comparable one. {found.seen}"
+            "Training is not verified: it never gave identical results twice, "
+            f"on this card or a comparable one. {found.seen}"
         )
         return replace(
             found, outcome="warn", seen=seen, cause="software", advice=NOT_VERIFIED_ADVICE
@@ -78,7 +79,7 @@ def judge_difference(model: str, difference: Difference, run: Circumstances) -> 
     if not is_of_one_card(difference, run.cards):
         return _undecided(found, "All cards differed at once", _ALL_AT_ONCE)
     if not run.same_training_repeated:
-        why = "No cycle of this training was reproduced on this card or a comparable one"
+        why = "This training never gave identical results twice, on this card or a comparable one"
         return _undecided(found, why, _CARD_OR_LIBRARY)
     if run.is_proven:
         return found
@@ -87,10 +88,10 @@ def judge_difference(model: str, difference: Difference, run: Circumstances) -> 
 
 def _judge_under_tensorflow(found: Check, run: Circumstances) -> Check:
     if run.repeated_steps < STEPS_OF_PROOF:
-        why = f"Neither this card nor a comparable one reproduced {STEPS_OF_PROOF} steps"
+        why = f"Neither this card nor a comparable one repeated {STEPS_OF_PROOF} steps bit for bit"
         return _undecided(found, why, _CARD_OR_LIBRARY)
     if run.differed_at_larger_batch:
-        return replace(found, seen=f"{found.seen}, a second time and at half the batch")
+        return replace(found, seen=f"{found.seen}, and a step also differed at a larger batch size")
     if run.was_near_memory_limit:
         why = "Memory may have been short, and no run at half the batch confirmed the difference"
         return _undecided(found, why, _CARD_OR_MEMORY)
@@ -100,17 +101,17 @@ def _judge_under_tensorflow(found: Check, run: Circumstances) -> Check:
 def _judge_sum(found: Check, difference: Difference, run: Circumstances) -> Check:
     """Judge an all-reduce whose result changed, although every card's own gradients were the same.
 
-    An NVSwitch may add in another order each time, though it gives all cards the same sum
-    (NVIDIA/nccl#1497). That cannot explain a change with only two cards, where order does not
-    matter.
+    It fails `collective.integrity` only if this training has also repeated exactly, and the order
+    of addition cannot be the cause. An NVSwitch may add in another order each time, though it gives
+    all cards the same sum (NVIDIA/nccl#1497). So order explains only a change on all of three or
+    more cards.
     """
     may_be_the_order = 2 < run.cards == len(difference.replicas)
     if not run.same_training_repeated:
         if may_be_the_order:
             return replace(found, outcome="not-available")
-        return _undecided(
-            found, "No cycle of steps was reproduced on these cards together", _LINKS_OR_LIBRARY
-        )
+        why = "Training on these cards together never gave identical results twice"
+        return _undecided(found, why, _LINKS_OR_LIBRARY)
     if may_be_the_order:
         return _undecided(found, "Other all-reduces were reproduced exactly", _LINKS_OR_LIBRARY)
     return replace(found, name="collective.integrity")

@@ -65,7 +65,10 @@ def _period(windows: list[_TimedWindow]) -> Period:
 
 
 def sustained(all_series: Iterable[SpeedSeries]) -> Check:
-    """Compare each series' late speed with its early speed, and return the worst check."""
+    """Return the check of whether training kept its speed through the soak.
+
+    Each series' late speed is compared with its early speed, and the worst result counts.
+    """
     pairs = list(filter(None, (series.early_and_late() for series in all_series)))
     if not pairs:
         return Check(name=SUSTAINED, outcome="not-run", seen="Nothing trained")
@@ -74,9 +77,9 @@ def sustained(all_series: Iterable[SpeedSeries]) -> Check:
 
 
 def judge_fading(early: Period, late: Period) -> Check:
-    """Judge whether training slowed between two periods.
+    """Return the check of whether training lost over a tenth of its speed between two periods.
 
-    Fail a loss of speed only where a card's clock or throttling shows that the card slowed.
+    It fails only where a card's clock or throttling shows that the card slowed.
     """
     share = late.images_per_s / early.images_per_s
     seen = f"{early.images_per_s:.4g} images/s early, {late.images_per_s:.4g} late"

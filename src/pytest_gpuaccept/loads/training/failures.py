@@ -85,11 +85,12 @@ def _second_environment_advice(framework: Framework, other: Framework) -> str:
     if framework == "torch":
         extras = "torch,cu13"
     advice = (
-        f"It needs an environment without {FRAMEWORK_NAMES[other]}. In a clone, put this before "
-        f"./run: GPUACCEPT_VENV=~/gpuaccept-{framework} GPUACCEPT_EXTRAS={extras}"
+        f"{FRAMEWORK_NAMES[framework]} needs an environment without {FRAMEWORK_NAMES[other]}. "
+        "In a clone, put this before ./run: "
+        f"GPUACCEPT_VENV=~/gpuaccept-{framework} GPUACCEPT_EXTRAS={extras}"
     )
     if framework == "torch":
-        advice += " (the extra is torch-cu12 with a driver under 580)"
+        advice += " (with a driver under 580, use GPUACCEPT_EXTRAS=torch-cu12)"
     return advice
 
 

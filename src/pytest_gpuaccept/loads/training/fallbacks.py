@@ -1,4 +1,4 @@
-"""Makes and finds the notes which say that training had to fall back to a slower way."""
+"""Makes and finds the notes that training fell back to a slower method or a smaller batch."""
 
 from collections.abc import Iterable
 
@@ -17,5 +17,5 @@ def smaller_batch_note(wanted: int, used: int, gpu: int | None = None) -> Event:
 
 
 def fallbacks_in(journal: Iterable[Entry | None]) -> list[Event]:
-    """Return a journal's notes of fallbacks."""
+    """Return the notes in a run's journal that say that training fell back to a slower way."""
     return [entry for entry in journal if isinstance(entry, Event) and entry.is_fallback]

@@ -80,7 +80,10 @@ def resnet_floor(
 def expected_speed(
     card: Card, framework: str, precision: str, batch_size: int
 ) -> tuple[float, str] | None:
-    """Return the images a second that one healthy card should reach, and how that is known."""
+    """Return the images a second that one healthy card should reach, and how that is known.
+
+    Return None if no speed is known or can be predicted for this card.
+    """
     if exemption(card):
         return None
     for row in measured_speeds(card, SPEED, precision, framework, batch_size):

@@ -60,8 +60,9 @@ class GroupTraining:
     def setup_of(self, group: list[DutView], plan: ReplayPlan | None) -> TrainingSetup | None:
         """Return the setup in which these cards train together, or None if they cannot train.
 
-        It replays steps by `plan`, or by the first card's own plan if that is None. Replay is off
-        if any of the cards has proved unable to train deterministically.
+        `plan` says how steps are repeated, to check that they give the same bits. If it is None,
+        the first card's default applies, which under TensorFlow is not to repeat them. Nor are they
+        repeated if any of the cards has proved unable to train deterministically.
         """
         single = self.setup_for(group[0])
         if single is None:
@@ -91,7 +92,7 @@ class GroupTraining:
     def verify(
         self, group: list[DutView], setup: TrainingSetup, window: Window, progress: ReplayProgress
     ) -> None:
-        """Pass on what replaying found in one timed stretch, to the verifier and to `progress`."""
+        """Tell the verifier and `progress` which steps of a timed stretch repeated bit for bit."""
         if window.replayed and window.on_card:
             trained = Trained(
                 MODEL,

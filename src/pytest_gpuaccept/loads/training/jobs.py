@@ -33,7 +33,10 @@ def role_for(setup: TrainingSetup) -> Role:
 
 
 def training_job(setup: TrainingSetup, checks: tuple[str, ...]) -> Job[Report]:
-    """Return the training job. Compiling and tuning can take minutes, above all from PTX."""
+    """Return the job that trains ResNet-50 in a supervised worker.
+
+    It gets a long time to start, since compiling and tuning can take minutes, above all from PTX.
+    """
     is_replicated = setup.replicas > 1
     if is_replicated:
         # By the time that cards train together, each has shown that its code compiles.

@@ -10,7 +10,8 @@ _STEERING = ("CUBLAS", "CUDNN", "NVIDIA_TF32", "CUDA_MPS_ACTIVE", "CUDA_FORCE_PT
 def steering_variables(*more_prefixes: str) -> list[str]:
     """Return "NAME=value" for each environment variable that can change a kernel choice.
 
-    Those are the ones of cuBLAS and cuDNN, and any that start with `more_prefixes`.
+    Those are the ones of cuBLAS and cuDNN, a few of CUDA's, and any that start with
+    `more_prefixes`.
     """
     prefixes = (*_STEERING, *more_prefixes)
     return sorted(f"{name}={x}" for name, x in os.environ.items() if name.startswith(prefixes))

@@ -67,9 +67,10 @@ class ResNet(Load):
 
     @classmethod
     def floors(cls, card: Card, training: Training) -> Iterator[tuple[str, Limit]]:
-        """Yield the speed check's name and floor for this model of card, at its default batch size.
+        """Yield the speed check's name and the lowest acceptable speed for this model of card.
 
-        If measured.csv has speeds for it, the framework's version is taken to be the one measured.
+        That is for the default batch size. If measured.csv has speeds for the model, the
+        framework's version is taken to be the one measured.
         """
         framework, precision = training.framework or "torch", training.precision or "fp16"
         batch = default_batch(card, precision)
@@ -82,9 +83,9 @@ class ResNet(Load):
         return self._training.setup_for(dut)
 
     def measure(self) -> None:
-        """Train on each card separately, and judge the replayed steps.
+        """Train on each card separately, and judge its speed, loss and repeatability.
 
-        If the run ends with the standard tier, the cards of each model also train together.
+        If no soak follows (the last tier is standard), the cards of each model also train together.
         """
         self._measure_each()
         if self.shared.last_tier == "standard":  # a soak trains this way at length
@@ -241,10 +242,11 @@ class ResNet(Load):
         return _timings(runs)
 
     def _replay_under_tensorflow(self) -> None:
-        """Verify training by replay on the cards that TensorFlow timed without it.
+        """Check that training repeats bit for bit, on the cards that train under TensorFlow.
 
-        They train at half the batch size. If cards of one model then disagree while memory is
-        short, they are compared again at a quarter of it.
+        Their timed run was not deterministic, so they train again, at half the batch size. If cards
+        of one model then disagree while memory is short, they are compared again at a quarter of
+        it.
         """
         duts = [dut for dut in self._timed() if not self._runs[dut].setup.replay]
         step = f"{MODEL} replayed on each card"
@@ -272,7 +274,10 @@ class ResNet(Load):
         return self._note_scaling(group, setup, run.windows)
 
     def _soak_group(self, soak: SoakView, plan: ReplayPlan, group: list[DutView]) -> None:
-        """Train until the phase is over. If a card drops out, the rest start again."""
+        """Train a group of cards until the soak's training phase is over.
+
+        If a card drops out, the rest start again. If they cannot train together, each trains alone.
+        """
         windows: list[Window] = []
         subject = group[0].index if len(group) == 1 else None
 

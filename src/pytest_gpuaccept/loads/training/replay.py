@@ -26,7 +26,10 @@ class Replayable(Protocol):
     """The methods that a model must have for its training to be repeated and compared."""
 
     def step(self) -> None:
-        """Queue one training step on every replica, with checksums of its gradients."""
+        """Queue one training step on every replica.
+
+        If the training is being checked by repetition, also queue checksums of its gradients.
+        """
 
     def restart(self) -> None:
         """Go back to the first weights, and clear the optimiser's state."""

@@ -41,9 +41,10 @@ class TrainingRun:
 
     @property
     def release(self) -> str | None:
-        """The framework's version, for looking up measured speeds.
+        """The framework's version, by which to look up reference speeds in measured.csv.
 
-        It is None if unknown, or if training used XLA or a fall-back, to which they do not apply.
+        It is None if unknown, or if training used XLA or a slower fallback, since those speeds do
+        not apply then.
         """
         if self.smoke is None or self.setup.xla or any(window.notes for window in self.windows):
             return None
@@ -51,7 +52,7 @@ class TrainingRun:
 
     @property
     def images_per_s(self) -> float | None:
-        """The median speed, or None unless enough windows were timed on the card."""
+        """The median images a second; None if too little was timed, or it ran off the card."""
         if len(self.windows) < TIMED_WINDOWS or not self.on_card:
             return None
         return median(window.images_per_s for window in self.windows)
@@ -82,7 +83,10 @@ def learning(result: Learning) -> Check:
 
 
 def window(result: Window) -> Check | None:
-    """Return a failed check if the loss is NaN or infinite, or the replicas diverged; else None."""
+    """Check one timed stretch of training, and return a failed check or None.
+
+    It fails if the loss is NaN or infinite, or if the replicas' weights diverged.
+    """
     if not math.isfinite(result.loss):
         return Check(name=LOSS, outcome="fail", seen=f"The loss became {result.loss}")
     if not result.replicas_agree:

@@ -30,8 +30,9 @@ _SIMULATED_PX = 32
 class ReplayPlan(Struct, frozen=True, kw_only=True):
     """The seeds and cycle length for checking that training repeats bit for bit.
 
-    A cycle trains `cycle_steps` steps from a seed's initial weights, and later cycles of that seed
-    must match the first. Short cycles also keep the gradients, and so the power draw, high.
+    A cycle trains `cycle_steps` steps from the initial weights on a seed's data, and later cycles
+    of that seed must match the first. Short cycles also keep the gradients, and so the power draw,
+    high.
     """
 
     seed: int = 0  # the first
@@ -90,7 +91,10 @@ class TrainingSetup(Struct, frozen=True, kw_only=True):
 def choose_framework(
     capability: tuple[int, int] | None, wanted: str | None = None
 ) -> Framework | None:
-    """Return the wanted framework, else the best for this card; None if it is not installed."""
+    """Return the framework to train with, or None if it is not installed.
+
+    That is `wanted` if given, and otherwise the installed one that best suits this card.
+    """
     installed = list(filter(find_spec, candidates(capability, wanted)))
     if len(installed) > 1 and torch_lacks_cuda():
         return "tensorflow"

@@ -100,7 +100,7 @@ class SpeedRule:
         while_busy = {x: timings[x].effort.while_busy(speed) for x, speed in alike.items()}
         is_excused = check.is_finding and not peers.spread(card, self.model, while_busy).is_finding
         if is_excused or timings[card].effort.is_starved:
-            seen = f"{self.model} was not compared: the card waited for the host to supply work"
+            seen = f"{self.model} was not compared with other cards: this one waited for the host"
             return Check(name=check.name, outcome="not-available", seen=seen)
         return check
 
@@ -118,11 +118,12 @@ def _is_under_built_in_limit(check: Check, spec: Spec) -> bool:
 
 
 def _blame_for_floor(check: Check, timing: TimedTraining, spec: Spec) -> Check:
-    """Turn the check of a speed below its floor into not-run if the card may not be the cause.
+    """Turn a too-low speed into not-run where the host or the framework may be the cause.
 
-    If the speed while the card was busy would have had a better outcome, the check blames the host,
-    and a failure becomes not-run. Otherwise a warning becomes not-run if the speed is under the
-    share `timing.incomplete_below` of the warning limit.
+    If the card's idle time explains the outcome, the check blames the host, and a failure becomes
+    not-run. Otherwise a warning becomes not-run if the speed is under the share
+    `timing.incomplete_below` of the warning limit: so slow a card must not pass with a mere
+    warning.
     """
     limit, speed, effort = check.limit, check.value, timing.effort
     assert limit is not None
@@ -165,5 +166,5 @@ def _blame_for_spread(check: Check, card: CardHistory, timings: Timings) -> Chec
         return replace(check, seen=seen)
     if effort.is_throttled and not all(x.is_throttled for x in others):
         return replace(check, seen=f"{check.seen}, while the card throttled")
-    seen = f"{check.seen}, and its clock does not show why"
+    seen = f"{check.seen}, and neither its clock nor throttling explains that"
     return replace(check, outcome="not-run", seen=seen, advice=_CARD_OR_LIBRARY)

@@ -34,7 +34,10 @@ def _memory_limits() -> dict[str, int]:
 
 
 def conditions_on(device: str) -> str:
-    """Describe the device and the library versions as text. Call it after a training step."""
+    """Describe the CPU or GPU and the library versions, on which exact results depend.
+
+    Call it after a training step, when the libraries have been loaded.
+    """
     words = [f"tensorflow {tf.__version__} on {platform.machine()}"]
     if "CPU" in device:
         words.append(f"{os.cpu_count()} cores")

@@ -44,7 +44,10 @@ class PendingSums:
 
 
 def conditions_on(device: Any) -> str:
-    """Describe the device and the library versions as text. Call it after a training step."""
+    """Describe the CPU or GPU and the library versions, on which exact results depend.
+
+    Call it after a training step, when the libraries have been loaded.
+    """
     words = [f"torch {torch.__version__} on {platform.machine()}"]
     if device.type == "cpu":
         instructions = torch.backends.cpu.get_cpu_capability()

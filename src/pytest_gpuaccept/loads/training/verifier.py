@@ -130,10 +130,10 @@ class Verifier:
                     self._recorder.measure(VERIFIED, self._total[dut], dut.index)
 
     def withdraw_doubtful_votes(self) -> set[int]:
-        """Discard the results on which cards disagree, where a card was short of memory.
+        """Discard the training fingerprints on which cards disagree, if one was short of memory.
 
-        Return the indexes of the cards whose results were discarded. TensorFlow may choose other
-        algorithms when memory is short, so such a disagreement shows no fault.
+        Return the indexes of the cards whose fingerprints were discarded. TensorFlow may choose
+        other algorithms when memory is short, so such a disagreement shows no fault.
         """
         return self._ballots.withdraw_if_memory_may_explain()
 
@@ -184,8 +184,8 @@ class Verifier:
         is_near_limit = bool(found.near_memory_limit)
         if not found.may_vote:
             text = (
-                f"{trained.name} against comparable cards: memory ran short, "
-                "which can change the results."
+                f"{trained.name} was not compared with other cards' results: "
+                "memory ran short, which can change them."
             )
             self._recorder.not_tested(text, dut.index)
             return

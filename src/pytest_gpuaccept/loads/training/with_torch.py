@@ -158,7 +158,7 @@ class _TorchReplica:
         self._tints = torch.tensor(network.tints_of(labels)).permute(0, 3, 1, 2).to(device, dtype)
 
     def reseed(self, seed: int) -> None:
-        """Draw new images in place, where the CUDA graph reads them."""
+        """Generate new images from the seed, in place, since the CUDA graph reads that memory."""
         generator = torch.Generator(self.device).manual_seed(seed * _MOST_REPLICAS + self._index)
         self._images.normal_(generator=generator).add_(self._tints)
 

@@ -23,7 +23,7 @@ class DecoderSetup(Struct, frozen=True, kw_only=True):
 
     @property
     def framework(self) -> TrainingSetup:
-        """PyTorch and the device as a TrainingSetup, which helpers shared with ResNet take."""
+        """A TrainingSetup that names PyTorch and this device, for helpers shared with ResNet-50."""
         return TrainingSetup(framework="torch", device=self.device)
 
 

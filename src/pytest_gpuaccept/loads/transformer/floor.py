@@ -16,7 +16,7 @@ INCOMPLETE_BELOW = 1 / 3  # of that level: a wrong guess does not explain so low
 
 
 def transformer_floor(card: Card, shape: DecoderShape) -> Limit:
-    """Return the floor in tokens a second."""
+    """Return the tokens a second below which this card's transformer training gets a warning."""
     reason = exemption(card)
     if reason:
         return no_floor(reason)

@@ -209,7 +209,7 @@ def _role_for(setup: DecoderSetup) -> Role:
 
 def _why_unavailable() -> str:
     if not find_spec("torch"):
-        return "It needs PyTorch, which is not installed"
+        return "The transformer needs PyTorch, which is not installed"
     if not is_simulation() and torch_lacks_cuda():
-        return "It needs PyTorch with CUDA, and this one is built for the CPU"
+        return "The transformer needs PyTorch with CUDA, and the installed one is for the CPU only"
     return ""

@@ -30,7 +30,7 @@ class DecoderShape(Struct, frozen=True, kw_only=True):
 
     @property
     def hidden(self) -> int:
-        """The width of the gated layer: 11,008 for 4,096, as in Llama 2 7B."""
+        """The inner width of the feed-forward layer: 11,008 at width 4,096, as in Llama 2 7B."""
         return self.width * 43 // 16
 
     @property
