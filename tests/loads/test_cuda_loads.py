@@ -105,7 +105,7 @@ input()
     launch, first_pass, wrong = on_simulator(loads, "--vram-mib=128")
     assert (launch.wrong, wrong) == (0, [0] * 15)
     assert 0.95 <= first_pass.tested_bytes / first_pass.free_bytes < 1
-    assert re.match(r"Only \d% of its memory", judge_pass(first_pass, launch).seen)
+    assert re.match(r"Only \d% of the card's memory", judge_pass(first_pass, launch).seen)
 
 
 def test_a_stuck_bit_is_found_by_every_pattern_at_one_offset():

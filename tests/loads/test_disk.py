@@ -155,7 +155,10 @@ def test_limit_on_file_size_is_no_fault_of_the_disk(folder):
         check = judge_integrity(worker.call(limited, timeout_s=120), is_named=True)
     finally:
         worker.close()
-    assert (check.outcome, check.seen) == ("not-run", "It cannot be written: File too large")
+    assert (check.outcome, check.seen) == (
+        "not-run",
+        "The folder cannot be written: File too large",
+    )
 
 
 def test_disk_too_slow_for_its_time_is_checked_as_far_as_it_was_written(folder):
@@ -305,7 +308,7 @@ def nvme(machine_files):
         ({f"{DRIVE}/current_link_width": 2, f"{PORT}/max_link_width": 2}, "pass", "Gen 4 x2"),
         ({f"{DRIVE}/current_link_speed": "Unknown"}, "pass", "serial S1;"),
         ({f"{NVME}/hwmon2/temp1_alarm": 1}, "warn", "temperature alarm"),
-        ({f"{NVME}/state": "resetting"}, "not-run", "it is resetting"),
+        ({f"{NVME}/state": "resetting"}, "not-run", "the drive is resetting"),
         ({f"{NVME}/state": "dead"}, "fail", "it is dead"),
     ],
 )

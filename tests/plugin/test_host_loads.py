@@ -47,7 +47,10 @@ def test_bit_changed_beside_the_burn_fails_the_hosts_memory_alone(tmp_path):
         raise
     done = running.wait()
     assert done.with_outcome("fail") == {("host.memory", None)}
-    place = r"Bits 0x10 read back wrongly at byte 0x\w*234 tested on NUMA node 0, from core \d"
+    place = (
+        r"Bits 0x10 read back wrongly at byte 0x\w*234 "
+        r"of the memory tested on NUMA node 0, from core \d"
+    )
     assert re.match(place, done.check("host.memory")["seen"])
     assert rows(done, "disk.integrity")["the run's folder"]["outcome"] == "pass"
 

@@ -41,7 +41,7 @@ def model_links(card: Card) -> int:
 
 
 def capability_of(card: Card) -> tuple[int, int]:
-    """Return the compute capability: the driver's, or for a capture the card table's."""
+    """Return the compute capability: the driver's, or else the card table's, or else (0, 0)."""
     reported = known(card.capability)
     if reported:
         return reported

@@ -82,7 +82,10 @@ class Order:
     adapter_firmware: str | None = _key(read.text, "order.adapters", "Adapter firmware")
 
     def on(self, architecture: object) -> "Order":
-        """Return the order for this CPU architecture: on Arm, `arm_cuda` raises `cuda`."""
+        """Return the order as it applies on this CPU architecture.
+
+        On Arm, the oldest acceptable CUDA version is the newer of `cuda` and `arm_cuda`.
+        """
         if self.arm_cuda and architecture == "aarch64":
             return replace(self, cuda=max(self.arm_cuda, self.cuda or self.arm_cuda))
         return self
@@ -90,7 +93,7 @@ class Order:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """How ResNet-50 is trained. None leaves the choice to the suite."""
+    """How ResNet-50 is trained. A field that is None leaves that choice to the suite."""
 
     framework: Literal["tensorflow", "torch"] | None = _key(read.word_among("tensorflow", "torch"))
     precision: Literal["fp16", "fp32"] | None = _key(read.word_among("fp16", "fp32"))

@@ -20,7 +20,10 @@ def files_with_tests(entry: Path) -> list[Path]:
 
 
 def python_files(entry: Path) -> list[Path]:
-    """Return the file itself, or a folder's Python files outside any virtual environment."""
+    """Return [entry] if it is a file, and otherwise all Python files under that folder.
+
+    Hidden files and folders, and virtual or conda environments, are left out.
+    """
     if not entry.is_dir():
         return [entry]
     found: list[Path] = []

@@ -61,7 +61,7 @@ class Spec(Struct, frozen=True, kw_only=True):
         return self.limit(name) is not None
 
     def limit(self, name: str) -> Limit | None:
-        """The bounds that the user gives this check."""
+        """Return the bounds that the spec sets for this check, or None if it sets none."""
         override = self.overrides.get(name)
         return override.limit if override else None
 
@@ -221,7 +221,8 @@ def _order(settings: dict[str, SpecSetting]) -> Order:
         settings["ram_cap_gib"].refuse("ram_cap_gib caps ram_per_vram, which is not set.")
     if "arm_cuda" in values and not {"cpu", "cuda"} & values.keys():
         settings["arm_cuda"].refuse(
-            "arm_cuda replaces cpu or cuda on an Arm host, but neither is set."
+            "arm_cuda replaces the key cpu or cuda on an Arm host, but neither is set. "
+            "Set one of them, or remove arm_cuda."
         )
     words = values.get("model")
     if words:

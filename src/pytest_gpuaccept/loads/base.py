@@ -59,7 +59,7 @@ class Load:
 
     @property
     def is_in_burn(self) -> bool:
-        """Whether `--gpu-tier=burn`, which leaves out training and host tests, runs this load."""
+        """Whether this load runs under `--gpu-tier=burn`, which omits training and host tests."""
         return all(map(is_in_burn, self.checks))
 
     @classmethod

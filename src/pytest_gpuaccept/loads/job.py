@@ -1,4 +1,4 @@
-"""A job: one function that a supervised worker runs on some cards."""
+"""Defines a job: one function that a supervised worker process runs, on cards or on the host."""
 
 import inspect
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -48,7 +48,7 @@ WITHOUT_COMPILER = Role("first-kernel", warm_up=CudaTask("compute.multiprocessor
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """A function to run on cards in a worker, with its timeouts.
+    """A function for a worker to run, on cards or on the host, with its timeouts.
 
     `work` returns or yields results. If it raises an error, the first of `checks` reports that, and
     the others are recorded as not run.

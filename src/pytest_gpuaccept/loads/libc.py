@@ -1,4 +1,4 @@
-"""C library routines for the host's memory and disk tests. They need no numpy, and free the GIL."""
+"""C library calls for the host's memory and disk tests. They release the GIL and need no numpy."""
 
 import ctypes
 import mmap
@@ -20,6 +20,6 @@ def page_aligned(size_bytes: int) -> tuple[mmap.mmap, int]:
 
 
 def first_difference(found: bytes, expected: bytes) -> tuple[int, int] | None:
-    """Return the offset of the first byte that differs, and its wrong bits."""
+    """Return the offset of the first byte that differs and its wrong bits, or None if none does."""
     pairs = enumerate(zip(found, expected, strict=True))
     return next(((offset, x ^ y) for offset, (x, y) in pairs if x != y), None)

@@ -35,11 +35,11 @@ class DutView(Protocol):
 
     @property
     def latest(self) -> Sample | None:
-        """Its newest sample of telemetry."""
+        """The card's newest sample of telemetry, or None if there is none yet."""
 
     @property
     def launch(self) -> Launch | None:
-        """The card's properties from CUDA and its first kernel's result; None before that."""
+        """The card's CUDA properties and its first kernel's result; None until that kernel ran."""
 
     @property
     def is_loadable(self) -> bool:
@@ -51,11 +51,11 @@ class MachineView(Protocol):
 
     @property
     def host(self) -> Host:
-        """Its cores, memory, drives and adapters."""
+        """The host's cores, memory, drives and network adapters."""
 
     @property
     def driver(self) -> Driver:
-        """Its NVIDIA driver."""
+        """The machine's NVIDIA driver."""
 
     @property
     def duts(self) -> list[DutView]:
@@ -75,7 +75,10 @@ class MachineView(Protocol):
 
     @property
     def is_all_ours(self) -> bool:
-        """Whether the run has every card, so that nobody else can be using one."""
+        """Whether the run has every card of the machine, and shares none of them.
+
+        A card is shared if it is in MIG mode, is a vGPU, or has someone else's process on it.
+        """
 
     @property
     def may_load_host(self) -> bool:
@@ -111,7 +114,7 @@ class RecorderView(Protocol):
         """Say whether the run was frozen or suspended at some time in the last `seconds`."""
 
     def failed(self, gpu: int | None) -> list[str]:
-        """Return the names of the checks that this card has failed, or with None the machine."""
+        """Return the names of this card's failed checks or, if `gpu` is None, the machine's."""
 
     def step(self, name: str, gpus: tuple[int, ...] = ()) -> None:
         """Record that a step of the run begins on these cards."""
@@ -176,7 +179,11 @@ class RunView(Protocol):
         arguments: Callable[[DutView], tuple[object, ...]] = ...,
         duts: list[DutView] | None = None,
     ) -> dict[DutView, list[T]]:
-        """Run a job on every ready card at once, in a worker each, and return their results."""
+        """Run a job on each of `duts` at once, in a worker each, and return each card's results.
+
+        The default is every ready card. A card on which the job failed has only its earlier
+        results.
+        """
 
     def stream_on_host(self, job: Job[T], args: tuple[object, ...]) -> Generator[T, None, None]:
         """Yield the results of a job that needs no card, and raise its errors."""
@@ -188,7 +195,7 @@ class RunView(Protocol):
         """Start a spare worker now, so that a later job need not wait for its imports."""
 
     def discard_workers(self, *role_names: str) -> None:
-        """End the unused workers of these roles, which `prepare_worker` started in advance."""
+        """End the spare workers that `prepare_worker` started for the roles in `role_names`."""
 
 
 class CardSoaker(Protocol):
@@ -210,7 +217,7 @@ class SoakView(Protocol):
         """The time until the phase's planned end."""
 
     def is_over(self, dut: DutView | None = None) -> bool:
-        """Say whether the phase is over: for this card, or for all."""
+        """Say whether the phase is over for this card or, if `dut` is None, for all cards."""
 
     def announce(self) -> None:
         """Record that the phase begins. `each_card` does this by itself."""
@@ -251,10 +258,10 @@ class SoakView(Protocol):
         """
 
     def keep(self, check: Check, dut: DutView | None) -> Check:
-        """Record a warning, failure or "not-run" at once, and pass other checks to `hold_back`.
+        """Record a warning, failure or "not-run" now, and save any other check until the soak ends.
 
-        If this check already has the same outcome or a failure on record for the card, nothing is
-        recorded, and that earlier check is returned.
+        The saving is done by `hold_back`. If this check already has the same outcome or a failure
+        on record for the card, nothing is recorded, and that earlier check is returned.
         """
 
     def hold_back(self, check: Check, dut: DutView | None) -> Check:

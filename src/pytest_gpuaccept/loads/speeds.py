@@ -30,7 +30,10 @@ def no_work(name: str) -> Check:
 def judge_speed(
     name: str, value: float | None, floor: Limit, history: CardHistory, what: str = ""
 ) -> Check:
-    """Compare a card's speed with its floor, which is scaled down for a lowered power limit."""
+    """Compare a card's speed with its floor, which is scaled down for a lowered power limit.
+
+    The check is "not-run" if there is no speed, or if a lowered power limit may explain a failure.
+    """
     if value is None or value <= 0:
         return no_work(name)
     floor = floor_under_limit(floor, history)

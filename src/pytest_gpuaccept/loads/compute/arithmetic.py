@@ -102,5 +102,5 @@ def _fill_then_verify(device: Device) -> KernelResult:
     counter.verify(buffer, pattern, invert=True)
     wrong += abs(counter.take().wrong_words - 2)  # each of the two must see the one
     wrong += int(np.count_nonzero(buffer.read(np.uint64) != ~expected))
-    detail = "checked a pattern, its complement and one deliberate error"
+    detail = "verified a test pattern and its complement, and looked for one bit flipped on purpose"
     return KernelResult("fill and verify", 2 * expected.size, wrong, detail=detail)

@@ -49,7 +49,7 @@ def judge_kernel(result: KernelResult) -> Check:
         return no_work(name)
     if result.missed_sms and not result.wrong:
         seen = f"{result.missed_sms} multiprocessors could not be reached, so were not tested"
-        advice = "Stop whatever shares the card out, such as an MPS server, and run again."
+        advice = "Stop whatever partitions the card, such as an MPS server, and run again."
         return Check(name=name, outcome="not-run", seen=seen, advice=advice, cause="set-up")
     seen = f"The {result.kernel} kernel computed wrongly"
     if result.faulty_sms:

@@ -19,7 +19,7 @@ def blocks_for(device: Device, items: int) -> int:
 
 
 def hash64(number: int) -> int:
-    """Hash a number to 64 bits, so that consecutive numbers differ in about half of their bits."""
+    """Hash a number to 64 bits. Hashes of consecutive numbers differ in about half their bits."""
     return number * 0x9E3779B97F4A7C15 & ALL_BITS
 
 
@@ -74,7 +74,10 @@ class Counts:
 
 
 class ErrorCounter:
-    """Compares buffers and counts wrong words on the card, without waiting for the host."""
+    """Counts, on the card, the words that differ from a pattern or from a reference buffer.
+
+    Comparisons are only queued. The host waits for them when it calls `take`.
+    """
 
     def __init__(self, device: Device) -> None:
         self._empty = np.zeros(len(kernels.ERROR_COUNT_FIELDS), np.uint64)

@@ -1,4 +1,4 @@
-"""A checked write and read of one temporary file in a folder, and the health of NVMe drives."""
+"""The loads that write and verify a temporary file on a disk, and read NVMe drives' health."""
 
 from msgspec import Struct
 

@@ -45,7 +45,10 @@ class Disks(Load):
         self._soaked: set[str] = set()  # folders whose latest pass in the soak came to its end
 
     def obstacles(self) -> Iterator[Check]:
-        """Write and read one block in each folder that a spec names, since those must be tested."""
+        """Yield a "not-run" check for each folder of the spec that cannot be tested.
+
+        Each is tried by writing and reading one block.
+        """
         for part, folder in self._named.items():
             with suppress(Exception):  # the load itself says what became of a hung disk
                 *_, result = self.runner.stream_on_host(_FILE, (folder, 0.0, True, BLOCK_BYTES))
@@ -100,7 +103,8 @@ class Disks(Load):
         if result.obstacle:
             return replace(judge_integrity(result, is_named=part in self._named), name=SPEED)
         if result.is_on_network and part not in self._named:
-            return unmeasured(SPEED, Absent("unsupported", "It is on a network, not on a disk"))
+            why = "The folder is on a network file system, not on a local disk"
+            return unmeasured(SPEED, Absent("unsupported", why))
         first = self._write_speeds(part, result)
         if not first:
             why = f"Only {result.planned_bytes >> 20} MiB could be spared, too little to time"

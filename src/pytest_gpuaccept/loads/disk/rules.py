@@ -16,10 +16,10 @@ _FLOOR = Limit(warn_below=50, origin="this suite")  # half of what a hard disk s
 _WEAR = Limit(warn_above=90, origin="this suite")
 _FATAL_STATES = ("dead", "deleting", "deleting (no IO)", "gone")
 _WARNINGS = {  # the drive's own critical warnings, which no healthy one gives
-    "spare": "its spare blocks are nearly used up",
-    "degraded": "it says that it is no longer reliable",
-    "readonly": "it has made itself read-only",
-    "volatile_mem": "its protection against power loss has failed",
+    "spare": "the drive's spare blocks are nearly used up",
+    "degraded": "the drive says that it is no longer reliable",
+    "readonly": "the drive has made itself read-only",
+    "volatile_mem": "the drive's protection against power loss has failed",
 }
 
 
@@ -43,7 +43,7 @@ def judge_integrity(result: DiskPass, *, is_named: bool) -> Check:
     if result.file_system:
         facts.append(f"on {result.file_system}")
     if result.is_on_network:
-        facts.append("over a network, not on this machine's disks")
+        facts.append("over a network, since the folder is not on this machine's disks")
     if not result.is_direct:
         facts.append("with the page cache dropped, since direct I/O is not available")
     return Check(name=INTEGRITY, outcome="pass", seen=", ".join(facts))
@@ -62,7 +62,11 @@ def judge_slower(mbps: Mapping[str, float]) -> Check:
 
 
 def judge_health(health: DriveHealth) -> Check:
-    """Judge an NVMe drive's health. It fails only if it is dead or reports a critical warning."""
+    """Judge an NVMe drive's health.
+
+    It fails only if the drive is dead or gone, or reports a critical warning. Wear, media errors,
+    heat and a degraded link only warn.
+    """
     drive, wear = health.drive, health.wear
     problems = list(_problems(health))
     serial = f"serial {drive.serial}" if drive.serial else ""
@@ -86,7 +90,7 @@ def _problems(health: DriveHealth) -> Iterator[tuple[Outcome, str]]:
     if health.state in _FATAL_STATES:
         yield "fail", f"it is {health.state}"
     elif health.state not in ("live", ""):
-        yield "not-run", f"it is {health.state}, as after a hang or new firmware: run again"
+        yield "not-run", f"the drive is {health.state}, as after a hang or new firmware: run again"
     if link and best and (link.generation < best.generation or link.lanes < best.lanes):
         yield "warn", f"it and its port offer {best}"
     if health.is_too_hot:

@@ -61,7 +61,10 @@ class CheckedFile:
         self.wrong: dict[_ThreadBuffers, WrongBlock] = {}
 
     def write(self, blocks: int, seconds: float) -> int:
-        """Write from the file's start until the time is up, and return the number of blocks."""
+        """Write up to `blocks` blocks from the file's start, and return how many were written.
+
+        Writing stops after `seconds`. The data is then flushed to the disk.
+        """
         written = self._each_block(self._write, blocks, seconds)
         os.fdatasync(self._descriptor)
         return written
@@ -122,16 +125,20 @@ def write_and_read(
             most_bytes = _UNASKED_NETWORK_BYTES
         size = min(most_bytes, spare, system.drive_bytes // 100 or MOST_BYTES)
         if system.is_in_memory:
-            result = replace(result, obstacle=f"It is in memory ({system.kind}), not on a disk")
+            result = replace(
+                result, obstacle=f"The folder is in memory ({system.kind}), not on a disk"
+            )
         elif size < BLOCK_BYTES:
-            result = replace(result, obstacle="Its file system has no more than a tenth free")
+            result = replace(
+                result, obstacle="The folder's file system has no more than a tenth free"
+            )
         else:
             result = yield from _test_file(folder, size // BLOCK_BYTES, seconds, result)
     except OSError as error:
         if error.errno in _DATA_LOST and not system.is_on_network:
             result = replace(result, error=str(error.strerror))
         else:
-            result = replace(result, obstacle=f"It cannot be written: {error.strerror}")
+            result = replace(result, obstacle=f"The folder cannot be written: {error.strerror}")
     yield result
 
 

@@ -1,4 +1,4 @@
-"""Checked copies between the host and each card."""
+"""The load that times and verifies copies between the host and each card."""
 
 from collections.abc import Generator
 

@@ -58,7 +58,10 @@ class HostCopies(Load):
                     self.runner.record(check, dut)
 
     def soak_card(self, soak: SoakView, dut: DutView) -> None:
-        """Copy to and from the card until the phase is over, with the burn running if it works."""
+        """Copy to and from the card until the phase is over.
+
+        The burn runs at the same time, if it has already worked on this card.
+        """
         args = _arguments(dut, math.inf, own_stream=True)
         if dut not in self.shared.burn_works:
             soak.stream(dut, _COPIES, args, partial(self._take, dut))
@@ -95,7 +98,7 @@ class HostCopies(Load):
         return True
 
     def _time(self, dut: DutView, generations: list[int]) -> dict[str, float]:
-        """Time the card's copies, and return each direction's GB/s.
+        """Time and verify the card's copies, record the results, and return the GB/s each way.
 
         The PCIe generations that are seen meanwhile are appended to `generations`.
         """

@@ -1,4 +1,4 @@
-"""Checked copies between pinned host memory and the card."""
+"""Times and verifies, in a worker, copies between pinned host memory and the card."""
 
 import os
 import time

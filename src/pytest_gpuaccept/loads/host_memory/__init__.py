@@ -1,4 +1,4 @@
-"""Tests the host's memory with patterns from every core, and times each NUMA node's."""
+"""The load that tests the host's memory from every core, and times each NUMA node's memory."""
 
 from msgspec import Struct
 

@@ -24,7 +24,7 @@ def held_to(asked: Limit, check: Check, core_share: float, *, is_alone: bool) ->
         )
     judged = Override(limit=asked).apply(check, bounded=True)
     if judged.outcome == "fail" and not (is_alone and core_share >= 1):
-        seen = "Other jobs may have been using the same memory"
+        seen = "The bandwidth is too low, but other jobs may have been using the same memory"
         return replace(judged, outcome="not-run", seen=seen, advice=_WHOLE_MACHINE, cause="set-up")
     return judged
 

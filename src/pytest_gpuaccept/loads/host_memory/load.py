@@ -195,4 +195,5 @@ def _place(wrong: WrongByte) -> str:
     where = f"NUMA node {wrong.node}, from core {wrong.core}"
     if wrong.offset is None:
         return f"Memory read back wrongly once, and then rightly, on {where}"
-    return f"Bits {wrong.bits:#04x} read back wrongly at byte {wrong.offset:#x} tested on {where}"
+    byte = f"byte {wrong.offset:#x} of the memory tested on {where}"
+    return f"Bits {wrong.bits:#04x} read back wrongly at {byte}"

@@ -20,8 +20,9 @@ _LEAST_RUNNING_SHARE = 0.8  # of each period of a CPU quota; a burn has work que
 def plan_memory(*, large: bool) -> MemoryPlan:
     """Decide how many bytes of the host's memory each core tests.
 
-    The total is at most half of the available memory if `large`, and otherwise at most a sixteenth.
-    It is less where taking that much could make the kernel swap other programs out.
+    If `large`, the total is at most half of the available memory. Otherwise it is at most a
+    sixteenth, and no more than is needed to overflow the caches. It is less where taking that much
+    could make the kernel swap other programs out. Raise SoftwareError if too little is available.
     """
     available = available_bytes()
     if available is None:

@@ -59,7 +59,7 @@ class CoreMemory:
         )
 
     def first_wrong(self, pattern: bytes) -> tuple[int, int] | None:
-        """Return the offset and wrong bits of the first byte that differs from the pattern."""
+        """Return the offset and wrong bits of the first byte that is not the pattern's, or None."""
         for start in range(0, self.size_bytes, _PERIOD):
             found = self.memory[start : min(start + _PERIOD, self.size_bytes)]
             expected = pattern[: len(found)]

@@ -1,4 +1,4 @@
-"""Checked traffic between cards: peer copies, and the sum over all cards."""
+"""The loads that time and verify traffic between cards: peer copies and the all-reduce."""
 
 from collections.abc import Generator
 

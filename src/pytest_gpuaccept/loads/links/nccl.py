@@ -92,6 +92,6 @@ def _call(function: str, *arguments: Any) -> None:
     if of_the_host or any(phrase in message for phrase in _REFUSED):
         advice = "NCCL_DEBUG=INFO will say why"
         if "/dev/shm" in message:
-            advice = "give it more of /dev/shm, as with Docker's --shm-size=1g"
+            advice = "give NCCL more of /dev/shm, as with Docker's --shm-size=1g"
         raise HostRefusedError(f"{message}. NCCL cannot run here; {advice}.")
     raise CudaError(message)

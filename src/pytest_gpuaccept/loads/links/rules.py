@@ -1,4 +1,7 @@
-"""Judges peer copies and the all-reduce. `histories` is always in the order of CUDA's ordinals."""
+"""Judges peer copies and the all-reduce.
+
+`histories` holds each card's readings, and is always in the order of CUDA's ordinals.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -19,7 +22,7 @@ from .floor import link_floor
 
 _NO_PEER_ACCESS = Absent("unsupported", "The cards have no direct path to each other")
 NO_NCCL = Absent("unsupported", "NCCL is not installed")
-_PEER_AT_FAULT = Absent("not-run", "Its copies were slowed by the card at their other end")
+_PEER_AT_FAULT = Absent("not-run", "This card's copies were slowed by the card at their other end")
 _WHOLE_BOARD = 8  # the results behind the switched all-reduce floor; fewer cards reach less
 _AS_SENT = Limit(at_most=0, origin="what was sent")
 _CHECK_THE_HOST = (
@@ -57,7 +60,7 @@ def bandwidth(ordinal: int, copies: Sequence[PeerCopy], histories: Sequence[Card
 def sums(result: AllReduce | SumByCopies) -> Check:
     """Judge whether the all-reduce's sums were right, and say whether NCCL or copies made them."""
     if isinstance(result, SumByCopies):
-        seen = "Summed by copies from card to card, without NCCL"
+        seen = "Summed by copies from card to card, as the all-reduce ran without NCCL"
     else:
         seen = f"Summed by NCCL {result.version}"
     if result.wrong:

@@ -18,7 +18,9 @@ def run_together(
 ) -> tuple[list[DutView], list[T], Check | None]:
     """Run the job in one worker on all ready cards. If one drops out, the others start again.
 
-    Return those cards, the results, and the check that says why the job failed, or None.
+    Return those cards, the results, and the check that says why the job failed, or None. Cards in
+    MIG mode take no part, and the job does not run with fewer than two cards. Its checks are
+    recorded as not available for the cards that are left out.
     """
     while True:
         duts = [x for x in runner.ready if not known(x.card.mig_enabled)]

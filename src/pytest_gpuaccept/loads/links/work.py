@@ -1,4 +1,4 @@
-"""Checked traffic between cards: copies for every pair, and the sum over all."""
+"""Times and verifies, in a worker, the peer copies of each pair of cards and the all-reduce."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager

@@ -64,7 +64,7 @@ def bytes_by_log(
 
 
 def check_traffic(crossed: Mapping[str, int], card_bytes: int) -> Check | None:
-    """Return a "not-run" check unless the all-reduce really went through the RDMA ports.
+    """Return None if the all-reduce went through the RDMA ports, and otherwise a "not-run" check.
 
     `crossed` is the bytes that each port carried. Each card sends `card_bytes` to the next in a
     ring, so a ring over two or more adapters must put at least twice that on the network.
@@ -78,7 +78,7 @@ def check_traffic(crossed: Mapping[str, int], card_bytes: int) -> Check | None:
         return None
     seen = (
         f"The all-reduce did not go through the adapters: their ports carried {total / 1e6:,.0f} "
-        f"MB, of at least {needed / 1e6:,.0f} MB between two of them"
+        f"MB, where two or more ports should have carried at least {needed / 1e6:,.0f} MB in all"
     )
     return Check(name=NAME, outcome="not-run", seen=seen, advice=_OTHER_WAY, cause="set-up")
 
@@ -102,7 +102,7 @@ def speed(
     idle = [near for near in by_card if not any(each in busy for each in near)]
     names = ", ".join(dict.fromkeys(each.name for near in idle for each in near))
     if names:
-        seen = f"{seen}, but not through {names}, the nearest to one of the cards"
+        seen = f"{seen}, but not through {names}, although one of the cards has no nearer RDMA port"
         return replace(check, outcome="not-run", seen=seen, advice=_OTHER_WAY, cause="set-up")
     return check
 

@@ -1,4 +1,4 @@
-"""The test of a card's memory, and its bandwidth."""
+"""The load that tests a card's memory with patterns, and measures its bandwidth."""
 
 from collections.abc import Generator
 

@@ -14,13 +14,13 @@ from pytest_gpuaccept.record.check import Limit, show
 
 
 def memory_floor(card: Card) -> Limit:
-    """Return the floor in GB/s, read and written, for our memory test."""
+    """Return the lowest acceptable GB/s of our memory test, reads and writes together."""
     rows = measured_speeds(card, "memory.bandwidth")
     return tightened(card, published_memory_floor(card), rows, fail=MEASURED_FAIL)
 
 
 def published_memory_floor(card: Card) -> Limit:
-    """Return the floor in GB/s, read and written, from the card's published peak alone."""
+    """Return the lowest acceptable memory bandwidth in GB/s, from the published peak alone."""
     reason = exemption(card)
     if reason:
         return no_floor(reason)

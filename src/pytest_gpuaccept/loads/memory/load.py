@@ -127,8 +127,9 @@ def judge_pass(result: MemoryPass, launch: Launch | None = None) -> Check:
     if launch.integrated:
         least_share, advice = _LEAST_UNIFIED_SHARE, _FREE_UNIFIED_MEMORY
     else:
-        least_share, advice = _LEAST_SHARE, "End the process that holds the rest, and run again."
+        least_share = _LEAST_SHARE
+        advice = "End the process that holds the rest of the card's memory, and run again."
     if share >= least_share:
         return check
-    seen = f"Only {share:.0%} of its memory was free to be tested"
+    seen = f"Only {share:.0%} of the card's memory was free to be tested"
     return Check(name=_PATTERN, outcome="not-run", seen=seen, advice=advice, cause="set-up")

@@ -1,4 +1,4 @@
-"""The memory test, and the bandwidth that it reaches."""
+"""Tests a card's memory with patterns and measures its bandwidth, in a worker."""
 
 import time
 from collections.abc import Iterator
@@ -120,7 +120,7 @@ def sweep(seed: int, retention_s: float) -> Iterator[MemoryPass]:
 
 
 def _load_kernels() -> None:
-    """Launch each kernel once, so that the driver takes its memory before the test does."""
+    """Launch each kernel once, so that its code is on the card before the test fills the memory."""
     with Device() as device:
         Region.claim(device, _PAGE_BYTES).test(Pattern(kernels.SOLID))
 

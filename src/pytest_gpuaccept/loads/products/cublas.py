@@ -52,7 +52,7 @@ _TYPES: dict[Precision, tuple[int, int, int, Any]] = {
     "int8": (CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, c_int),
 }
 _ADVICE = (
-    "It comes with a framework, and not with the cu12 or cu13 extra. "
+    "cuBLAS comes with a framework such as PyTorch, and not with our cu12 or cu13 extra. "
     f"To add it alone, run: pip install {libraries.wheel_name('cublas')}"
 )
 
@@ -88,7 +88,9 @@ class Caller:
             raise CudaError(message, OUT_OF_MEMORY)
         if self._precision in EXTRA_PRECISIONS and not self.has_multiplied:
             # The card still answers, so whatever the status, the library has no kernel for this.
-            raise SoftwareError(f"{message}. A newer cuBLAS may offer them on this card.")
+            raise SoftwareError(
+                f"{message}. A newer cuBLAS may offer {self._precision} products on this card."
+            )
         if name.endswith(("NOT_INITIALIZED", "INVALID_VALUE", "ARCH_MISMATCH", "NOT_SUPPORTED")):
             raise SoftwareError(f"{message}: this cuBLAS cannot work with this card. {_ADVICE}")
         raise CudaError(message)

@@ -44,11 +44,13 @@ def published_flops_floor(card: Card, precision: str) -> Limit:
 
 
 def _tensor_floor(peaks: Peaks, precision: str) -> Limit:
-    """Return the floor of 16-bit products.
+    """Return the lowest acceptable TFLOPS of fp16 or bf16 matrix products.
 
-    Published results are mostly the best of short runs. Under a long load, H100s, GH200s and GB200s
-    keep 0.83 to 0.93 of those. NVIDIA expects 24 TFLOPS of a 70 W T4, which is 0.57 of its median
-    (forums.developer.nvidia.com/t/264462). No sustained figure was found for the B200.
+    It is a fraction of the model's published median or, lacking that, of its peak. The fractions
+    allow for published results being mostly the best of short runs: under a long load, H100s,
+    GH200s and GB200s keep 0.83 to 0.93 of those. NVIDIA expects 24 TFLOPS of a 70 W T4, which is
+    0.57 of the T4's published median (forums.developer.nvidia.com/t/264462). No sustained figure
+    was found for the B200.
     """
     if not peaks.tensor_tflops or (precision == "bf16" and peaks.capability < (8, 0)):
         return no_floor(f"the card is not known to have {precision} tensor cores")

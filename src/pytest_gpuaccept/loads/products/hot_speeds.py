@@ -45,7 +45,10 @@ class HotSpeed:
 
 
 def against_hot_peers(history: CardHistory, burns: Mapping[CardHistory, HotSpeed]) -> Check:
-    """Compare a card's speed when hot with that of the same model's cards that burnt as long."""
+    """Compare a card's speed late in the burn with that of the other cards of its model.
+
+    Cards that have run the burn too briefly to be as warm are left out.
+    """
     own = burns[history]
     tflops = {card: burn.tflops for card, burn in burns.items() if burn.is_as_warm_as(own)}
     check = peers.spread(history, "Matrix products late in the burn", tflops, same_link=False)

@@ -170,7 +170,11 @@ class PowerSteps(Load):
 
 
 def count_and_judge(recorder: RecorderView, dut: DutView, result: Gemm) -> Check | None:
-    """Add a report's products to the count of those verified, and judge them if there are any."""
+    """Add a report's products to the count of those verified, and return their check.
+
+    Return None if the report holds no products. If cuBLAS refused the precision, that goes on the
+    certificate's list of what was not tested.
+    """
     if result.refusal:
         recorder.not_tested(f"{result.precision.upper()} products: {result.refusal}", dut.index)
     recorder.count("compute.verified", result.products, dut.index, result.precision)

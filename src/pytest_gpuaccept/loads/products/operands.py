@@ -107,7 +107,10 @@ def _permutation(precision: Precision, side: int, depth: int) -> Operands:
 
 
 def _full_mantissas(precision: Precision, side: int, depth: int, seed: int) -> Matrix:
-    """Return values of either sign, from 1/8 to 2 in size, with just the bits of `precision`."""
+    """Return random values of either sign, from 1/8 to 2 in size, that are exact in `precision`.
+
+    Every mantissa bit that the precision has is random, and the lower bits are zero.
+    """
     shape = (min(side, _DISTINCT_ROWS), depth)
     if precision == "fp64":
         words = np.random.default_rng(seed).integers(0, 1 << 64, shape, dtype=np.uint64)
@@ -133,7 +136,7 @@ def encoded(rows: Matrix, precision: Precision) -> NDArray[Any]:
 
 
 def _as_e4m3(rows: Matrix) -> NDArray[Any]:
-    """Encode float32 values as FP8 (E4M3), by table look-up. None may be subnormal."""
+    """Encode float32 values as FP8 (E4M3), by table look-up. No value may be subnormal in FP8."""
     tops = np.arange(1 << 12)
     codes = tops >> 11 << 7 | np.maximum((tops & 0x7FF) - ((127 - 7) << 3), 0)
     return np.asarray(codes.astype(np.uint8)[rows.view(np.uint32) >> 20])
