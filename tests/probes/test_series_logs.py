@@ -259,7 +259,7 @@ REFUSED = {
     "temperature.gpu or temperature.memory": CLEAN.replace("temperature.gpu", "temperature"),
     "two columns of temperature.gpu": CLEAN.replace("pcie.link.gen.max", "temperature.gpu"),
     "temperature.gpu in F": CLEAN.replace("temperature.gpu", "temperature.gpu [F]"),
-    "whose each row is": as_csv(HOT, without=NAMELESS),
+    "which card each row is for": as_csv(HOT, without=NAMELESS),
     "no index, uuid": as_csv(HOT, without=[*NAMELESS, "timestamp"]),
     "no readings under it": as_csv(HOT[:1]),
     'power.draw is "440.25 kW"': CLEAN.replace("440.25 W", "440.25 kW"),
@@ -280,7 +280,7 @@ def test_a_doubtful_log_is_refused_with_the_command_that_makes_a_good_one(why, t
 def test_beside_a_dump_a_doubtful_log_is_only_noted(captures):
     dump = (captures / "smi/rtx2080ti-x4_545.txt").read_text()
     notes = judged(dump + "$ cat log\n" + as_csv(HOT, without=NAMELESS)).capture.notes
-    assert any("a series was not judged" in note for note in notes)
+    assert any("a time series was not judged" in note for note in notes)
 
 
 def test_a_log_over_the_limit_is_refused_at_once(tmp_path):

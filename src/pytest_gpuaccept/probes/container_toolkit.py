@@ -103,7 +103,7 @@ def _through_hook(settings: dict[str, Any], timeout_s: float) -> Reading[Toolkit
         return Toolkit(problem="NVIDIA's container toolkit is not installed", remedy=_INSTALL)
     if settings.get("no-cgroups"):
         return Toolkit(
-            problem="The toolkit has no-cgroups = true, so a container may not open the cards",
+            problem="The toolkit has no-cgroups = true, so a container cannot open the cards",
             remedy=f"Set no-cgroups = false in {_CONFIG}. It is only for rootless containers.",
         )
     # As the hook calls it, but without --load-kmods, which changes the system.

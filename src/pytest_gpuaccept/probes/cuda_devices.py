@@ -7,7 +7,10 @@ from collections.abc import Sequence
 
 
 def start_result(cuda_ids: Sequence[str]) -> int | None:
-    """Return cuInit's result for these cards, or None where there is no CUDA library."""
+    """Call cuInit with only these cards visible, and return its code, or None without libcuda.
+
+    This sets CUDA_VISIBLE_DEVICES in the calling process.
+    """
     os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(cuda_ids)
     try:
         cuda = ctypes.CDLL("libcuda.so.1")

@@ -18,7 +18,10 @@ def has_nvswitch_devices() -> bool:
 
 
 def read_failure() -> KernelEvent | None:
-    """Return an event if the service has failed and no other fabric manager is running."""
+    """Return an event if nvidia-fabricmanager.service has failed, and otherwise None.
+
+    A fabric manager process that runs outside the service makes up for the failure.
+    """
     command = [str(own_path("/bin/systemctl")), "is-failed", "--quiet", _UNIT]
     try:
         done = subprocess.run(

@@ -106,7 +106,10 @@ def route(first: str, second: str) -> Route | None:
 
 
 def slot_name(pci: str) -> Reading[str]:
-    """The firmware's name for the slot that holds the card, or the switch that it sits behind."""
+    """Return the firmware's name for the PCIe slot that holds the card.
+
+    For a card in no named slot, it is the slot of the nearest switch or port above the card.
+    """
     slots = entries(system_path("/sys/bus/pci/slots"))
     names = {read_value(slot / "address"): slot.name for slot in slots}
     for address in (pci, *(port.name for port in _ports_above(pci))):

@@ -78,7 +78,7 @@ def fabric_health(found: Iterable[bool]) -> str:
 
 
 def all_absent(readings: Readings, why: Absent) -> Readings:
-    """Put `why` in place of each reading that the card or state does not hold."""
+    """Return a copy of a Card or State with `why` in each field that is still NOT_CAPTURED."""
     missing = [name for name, value in asdict(readings).items() if value == NOT_CAPTURED]
     return replace(readings, **dict.fromkeys(missing, why))
 

@@ -18,7 +18,7 @@ _ON_NETWORK = re.compile(
     r"|fuse(\.(?!fuse-overlayfs|mergerfs|shfs|bindfs|gocryptfs).+)?",
     re.IGNORECASE,
 )
-_MOVE_IT = "Put it on ext4 or XFS on the SSD, or leave the SSD out of the spec"
+_MOVE_IT = "Move the folder to ext4 or XFS on an SSD, or drop the spec's demand for an SSD"
 _SECTOR_BYTES = 512  # sysfs counts in these, whatever the drive's own sector
 
 
@@ -90,8 +90,9 @@ def _in_sysfs(device: str) -> Path:
 def is_on_ssd(folder: Path, name: str = "The run's folder") -> Reading[bool]:
     """Say whether a folder lies on solid-state drives alone.
 
-    A container's overlay and ZFS do not lead to their drives. They are on SSDs, or on hard
-    disks, if the machine has no other kind. If it has both, the answer is unknown.
+    The drives under a container's overlay or ZFS cannot be traced, so all the machine's drives are
+    considered: the answer is known only if all are SSDs or all are hard disks. It is also absent
+    for a folder in memory or on a network. `name` is what the reason calls the folder.
     """
     system = file_system_of(folder)
     if system.loop_file:

@@ -28,7 +28,7 @@ def visible_cards(
     select: str | None = None,
     cuda_order: CudaOrder = lambda: None,
 ) -> tuple[Visible, ...]:
-    """Return the cards to test, by index. Lost ones are included, so that they fail."""
+    """Return the cards to test, sorted by index. Lost ones are included, so that they fail."""
     usable = [card for card in cards if not _withheld(card)]
     if not usable:
         return ()
@@ -99,7 +99,11 @@ def _entries(value: str, card_count: int) -> list[int | str]:
 
 
 def _order_is_known(cards: list[Card], ordinals: list[int], environ: Mapping[str, str]) -> bool:
-    """Whether CUDA's order is known without starting it, which can take seconds."""
+    """Whether CUDA_VISIBLE_DEVICES's numbers can be matched to cards without starting CUDA.
+
+    They can if they name every card, or if CUDA counts in bus order, unless a card is lost or in
+    MIG mode. Starting CUDA can take seconds.
+    """
     if any(_lost(card) or card.mig_enabled is True for card in cards):
         return False
     return len(ordinals) == len(cards) or environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"

@@ -11,5 +11,5 @@ _HOST_LOADS = ("host.memory", "host.arithmetic", "disk.", "network.loopback")
 
 
 def is_in_burn(check: str) -> bool:
-    """Say whether a burn makes the shipped check of this name."""
+    """Say whether a burn, the short run that loads only the cards, includes this built-in check."""
     return not check.startswith(_TRAINING + _HOST_LOADS)

@@ -62,7 +62,7 @@ class Card(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def label(self) -> str:
-        """Describe the card by PCI address, slot and serial, to find it in the case."""
+        """Describe the card by index, model, PCI address, slot, module and serial, where known."""
         marks = (
             ("PCI", self.pci),
             ("slot", self.slot),

@@ -142,7 +142,7 @@ def subject_of(gpu: int | None, part: str | UnsetType) -> Subject:
 
 
 def gpu_and_part(subject: Subject) -> tuple[int | None, str | UnsetType]:
-    """Split a subject into a check's `gpu` and `part` fields."""
+    """Return a check's (`gpu`, `part`) for a card's index, a part's name, or None (the machine)."""
     if isinstance(subject, str):
         return None, subject
     return subject, UNSET
@@ -157,7 +157,10 @@ def judge(
     severity: Severity = "fail",
     seen: str = "",
 ) -> Check:
-    """Judge one reading. A value past its limit gets `severity`; an absent one never passes."""
+    """Compare one reading with its limit, and return the Check.
+
+    A value that fails the limit gets the outcome `severity`. An absent one never passes.
+    """
     if isinstance(value, Absent):
         return unmeasured(name, value)
     outcome = limit.outcome(value)

@@ -1,4 +1,7 @@
-"""The lines of a journal. Released fields keep their names and meanings; new ones get defaults."""
+"""Defines the entries of a journal, the file in which a run records all that happens in it.
+
+Released fields keep their names and meanings, and new ones get defaults.
+"""
 
 from typing import Literal, TypeAlias
 
@@ -34,7 +37,7 @@ class EarlierRun(Struct, frozen=True, kw_only=True):
 
 
 class Retest(Struct, frozen=True, kw_only=True):
-    """A retest's record of the runs that it follows, and of the scope that they certify with it."""
+    """The runs that came before a retest, and the scope that they and the retest cover together."""
 
     earlier: tuple[EarlierRun, ...]  # oldest first
     scope: Scope  # of all the runs together
@@ -45,7 +48,7 @@ class Retest(Struct, frozen=True, kw_only=True):
 
 
 class Start(_Entry, frozen=True, kw_only=True, tag="start"):
-    """How the run was started. Always the first line."""
+    """The first entry of every journal: when, where and with which options the run started."""
 
     format: int
     started: str  # ISO 8601, UTC
@@ -169,7 +172,10 @@ class Measurement(_Figure, frozen=True, kw_only=True, tag="measurement"):
 
 
 class Rate(_Figure, frozen=True, kw_only=True, tag="rate"):
-    """A speed measured every few seconds of the soak. With no subject it is all cards' total."""
+    """One reading of a workload's speed, which is recorded every few seconds of the soak.
+
+    With neither `gpu` nor `part`, it is the total of all cards.
+    """
 
 
 class Event(_Entry, frozen=True, kw_only=True, tag="event"):
@@ -192,7 +198,7 @@ class Event(_Entry, frozen=True, kw_only=True, tag="event"):
 
 
 class Software(_Entry, frozen=True, kw_only=True, tag="software"):
-    """Records the versions of the libraries that the loads used."""
+    """Records the versions of the libraries that the run's workloads used."""
 
     versions: dict[str, str]
 
@@ -204,7 +210,7 @@ class Fingerprinted(_Entry, frozen=True, kw_only=True, tag="fingerprint"):
 
 
 class Ordered(_Entry, frozen=True, kw_only=True, tag="ordered"):
-    """One item of the order: what was ordered, what was found, and the check that judges it."""
+    """One item of the purchase order: what was ordered, what was found, and the check on it."""
 
     item: str
     ordered: str
@@ -230,7 +236,7 @@ class LoggedPlots(_Entry, frozen=True, kw_only=True, tag="logged"):
 
 
 class End(_Entry, frozen=True, kw_only=True, tag="end"):
-    """How the run ended. Always the last line, unless it was cut off."""
+    """The last entry of a journal: how the run ended. A journal that was cut off has none."""
 
     how: Ending
 

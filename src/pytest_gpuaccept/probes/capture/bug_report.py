@@ -1,4 +1,4 @@
-"""The sections of nvidia-bug-report.log that tell of the cards' health."""
+"""Splits nvidia-bug-report.log into the sections that tell of the cards' health."""
 
 import re
 
@@ -73,7 +73,10 @@ def _scanned_logs(body: str) -> list[Log]:
 
 
 def _take_queries(section: str, parts: FileParts) -> list[str]:
-    """Keep the output of `nvidia-smi --query`, and return the other commands of the section."""
+    """Add the output of `nvidia-smi -q` in a bug report's section to `parts`.
+
+    Return the section's other nvidia-smi commands, whose output is not read.
+    """
     untitled, *rest = _NVIDIA_SMI.split(section)
     parts.output += untitled.split("\n")
     others = []

@@ -1,4 +1,4 @@
-"""What a capture's files say of one machine."""
+"""Defines Capture: a machine as its saved nvidia-smi output and logs describe it."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING

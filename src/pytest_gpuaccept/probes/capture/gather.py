@@ -106,7 +106,7 @@ class _CaptureReader:
             instead = _what_it_is_instead(text, dumps, is_report)
             raise next(iter(file.refusals), Unreadable(instead))
         for refusal in file.refusals:
-            self.notes.append(f"{name}: a series was not judged, since it {refusal}.")
+            self.notes.append(f"{name}: a time series was not judged, since it {refusal}.")
         self._others.add(name, file, tools, is_report=is_report)
         if not isinstance(logged.events, Absent):
             self._events = (*known_or(self._events, ()), *logged.events)
@@ -180,7 +180,9 @@ class _CaptureReader:
             if messages.lost:
                 self.notes.append(f"{name}: nvidia-smi stopped at a lost card; the rest is unread.")
             elif is_report:
-                self.notes.append(f"{name}: nvidia-smi's part was not read, since it {reason}.")
+                self.notes.append(
+                    f"{name}: the bug report's nvidia-smi section was not read, since it {reason}."
+                )
             else:
                 raise
             return []
@@ -275,7 +277,10 @@ class _CaptureReader:
         for address in sorted(addresses):
             card, there = Card(index=0), self._roster.count_at(address)
             if there > 1:
-                self.notes.append(f"The kernel log names {address}, where several cards sit.")
+                self.notes.append(
+                    f"The kernel log names the PCI address {address}, which several cards in the "
+                    "capture share, so it is unclear which of them is meant."
+                )
             elif not there and address in unstarted:
                 why = Absent("lost", "the kernel log says that the driver could not start it")
                 self._roster.add_at(address, *lost_card(card, why))
@@ -303,7 +308,10 @@ class _CaptureReader:
     def _driver(self) -> Driver:
         versions = dict.fromkeys(filter(None, (known(each.version) for each in self._drivers)))
         if len(versions) > 1:
-            self.notes.append(f"Of the drivers {', '.join(versions)}, only the first is judged.")
+            self.notes.append(
+                f"The capture has several driver versions: {', '.join(versions)}. "
+                "Only the first is judged."
+            )
         best = sorted(self._drivers, key=lambda d: (not d.problem, isinstance(d.version, Absent)))
         return best[0] if best else Driver()
 

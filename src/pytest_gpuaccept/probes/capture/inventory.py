@@ -26,7 +26,10 @@ class ReportedCards:
         self._spared: set[str] = set()
 
     def read(self, title: str, body: str) -> bool:
-        """Take in a section of the report. Return whether it is one that lists cards."""
+        """Parse a section of nvidia-bug-report.log, if it lists NVIDIA devices from lspci or /proc.
+
+        Return whether it does.
+        """
         folder = _PROC_FOLDER.search(title)
         if folder:
             address = pci_address(folder["pci"]) or ""
@@ -90,7 +93,10 @@ class ReportedCards:
 
 
 def _field(text: str, label: str) -> Reading[str]:
-    """Return a field of a card's /proc file, or NOT_CAPTURED if it is missing or "Unknown"."""
+    """Return a field of a card's /proc file, or NOT_CAPTURED if it is missing or unknown.
+
+    The driver writes an unknown value as "Unknown" or as question marks.
+    """
     found = re.search(rf"^[ \t]{{0,20}}{label}:[ \t]+(\S.{{0,99}})", text, re.M)
     if found is None or "?" in found[1] or found[1].startswith("Unknown"):
         return NOT_CAPTURED

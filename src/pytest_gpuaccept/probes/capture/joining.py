@@ -100,7 +100,7 @@ class JoinedCards:
 
 
 def identifier_count(listing: Sequence[CardSnapshot]) -> int:
-    """Count the identifiers (PCI address, UUID, serial, index) that a log gives its cards."""
+    """Count the identifiers (PCI address, UUID, serial, index) of a log's best-identified card."""
     return max((len(_identifiers(card)) for card, _ in listing), default=0)
 
 

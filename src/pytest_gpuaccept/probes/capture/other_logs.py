@@ -38,7 +38,7 @@ class CapturedRun(NamedTuple):
 
 @dataclass
 class Joined:
-    """A capture's cards, with its series and tools' runs matched to them."""
+    """A capture's cards, with its telemetry logs and other tools' runs matched to them."""
 
     snapshots: list[CardSnapshot]
     runs: list[CapturedRun] = field(default_factory=list)
@@ -121,7 +121,10 @@ class OtherLogs:
         return joined
 
     def gpus_on_bus(self) -> tuple[PciGpu, ...]:
-        """List the cards that lspci shows. `driver` is "" only if surely none is bound."""
+        """List the cards that lspci shows outside bug reports, each with its kernel driver.
+
+        Where lspci names no device's driver, "nvidia" is assumed, so "" means that none is bound.
+        """
         found = {}
         for bus in (bus for bus, is_report in self._buses if not is_report):
             shows_drivers = any(device.driver for device in bus.devices.values())
@@ -133,7 +136,10 @@ class OtherLogs:
         return tuple(found.values())
 
     def _name_by_bus(self, joined: Joined) -> None:
-        """Give lspci's name to each card that has none, since the model decides what is healthy."""
+        """Give lspci's model name to each card that has none, if lspci shows the card's link.
+
+        The model decides what width and speed of link are healthy.
+        """
         devices: dict[str | None, PciDevice] = {}
         for bus, _ in self._buses:
             devices.update(bus.devices.items())

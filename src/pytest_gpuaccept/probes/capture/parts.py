@@ -50,9 +50,10 @@ class FileParts:
 
 
 def split_session(text: str, numbers: Iterable[int] | None = None) -> FileParts:
-    """Split what was saved from a terminal: any commands' output, with or without prompts.
+    """Sort the lines of a saved terminal session into commands' output and logs.
 
-    `numbers` are the lines' numbers in their file, where it had other lines between them.
+    Prompts are optional. Lines that are not understood are named in a remark, by their number.
+    `numbers` gives each line's number in its file, if other lines were taken out of `text`.
     """
     session = _Session()
     raws = zip(numbers or count(1), COLOUR.sub("", text).split("\n"), strict=False)
@@ -84,7 +85,11 @@ class _Session:
         self._before_reboot: list[Log] = []
 
     def take(self, raw: str, line: str) -> bool:
-        """Store a line as a command's output or in a log. Return whether it is recognised."""
+        """Store a line as a command's output or in a log. Return whether it is recognised.
+
+        `raw` is the line as it was saved, which is stored. `line` is its trimmed copy, for
+        matching.
+        """
         if self._within != "xml" and is_log_line(line):
             return self._take_log_line(raw)
         understood = self._is_output(raw, line)

@@ -203,7 +203,11 @@ def _watts(gpu: Fields, *names: str) -> Reading[float]:
 
 
 def _ecc_total(gpu: Fields, period: str, parts: tuple[str, ...]) -> Reading[int]:
-    """Sum the ECC error counts. If one is unreadable and the rest are 0, the total is unknown."""
+    """Sum a card's ECC error counts for `period`, which is "volatile" or "aggregate".
+
+    Counts that are missing or "N/A" are skipped. The total is absent if no count can be read, or if
+    it is 0 and reading one of them gave an error.
+    """
     counts = [gpu.integer(f"ecc_errors/{period}/{part}") for part in parts]
     return _combined(sum(known_or(count, 0) for count in counts), counts)
 
@@ -224,9 +228,10 @@ def _clock_events(gpu: Fields) -> Reading[int]:
 
 
 def _combined(total: int, parts: Sequence[Reading[int]]) -> Reading[int]:
-    """Return `total`, the sum of the ECC counts in `parts`, or the reason that it is unknown.
+    """Return `total`, which the caller worked out from `parts`, or the reason that it is unknown.
 
-    It is unknown if no count could be read, or if it is 0 and reading some count failed.
+    The parts are ECC counts or clock event flags. The total is unknown if no part could be read, or
+    if it is 0 and reading some part failed.
     """
     reasons = [part for part in parts if isinstance(part, Absent)]
     spoilt = any(why != NOT_CAPTURED and not why.by_design for why in reasons)

@@ -8,7 +8,7 @@ MOST_CARDS = 4096
 class Unreadable(Exception):
     """Raised for a file that cannot be read as a capture. `remedy` says how to make one."""
 
-    remedy = "Save one with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
+    remedy = "Save a capture with: nvidia-smi -q -x > gpus.xml, or: sudo dmesg > kernel.log"
 
 
 class BadSeries(Unreadable):

@@ -44,7 +44,7 @@ class Roster:
             taken.add(place)
 
     def add_at(self, address: str | None, card: Card, state: State) -> None:
-        """Add readings to the card at this PCI address, or add the card."""
+        """Merge readings into the only card at this PCI address, or else add a new card."""
         snapshot = CardSnapshot(replace(card, pci=address or card.pci), state)
         if address and self.count_at(address) == 1:
             self._merge(self._by_address[address][0], snapshot)
@@ -78,7 +78,7 @@ class Roster:
 
 
 def real_uuid(card: Card) -> str:
-    """Return the card's UUID, or "" if it is absent or masked with zeros, x's or a pattern."""
+    """Return the card's UUID in lower case, or "" if it is absent or masked, as with zeros."""
     uuid = known_or(card.uuid, "").lower()
     if re.fullmatch(r"gpu-[0-9a-f-]{36}", uuid) and len(re.findall(r"(\w)\1{3}", uuid)) < 2:
         return uuid

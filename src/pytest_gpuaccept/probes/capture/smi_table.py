@@ -1,4 +1,7 @@
-"""The table of plain `nvidia-smi`. Columns move between drivers, so rows are split at bars."""
+"""Parses the table that `nvidia-smi` prints with no options.
+
+Columns move between drivers, so rows are split at the vertical bars.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -93,7 +96,7 @@ class _TableReader:
     last_line: str = ""
 
     def add(self, line: str) -> bool:
-        """Read one line of the table. Return False if the table has ended before it."""
+        """Read one line of nvidia-smi's table. Return False if the line is past the table's end."""
         cells = [cell.strip() for cell in line.split("|")[1:-1]]
         if _BORDER.search(line):
             self._end_card()

@@ -141,7 +141,7 @@ def _refuse_if_damaged(tree: Element) -> None:
     """Refuse a truncated dump. In a whole one, each card's part ends with its processes."""
     cards = tree.findall("gpu")
     if cards and any(tree.find(tag) is not None for tag in ("processes", "max_clocks")):
-        raise CutOff("it begins in the middle of a card")
+        raise CutOff("nvidia-smi's output begins in the middle of a card's section")
     if not cards and tree.find("timestamp") is not None and tree.find("hic_info") is None:
         raise CutOff("it stops before its first card")
     for card in cards:

@@ -31,7 +31,10 @@ def why_lost(state: State) -> Absent | None:
 
 
 def _other_than(healthy: str) -> Callable[[str, str], str]:
-    """Return a function that picks the worse of two readings: the first, unless it is `healthy`."""
+    """Return a function that picks the worse of two readings.
+
+    It picks the second if the first equals `healthy`, and otherwise the first.
+    """
 
     def worse(one: str, other: str) -> str:
         if one == healthy:
@@ -57,7 +60,11 @@ _UNDER_LOAD = ("utilization_percent", "sm_mhz", "memory_mhz", "power_w", "pcie_g
 
 
 def merged(one: CardSnapshot, other: CardSnapshot) -> CardSnapshot:
-    """Merge two snapshots of one card, keeping the worse value of each reading."""
+    """Merge two snapshots of one card, keeping the worse value of each reading.
+
+    Utilization, clocks, power draw and PCIe generation come from the busier snapshot instead. If
+    the card is lost in either, it is lost in the result.
+    """
     for lost, seen in ((one, other), (other, one)):
         why = why_lost(lost.state)
         if why is not None:

@@ -1,4 +1,4 @@
-"""Finds other commands' output among a file's lines, wherever in the file it stands."""
+"""Finds the output of nvidia-smi -L, lspci, ibstat, nccl-tests and DCGM anywhere in a file."""
 
 from dataclasses import dataclass, field
 

@@ -87,7 +87,10 @@ class Fields:
 
 
 def most_telling(reasons: list[Absent]) -> Absent:
-    """Pick the best reason: a failure before "N/A", and "N/A" before a missing field."""
+    """Pick the most informative of several reasons why a reading is absent.
+
+    A failure comes before "N/A", and "N/A" before a missing field.
+    """
     return min(reasons, key=lambda why: (why == NOT_CAPTURED, why.by_design))
 
 

@@ -1,4 +1,4 @@
-"""PCIe errors (AER) as drivers/pci/pcie logs them, and which card each one is about."""
+"""Parses the kernel log's PCIe errors (AER), and works out which card each one is about."""
 
 import re
 from collections.abc import Iterable, Iterator

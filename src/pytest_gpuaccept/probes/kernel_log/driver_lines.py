@@ -123,7 +123,8 @@ class DriverLines:
     def _probe(self, line: str) -> KernelEvent | None:
         """Collect the driver's three-line message about a card that it could not start.
 
-        Return an event once the message says that the card has fallen off the bus.
+        Return an event once the message says that the card has fallen off the bus. A card that it
+        calls unsupported is added to `left_alone` instead.
         """
         if _PROBED.search(line):
             self._probe_message = line

@@ -23,7 +23,7 @@ _STATUS = re.compile(r"Active: (failed|active)")
 
 
 class FabricLines:
-    """Reads the journal's lines and the output of `systemctl status`."""
+    """Finds the fabric manager's starts and failures in systemd's log and `systemctl status`."""
 
     def __init__(self) -> None:
         self._status_of = ""

@@ -158,5 +158,6 @@ class UnreadLines:
     def __str__(self) -> str:
         examples = "; ".join(f'"{line}"' for line in self._examples)
         return (
-            f"Not understood, so not judged: {self.count} of the driver's lines, as in {examples}"
+            f"Not understood, so not judged: {self.count} of the NVIDIA driver's log lines, "
+            f"such as {examples}"
         )

@@ -117,7 +117,10 @@ Source = Kmsg | SystemdJournal | Dmesg  # `read` gives the whole lines that are 
 
 
 def open_log() -> Source | Absent:
-    """Open the best source that this user may read. A simulated machine has its own, or none."""
+    """Open the kernel log through the first of /dev/kmsg, journalctl and dmesg that works.
+
+    Return Absent if none does. A simulation tries only its own /dev/kmsg.
+    """
     sources: list[type[Source]] = [Kmsg]
     if not is_simulation():
         sources += [SystemdJournal, Dmesg]

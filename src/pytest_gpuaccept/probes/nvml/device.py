@@ -33,7 +33,10 @@ class NvmlDevice:
         self._refused: dict[Hashable, Absent] = {}
 
     def begin(self) -> Absent | None:
-        """Start a round of queries. Return None, or the reason that the card cannot be queried."""
+        """Get the card's NVML handle if need be, and forget the failures of earlier queries.
+
+        Return None, or the reason that the card cannot be queried.
+        """
         if self.handle is None:
             unreachable = self._open()
             if unreachable is not None:
@@ -42,7 +45,7 @@ class NvmlDevice:
         return None
 
     def why_unreachable(self) -> Absent | None:
-        """Return why this round's failures show the card to be lost, or None if they do not."""
+        """Return why the card counts as lost, judging by the queries since `begin`, or None."""
         return why_unreachable(self.failures, self._answers)
 
     def ask(self, function: str, *arguments: Hashable) -> Reading[Any]:

@@ -131,7 +131,10 @@ def _address_by_position(index: int) -> str | None:
 
 
 def _uuid_at(address: str) -> str | None:
-    """Read the UUID from /proc, which has question marks if the driver never learnt it."""
+    """Return the UUID that /proc gives for the card at this PCI address, or None.
+
+    The file has question marks in its place if the driver never learnt it.
+    """
     information = read_value(system_path("/proc/driver/nvidia/gpus") / address / "information")
     match = re.search(r"^GPU UUID:\s*(GPU-[0-9a-f-]{36})", information, re.M)
     return match[1] if match else None

@@ -42,10 +42,11 @@ def watts(milliwatts: Reading[int]) -> Reading[float]:
 
 
 def sampled_peak_power_w(device: NvmlDevice) -> Reading[float]:
-    """Return the peak power in the driver's own sample buffer: on an H200, 119 of 20 ms.
+    """Return the highest power among the driver's own recent samples.
 
-    `nvmlDeviceGetPowerUsage` averages these peaks away, yet they trip power supplies. Each call
-    reads the whole buffer, so skipping one call loses no peak.
+    An H200 keeps the last 119 samples, 20 ms apart. `nvmlDeviceGetPowerUsage` averages these peaks
+    away, yet they trip power supplies. Each call reads all the samples that are kept, so skipping
+    one poll loses no peak.
     """
     # Not `device.ask`, which would take an empty buffer's NOT_FOUND for a lasting refusal.
     answer = call("nvmlDeviceGetSamples", device.handle, bindings().NVML_TOTAL_POWER_SAMPLES, 0)

@@ -30,7 +30,7 @@ def watch_xids(index: int) -> Reading[bool]:
 
 
 def new_xids(device: NvmlDevice) -> tuple[KernelEvent, ...]:
-    """Return one event for each Xid that has come since the last call."""
+    """Return an event for each distinct Xid code that the card has raised since the last call."""
     if device.xid_events is None:
         return ()
     codes: dict[int, None] = {}

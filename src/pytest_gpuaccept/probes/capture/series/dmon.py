@@ -1,4 +1,4 @@
-"""The header rows of `nvidia-smi dmon`."""
+"""Parses the header rows of `nvidia-smi dmon`."""
 
 import re
 

@@ -164,5 +164,9 @@ _BY_LETTERS |= {letters(other): FIELDS[name] for other, name in _OTHER_NAMES.ite
 
 
 def field_named(name: str) -> Field | None:
-    """Return the field of this name. Before driver 535, event reasons were throttle reasons."""
+    """Return the `nvidia-smi --query-gpu` field that a column heading names, or None.
+
+    Case and punctuation are ignored. The names from before driver 535, with "throttle_reasons" for
+    "event_reasons", are accepted too.
+    """
     return _BY_LETTERS.get(letters(name).replace("throttlereasons", "eventreasons"))

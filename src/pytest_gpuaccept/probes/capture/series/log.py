@@ -33,7 +33,10 @@ class SeriesLog:
         rows: Callable[[], Iterable[tuple[CardRows, list[str]]]],
         step_s: float | None,
     ) -> None:
-        """Wrap a scanned table. `step_s` is the interval that its command asked for, if known."""
+        """Wrap the table from the first pass over a log. `rows` reads its rows from the file again.
+
+        `step_s` is the interval that the log's nvidia-smi command asked for, if that is known.
+        """
         layout = table.layout
         self._table, self._rows, self._step_s = table, rows, step_s
         self.tool = layout.tool

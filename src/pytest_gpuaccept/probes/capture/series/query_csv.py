@@ -1,4 +1,4 @@
-"""The header row of `nvidia-smi --query-gpu=... --format=csv`."""
+"""Parses the header row of `nvidia-smi --query-gpu=... --format=csv`."""
 
 import csv
 import re

@@ -17,7 +17,9 @@ from .cells import BadCell, flags_of, number_of, words_of
 from .fields import Field
 from .layout import Layout
 
-_ONLY_LIFETIME = Absent("unsupported", "The log counts errors only over the card's life")
+_ONLY_LIFETIME = Absent(
+    "unsupported", "The log has only the lifetime count of ECC errors, so they may be old"
+)
 _BASICS = ("temperature.gpu", "utilization.gpu", "clocks.current.sm", "memory.used")
 _ROUNDED_SERIAL = re.compile(r"[\d.,]+E\+?\d+", re.I)  # by a spreadsheet
 

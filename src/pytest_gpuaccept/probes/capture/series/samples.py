@@ -1,4 +1,4 @@
-"""A table's rows as samples, as a live run takes them: about one a second from each card."""
+"""Turns a telemetry log's rows into samples, of which about one a second per card is judged."""
 
 import dataclasses
 import math
@@ -104,9 +104,10 @@ class SampleReader:
             yield LoggedRow(sample, is_judged, state)
 
     def _new_state(self, so_far: _Progress, cells: list[str], blanks: int) -> State | None:
-        """Return the card's full state if it has changed since its last row, and otherwise None.
+        """Return the card's full state if it has changed, and otherwise None.
 
-        A sensor that goes blank counts as a change, since the card may be lost.
+        A sensor that goes blank counts as a change, since the card may be lost. A change in the
+        counters alone is reported only every COUNTERS_EVERY_S, and in the last row.
         """
         state_cells = self._state_cells(cells)
         if state_cells == so_far.state_cells and blanks == so_far.blanks:
@@ -152,10 +153,10 @@ class SampleReader:
         return time_s + step_s
 
     def _duration_s(self, card: CardRows) -> float:
-        """Return the seconds that a card's rows span.
+        """Return the seconds that a card's rows span in the log.
 
-        If the timestamps cannot tell, return FEWEST_ROWS, the least that does not count as a short
-        log.
+        If the timestamps cannot tell, return FEWEST_ROWS as a number of seconds: that is the
+        shortest span that does not count as a short log.
         """
         if self._time_at is None:
             return card.count * self._step_s

@@ -145,7 +145,10 @@ class LogTable:
         return not any(field_named(cell.partition("[")[0]) for cell in cells)  # the header again
 
     def _tell_cards_apart(self, rows: CardRows) -> None:
-        """Decide whether rows that name no card are one card over time, or several at once."""
+        """Decide whether rows that name no card are one card over time, or several at once.
+
+        Raise BadSeries if they may be several cards over time.
+        """
         layout, times_s = self.layout, self._times_s(rows.first)
         stated = {layout.cell(cells, "count") for cells in rows.first}
         if rows.count == 1 or stated == {"1"}:
@@ -159,7 +162,9 @@ class LogTable:
             return
         names = {layout.cell(cells, "name") for cells in rows.first}
         if not times_s or len(names) > 1 or _come_in_bursts(times_s):
-            self._refuse("has no index, uuid or pci.bus_id column to say whose each row is")
+            self._refuse(
+                "has no index, uuid or pci.bus_id column to say which card each row is for"
+            )
 
     def _refuse_columns_that_disagree(self, cells: list[str]) -> None:
         seen: dict[str, object] = {}

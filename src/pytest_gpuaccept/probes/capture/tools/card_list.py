@@ -1,4 +1,4 @@
-"""The list of `nvidia-smi -L`, and the links that `nvidia-smi nvlink -s` gives under each card."""
+"""Parses the cards that `nvidia-smi -L` lists, and their links in `nvidia-smi nvlink -s`."""
 
 import re
 from dataclasses import dataclass, field
@@ -97,9 +97,10 @@ def _snapshot(entry: _ListedCard, entries: list[_ListedCard]) -> CardSnapshot:
 def _has_switches(card: Card, entries: list[_ListedCard]) -> bool:
     """Infer from the cards' NVLink counts whether this card's board has NVSwitches.
 
-    `nvidia-smi nvlink -s` does not say where links end. A board without switches has four cards,
-    linked to each other. So there are switches if the model has more than four cards here, or if
-    only one to three of them have all their links up.
+    `nvidia-smi nvlink -s` does not say where links end. Only SXM modules from Ampere on are
+    considered. A board without switches has four cards, linked to each other. So there are switches
+    if more than four cards of this model are listed, or if only one to three of them have all their
+    links up.
     """
     if not is_module(card) or capability_of(card) < (8, 0):
         return False

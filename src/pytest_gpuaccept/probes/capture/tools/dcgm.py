@@ -1,4 +1,4 @@
-"""What `dcgmi diag` found, whichever form it was saved in."""
+"""Holds the results of `dcgmi diag`, whether they were saved as a table or as JSON."""
 
 import re
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class DiagRun:
 
     @property
     def cards(self) -> list[CardSnapshot]:
-        """The cards of this run, numbered as DCGM numbers them."""
+        """The cards of this run of `dcgmi diag`, numbered as DCGM numbers them."""
         numbers = {result.gpu for result in self.results if result.gpu is not None}
         numbers |= set(self.serials)
         if len(numbers) < len(self.device_ids) and max(numbers, default=0) < len(self.device_ids):
@@ -52,7 +52,8 @@ class DiagRun:
         """Return the numbers of the cards that a result is about, or [None] for the whole machine.
 
         A result that is given for all cards goes to each that has none of its own. Any other
-        overall result is the machine's, and is dropped if it only repeats that of a card.
+        overall result is dropped if it only repeats that of a card. Otherwise it is the machine's
+        or, in a run of one card, that card's.
         """
         if result.gpu is not None:
             return [result.gpu]
@@ -67,7 +68,7 @@ class DiagRun:
         return [None]
 
     def add(self, test: str, gpu: int | None, status: str) -> DiagResult:
-        refuse_over(_MOST_RESULTS, len(self.results) + 1, "results in a run of dcgmi diag")
+        refuse_over(_MOST_RESULTS, len(self.results) + 1, "test results in one dcgmi diag run")
         self.results.append(DiagResult(test, gpu, status.lower().replace("skipped", "skip")))
         return self.results[-1]
 

@@ -1,4 +1,4 @@
-"""The output of `dcgmi diag --json`, from DCGM 1 to 4."""
+"""Parses the output of `dcgmi diag --json`, from DCGM 1 to 4."""
 
 import json
 import re
@@ -69,7 +69,10 @@ class _Document(_Metadata):
 
 
 def json_diagnoses(text: str) -> Iterator[tuple[list[DiagRun], range]]:
-    """Yield the runs in each JSON document of `dcgmi diag`, with its line numbers from 0."""
+    """Yield (runs, line numbers) for each JSON document of `dcgmi diag` in the text.
+
+    The line numbers are those that the document spans, counted from 0.
+    """
     if not any(f'"{name}"' in text for name in _NAMES):
         return
     end = 0

@@ -1,4 +1,4 @@
-"""The table of `dcgmi diag`, from DCGM 1 to 4."""
+"""Parses the table that `dcgmi diag` prints, from DCGM 1 to 4."""
 
 import re
 

@@ -1,4 +1,7 @@
-"""The output of gpu-burn. A long run prints millions of progress lines, so none is kept."""
+"""Parses the saved output of gpu-burn.
+
+A long run prints millions of progress lines, so they are summed up as they are read.
+"""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The adapters and ports of `ibstat`."""
+"""Parses the InfiniBand adapters and ports in saved `ibstat` output."""
 
 import re
 from collections import defaultdict

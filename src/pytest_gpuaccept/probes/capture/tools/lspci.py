@@ -1,4 +1,4 @@
-"""The devices of `lspci`. With -vv, and run as root, it gives their links too."""
+"""Parses the devices in saved `lspci` output. With -vv, run as root, it gives their links too."""
 
 import re
 from dataclasses import dataclass
@@ -63,7 +63,10 @@ class PciDevice:
 
     @property
     def model_name(self) -> str | None:
-        """The model's name from the card table, or else from lspci. The driver's may differ."""
+        """The model's name, looked up by PCI id among the known models, or else taken from lspci.
+
+        The driver may call the card something else.
+        """
         models = models_with_pci_id(self.device_id or 0)
         if models:
             return models[0].name

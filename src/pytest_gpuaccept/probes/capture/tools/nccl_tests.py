@@ -1,4 +1,4 @@
-"""The output of NVIDIA's nccl-tests, such as all_reduce_perf."""
+"""Parses the saved output of NVIDIA's nccl-tests, such as all_reduce_perf."""
 
 import re
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ class NcclRank(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """One size of message, sent either out of place or in place."""
+    """The result of nccl-tests for one message size, either out of place or in place."""
 
     size_bytes: int
     algorithm_gbps: float
@@ -54,7 +54,10 @@ class CollectiveRun:
 
     @property
     def cards(self) -> list[CardSnapshot]:
-        """The cards that the run used. Empty if it spans machines or does not tell them apart."""
+        """The cards that this nccl-tests run used.
+
+        Empty if the run spans several machines, or if two of its ranks name the same card.
+        """
         if len(self.hosts) != 1 or len(set(self.ranks)) < len(self.ranks):
             return []
         cards = []
