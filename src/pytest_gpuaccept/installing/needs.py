@@ -52,7 +52,11 @@ def needs_of(command: Sequence[str]) -> Needs:
 
 
 def extras_meeting(needs: Needs, stack: Extras, cards: int) -> Extras:
-    """Return the extras that meet these needs, out of the machine's full set (`stack`)."""
+    """Return the pip extras to install for a command with these needs.
+
+    `stack` has the extras that a whole acceptance run would need on this machine. `cards` is the
+    number of cards, since a burn on several also needs NCCL.
+    """
     extras: Extras = stack
     if needs.level == Level.REPORTS:
         extras = ()

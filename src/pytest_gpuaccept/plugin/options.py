@@ -174,4 +174,4 @@ def _amount(text: str) -> float:
         number = float(text)
         if 0 <= number < math.inf:
             return number
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 2 or 0.5")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more, such as 2 or 0.5")

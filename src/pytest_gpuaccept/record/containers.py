@@ -1,4 +1,4 @@
-"""Docker's storage, and what NVIDIA's container toolkit would give a container."""
+"""Record types for Docker's storage, and for the cards that NVIDIA's toolkit gives a container."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""`gpuaccept hardware-check`: records the driver's replies, and compares the simulator's.
+"""Two steps of `hardware-check`: record the driver's replies, and compare the simulator's.
 
 Errors count as replies. Run as a module, this prints a recording of the first card.
 """
@@ -57,7 +57,10 @@ def simulator_replies(given: StepInput) -> StepCheck:
 
 
 def compare_with_simulator(recorded: Recording) -> StepCheck:
-    """Make the recorded calls on the simulator, and check that it replies as the driver did."""
+    """Make the recorded calls on the simulator, and compare its return codes and types.
+
+    They must be those that the driver gave. Values are not compared.
+    """
     simulate = [sys.executable, "-m", "pytest_gpuaccept", "simulate", "--gpus=1", "--"]
     command = [*simulate, sys.executable, "-m", __spec__.name]
     environment = {name: x for name, x in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}

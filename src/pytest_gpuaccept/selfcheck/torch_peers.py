@@ -15,7 +15,7 @@ _NO_CUDA = "PyTorch cannot use this card"
 
 
 def lack_of_peer(package: str, device: str) -> str:
-    """Return why `package` cannot run on this device, or "" if it can."""
+    """Return why torch or torchvision cannot run on `device` ("cuda" or "cpu"), or "" if it can."""
     if device == "cuda" and torch_lacks_cuda():  # known without the seconds that an import takes
         return _NO_CUDA
     try:

@@ -30,7 +30,8 @@ def together_findings(
             yield make_finding(settings, "all", "wrong", run.nodes, [], text, "fail")
     if not evidence.together_is_current:
         if evidence.ended:
-            yield untested((), "Fewer than two nodes were fit to be tested together")
+            why = "Fewer than two nodes were fit to be tested together"
+            yield untested((), f"{why}, so the step with all nodes at once was skipped")
         return
     run = evidence.together[-1]
     if run.lost:

@@ -71,7 +71,8 @@ def sums(result: AllReduce | SumByCopies) -> Check:
 def all_reduce(bus_gbps: float, histories: Sequence[CardHistory], *, direct: bool = True) -> Check:
     """Judge the all-reduce's speed.
 
-    Where data passes through the host, too low a speed is not-run, since the host may be the cause.
+    If the cards have neither peer access (`direct`) nor NVLink, too low a speed is not-run, since
+    the host may be the cause.
     """
     floor = _floor(histories, histories, collective=True, direct=direct)
     check = judge_speed("collective.allreduce", bus_gbps, floor, min(histories, key=power_share))

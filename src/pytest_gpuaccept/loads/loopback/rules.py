@@ -102,7 +102,7 @@ def speed(
     idle = [near for near in by_card if not any(each in busy for each in near)]
     names = ", ".join(dict.fromkeys(each.name for near in idle for each in near))
     if names:
-        seen = f"{seen}, but not through {names}, although one of the cards has no nearer RDMA port"
+        seen = f"{seen}, but not through {names}, a card's nearest RDMA port, so it was not judged"
         return replace(check, outcome="not-run", seen=seen, advice=_OTHER_WAY, cause="set-up")
     return check
 

@@ -50,20 +50,22 @@ class NvmlDevice:
 
     def ask(self, function: str, *arguments: Hashable) -> Reading[Any]:
         """Call pynvml's function with the card's handle."""
-        return self._once((function, arguments), lambda: call(function, self.handle, *arguments))
+        return self._unless_refused(
+            (function, arguments), lambda: call(function, self.handle, *arguments)
+        )
 
     def fill(self, function: str, structure: Any) -> Reading[Any]:
         """Call an NVML function that fills in a versioned structure, and return the structure."""
-        done = self._once(function, lambda: call(function, self.handle, byref(structure)))
+        done = self._unless_refused(function, lambda: call(function, self.handle, byref(structure)))
         return then(done, lambda _: structure)
 
     def fill_directly(self, function: str, buffer: Any) -> Reading[Any]:
         """Call the driver's C function to fill in a buffer, where pynvml's wrapper is wrong."""
-        return self._once(function, lambda: self._filled_directly(function, buffer))
+        return self._unless_refused(function, lambda: self._filled_directly(function, buffer))
 
     def field(self, name: str, scope: int = 0) -> Reading[int]:
         """Read the NVML field NVML_FI_DEV_<name>, for a link or other `scope`."""
-        return self._once((name, scope), lambda: self._field(name, scope))
+        return self._unless_refused((name, scope), lambda: self._field(name, scope))
 
     def _open(self) -> Absent | None:
         failed = start()
@@ -82,7 +84,7 @@ class NvmlDevice:
         self.vgpu = then(self.ask("nvmlDeviceGetVirtualizationMode"), lambda mode: mode == guest)
         return None
 
-    def _once(self, question: Hashable, answer: Callable[[], Reading[T]]) -> Reading[T]:
+    def _unless_refused(self, question: Hashable, answer: Callable[[], Reading[T]]) -> Reading[T]:
         """Run a query, unless the card has refused it as unsupported before."""
         if question in self._refused:
             return self._refused[question]

@@ -109,7 +109,10 @@ class OwnLoads:
         if speed is None or asked is None or setup is None or len(timed) < len(duts):
             self._give_up("ResNet-50 was not timed", duts, checks)
         if training.batch_size and setup.batch_size != asked.batch_size:
-            why = f"A batch of {asked.batch_size} does not fit in memory; {setup.batch_size} does."
+            why = (
+                f"A batch of {asked.batch_size} does not fit in memory; {setup.batch_size} does. "
+                "The test fails: ask for that batch_size, or for none."
+            )
             self._session.end_test("fail", why)
         return TrainingResult(
             speed, setup.batch_size, setup.precision, setup.framework, setup.xla, timed

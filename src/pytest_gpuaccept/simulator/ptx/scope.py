@@ -84,7 +84,10 @@ class Scope:
         return [self.read(each, instruction.type) for each in instruction.operands[1:]]
 
     def pause(self, reason: str) -> str:
-        """Return C that lets the block's other threads catch up, and then goes on from here."""
+        """Return a C statement that suspends this simulated thread, so that others can catch up.
+
+        `reason` names the state in which it waits: at a barrier, or for its warp.
+        """
         if not self.function.is_kernel:
             raise Unsupported("threads that wait for each other inside a called function")
         self.pauses += 1
