@@ -20,10 +20,11 @@ from pytest_gpuaccept.running.session import Session, read_spec
 
 from . import launch
 from .detail_log import DetailLog
-from .hooks import GpuHooks, tier_of
+from .hooks import GpuHooks
 from .missing_figures import MissingFigures
 from .options import as_usage_error, settings_for, settings_of
 from .suite import SuiteHooks, is_shipped_test
+from .tiers import tier_of
 
 _COLOURS = {"pass": "green", "fail": "red", "incomplete": "yellow"}
 _WITHOUT_COUNTS = -2  # pytest's verbosity under -qq

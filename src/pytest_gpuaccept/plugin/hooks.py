@@ -10,8 +10,6 @@ from typing import Any
 import cloudpickle
 import pytest
 
-from pytest_gpuaccept.record.catalogue import CATALOGUE
-from pytest_gpuaccept.record.check import TIERS, Outcome, Tier
 from pytest_gpuaccept.record.errors import InputError
 from pytest_gpuaccept.reports.words import printable
 from pytest_gpuaccept.rules import watch
@@ -42,85 +40,12 @@ from .markers import (
 )
 from .missing_figures import DueFigures
 from .options import as_usage_error
+from .outcomes import ChecksAbsent, ChecksFailed, GpuRequired, NoCard
 from .terminal import debugger_console
+from .tiers import checks_of, tier_of
 
 Wrapper = Generator[None, None, None]
-ADDED_FOR = pytest.StashKey[str]()  # the check for which load_tests.py has added a test
 _ON_RECORD = "gpuaccept_on_record"
-
-
-class ChecksFailed(pytest.fail.Exception):  # type: ignore[name-defined,misc]
-    """Fails a test because of checks that have already been recorded as failed."""
-
-    __module__ = "builtins"  # as pytest's own outcomes do, for a short summary line
-
-
-class GpuRequired(ChecksFailed):
-    """Fails a test that had no card under --gpu-required, even if it is marked xfail."""
-
-    __module__ = "builtins"
-
-
-class NoCard(pytest.skip.Exception):  # type: ignore[name-defined,misc]
-    """Skips a test that had no usable card."""
-
-    __module__, __qualname__ = "builtins", "Skipped"  # so that reports word it as any other skip
-
-
-class ChecksAbsent(pytest.skip.Exception):  # type: ignore[name-defined,misc]
-    """Skips a test whose checks had no result, which has already been recorded."""
-
-
-def tier_of(item: pytest.Item) -> Tier:
-    if uses_soak(item):
-        return "soak"
-    marker = item.get_closest_marker("gpu_tier")
-    if marker is None:
-        return "standard"
-    given = (*marker.args, *marker.kwargs.values())
-    for tier in TIERS:
-        if given == (tier,):
-            return tier
-    tiers = ", ".join(TIERS)
-    raise pytest.UsageError(f"{item.nodeid}: gpu_tier takes one of {tiers}, not {given}.")
-
-
-def checks_of(item: pytest.Item) -> list[str]:
-    """Return the names of the catalogue's checks that appear as strings in a test's body.
-
-    For a test that `add_load_tests` generated, return the one check that it makes.
-    """
-    if ADDED_FOR in item.stash:
-        return [item.stash[ADDED_FOR]]
-    code = getattr(getattr(item, "function", None), "__code__", None)
-    if code is None:
-        return []
-    return [word for word in code.co_consts if isinstance(word, str) and word in CATALOGUE]
-
-
-def own_outcome(
-    report: pytest.TestReport, call: pytest.CallInfo[None], *, made_checks: bool
-) -> tuple[Outcome, str] | None:
-    """Return the outcome and reason to record for one phase of a test, apart from its checks.
-
-    Return None if there is nothing to add: the test's checks already give its outcome, or the phase
-    is a set-up or teardown that passed.
-    """
-    error = call.excinfo
-    if error:
-        said = error.exconly().partition("\n")[0]
-    else:
-        said = str(report.longrepr or "")
-    on_record = error is not None and error.errisinstance((ChecksFailed, ChecksAbsent))
-    if on_record and report.when != "setup":
-        return None
-    if on_record or report.skipped:
-        return "not-run", said.removeprefix("Skipped: ")
-    if report.failed:
-        return "fail", said
-    if report.when == "call" and not made_checks:
-        return "pass", ""
-    return None
 
 
 class GpuHooks:

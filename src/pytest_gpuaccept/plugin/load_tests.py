@@ -10,7 +10,7 @@ from pytest_gpuaccept.record.catalogue import CATALOGUE
 from pytest_gpuaccept.record.check import Tier
 from pytest_gpuaccept.running.handles import Machine
 
-from .hooks import ADDED_FOR, checks_of, tier_of
+from .tiers import ADDED_FOR, checks_of, tier_of
 
 _TIERS_WITH_LOADS: tuple[Tier, ...] = ("standard", "soak")
 

@@ -23,10 +23,11 @@ from pytest_gpuaccept.running.saved_run import SavedRun
 from pytest_gpuaccept.running.session import Session, read_spec
 
 from . import launch
-from .hooks import GpuHooks, own_outcome
+from .hooks import GpuHooks
 from .markers import gpu_of, may_train, needs_gpu, row_name
 from .missing_figures import MissingFigures
 from .options import as_usage_error, settings_for, settings_of, turns_folder
+from .outcomes import own_outcome
 
 SUMMARY = "gpuaccept-summary"
 _FINDINGS = "gpuaccept_findings"

@@ -13,10 +13,19 @@ from pytest_gpuaccept.reports.clearing.rule import is_in_link_retest
 from pytest_gpuaccept.rules.unused import unrun_tests
 from pytest_gpuaccept.running.run import Run
 
-from .hooks import Wrapper, checks_of, own_outcome, tier_of
+from .hooks import Wrapper
 from .launch import is_shipped_suite, suite_folder
 from .load_tests import add_load_tests
-from .markers import gpu_of, may_train, row_name, uses_our_soak, uses_own_soak, uses_soak
+from .markers import (
+    gpu_of,
+    may_train,
+    row_name,
+    uses_our_soak,
+    uses_own_soak,
+    uses_soak,
+)
+from .outcomes import own_outcome
+from .tiers import checks_of, tier_of
 
 _SUITE = suite_folder()
 
