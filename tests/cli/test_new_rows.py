@@ -36,7 +36,7 @@ def test_a_healthy_soak_gives_a_row_for_each_speed(tmp_path):
     [
         ({}, "findings in memory.bandwidth"),
         (HEALTHY | {'"source":"hardware"': '"source":"simulation"'}, "SIMULATED"),
-        (HEALTHY | {"NVIDIA H100 80GB HBM3": "NVIDIA H999"}, "not a model"),
+        (HEALTHY | {"NVIDIA H100 80GB HBM3": "NVIDIA H999"}, "not in the card table"),
         (HEALTHY | {'"mig_enabled":false': '"mig_enabled":true'}, "in MIG mode"),
         (
             HEALTHY | {'limit","gpu":0,"outcome":"pass"': 'limit","gpu":0,"outcome":"warn"'},

@@ -66,7 +66,7 @@ RENAMED = "my.renamed (tokens/s), my.unit (tokens/s)"
 def test_a_figure_that_was_due_and_is_missing_leaves_no_pass(folder, options, code, missing):
     done = run_suite(folder, AFTER, "--gpu-baseline=good", *options, machine=ONE_CARD)
     assert done.code == code
-    assert f"did not measure {missing}, which good holds" in " ".join(done.output.split())
+    assert f"did not measure {missing} in the same way as good did" in " ".join(done.output.split())
 
 
 @pytest.mark.parametrize("options", [["-k", "same or skips"], ["test_mine.py::test_same"]])

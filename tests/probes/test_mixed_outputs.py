@@ -53,7 +53,7 @@ def test_outputs_in_any_order_and_any_files_make_one_machine(texts, in_one_file)
     ("text", "limit"),
     [
         ("\n".join(card_list([H100] * 129)), "over 128 cards"),
-        (dcgm_table(*[("memory", "Pass")] * 2001), "2,000 results"),
+        (dcgm_table(*[("memory", "Pass")] * 2001), "2,000 test results"),
         ("Tested 1 GPUs:\n\tGPU 0: OK\n" * 5000, "4,096 runs"),
     ],
     ids=["cards", "results", "runs"],
