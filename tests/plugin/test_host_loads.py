@@ -9,7 +9,8 @@ import psutil
 from support.runs import NO_FRAMEWORK, Run, run, write
 
 MIB = 2**20
-OFFSET = 0x1234
+# A region is filled by copying from its first half, so a bit changed there could show elsewhere.
+BEFORE_END = 0x2000 - 0x234
 
 
 def flip_a_bit(running):
@@ -18,13 +19,13 @@ def flip_a_bit(running):
         with suppress(OSError, psutil.Error):
             if "non_temporal" in process.environ().get("GLIBC_TUNABLES", ""):
                 maps = Path(f"/proc/{process.pid}/smaps").read_text()
-                mapping = r"^(\w+)-\w+ rw-p.*\n(?:[A-Z].*\n)*?VmFlags:(.*)"
-                starts = [int(x, 16) for x, vm in re.findall(mapping, maps, re.M) if " dd" in vm]
+                mapping = r"^\w+-(\w+) rw-p.*\n(?:[A-Z].*\n)*?VmFlags:(.*)"
+                ends = [int(x, 16) for x, vm in re.findall(mapping, maps, re.M) if " dd" in vm]
                 with Path(f"/proc/{process.pid}/mem").open("r+b", buffering=0) as memory:
-                    for place in (start + OFFSET for start in starts):
+                    for place in (end - BEFORE_END for end in ends):
                         [byte] = os.pread(memory.fileno(), 1, place)
                         os.pwrite(memory.fileno(), bytes([byte ^ 0x10]), place)
-                return bool(starts)
+                return bool(ends)
     return False
 
 
